@@ -1,0 +1,98 @@
+//! The kernel descriptions: all that a back end has to implement.
+//!
+//! A description is plain data. Unless its type says otherwise, its outputs hold at least one element,
+//! no two of their elements share an address, and they overlap no input.
+
+mod formula;
+mod indexing;
+mod matmul;
+mod reduce;
+
+pub use formula::{Formula, Input, Map};
+pub use indexing::{Gather, Scatter};
+pub use matmul::{Addend, Matmul};
+pub use reduce::{Reduce, ReduceOp, Rows, RowsOp, Scan, ScanOp};
+
+use crate::{DType, Layout};
+
+/// An array that a kernel reads or writes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct View {
+    /// Which of the launch's buffers holds it.
+    pub buffer: usize,
+    /// The type of its elements.
+    pub dtype: DType,
+    /// Where its elements lie.
+    pub layout: Layout,
+}
+
+impl View {
+    /// The same buffer and dtype under another layout.
+    pub fn with_layout(&self, layout: Layout) -> View {
+        View { buffer: self.buffer, dtype: self.dtype, layout }
+    }
+
+    /// The bytes of its distinct elements.
+    pub fn bytes(&self) -> usize {
+        let distinct =
+            self.layout.axes().map(|(length, stride)| if stride == 0 { length.min(1) } else { length });
+        distinct.product::<usize>() * self.dtype.size()
+    }
+}
+
+/// One unit of work for a back end.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs, reason = "each variant is documented on its type")]
+#[allow(clippy::large_enum_variant, reason = "boxing would add an allocation to every launch")]
+pub enum Kernel {
+    Map(Map),
+    Reduce(Reduce),
+    Scan(Scan),
+    Rows(Rows),
+    Matmul(Matmul),
+    Gather(Gather),
+    Scatter(Scatter),
+}
+
+impl Kernel {
+    /// The kind of kernel, in lower case.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Map(_) => "map",
+            Self::Reduce(_) => "reduce",
+            Self::Scan(_) => "scan",
+            Self::Rows(_) => "rows",
+            Self::Matmul(_) => "matmul",
+            Self::Gather(_) => "gather",
+            Self::Scatter(_) => "scatter",
+        }
+    }
+
+    /// The views that it only reads.
+    pub fn inputs(&self) -> Vec<&View> {
+        match self {
+            Self::Map(map) => map.formula.arrays().collect(),
+            Self::Reduce(reduce) => reduce.prologue.arrays().collect(),
+            Self::Scan(scan) => vec![&scan.input],
+            Self::Rows(rows) => [&rows.input].into_iter().chain(&rows.weight).chain(&rows.bias).collect(),
+            Self::Matmul(matmul) => {
+                let c = matmul.addend.as_ref().map(|addend| &addend.c);
+                [&matmul.a, &matmul.b].into_iter().chain(c).chain(matmul.epilogue.arrays()).collect()
+            }
+            Self::Gather(gather) => gather.indices.iter().chain([&gather.source]).collect(),
+            Self::Scatter(scatter) => scatter.indices.iter().chain([&scatter.updates]).collect(),
+        }
+    }
+
+    /// The views that it writes.
+    pub fn outputs(&self) -> &[View] {
+        match self {
+            Self::Map(Map { outputs, .. }) | Self::Matmul(Matmul { outputs, .. }) => outputs,
+            Self::Reduce(Reduce { output, .. })
+            | Self::Scan(Scan { output, .. })
+            | Self::Rows(Rows { output, .. })
+            | Self::Gather(Gather { output, .. })
+            | Self::Scatter(Scatter { target: output, .. }) => std::slice::from_ref(output),
+        }
+    }
+}

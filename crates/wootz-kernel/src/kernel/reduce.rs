@@ -1,0 +1,127 @@
+//! Kernels that combine the elements along an axis.
+//!
+//! Half types accumulate in `float32` and round once. The order in which elements are combined depends
+//! on the operation, the dtype and the three numbers of `extents` alone: never on strides, alignment or a
+//! prologue, since fusion changes those.
+
+use std::ops::Range;
+
+use crate::{Formula, Shape, View};
+
+/// How [`Reduce`] combines elements.
+///
+/// Sums and products take every dtype but bool; the others take every dtype but `complex64`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ReduceOp {
+    /// The sum.
+    Sum,
+    /// The product.
+    Prod,
+    /// The greatest, or NaN if there is one.
+    Max,
+    /// The least, or NaN if there is one.
+    Min,
+    /// The place of the first NaN, else of the first greatest, as `uint32`.
+    ArgMax,
+    /// The place of the first NaN, else of the first least, as `uint32`.
+    ArgMin,
+}
+
+/// The number of elements before, along and after some adjacent axes.
+fn extents(shape: &[usize], axes: Range<usize>) -> [usize; 3] {
+    [&shape[..axes.start], &shape[axes.clone()], &shape[axes.end..]].map(|part| part.iter().product())
+}
+
+/// Combines the one result of a formula along some adjacent axes, which hold at least one element.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reduce {
+    /// How elements are combined.
+    pub op: ReduceOp,
+    /// The elements.
+    pub prologue: Formula,
+    /// The shape over which the prologue is evaluated.
+    pub shape: Shape,
+    /// The axes of `shape` that are combined.
+    pub axes: Range<usize>,
+    /// Contiguous, with the other axes' elements. It has the prologue's dtype, or `uint32` for a place.
+    pub output: View,
+}
+
+impl Reduce {
+    /// The problem as `[outer, length, inner]`, reduced along the middle.
+    pub fn extents(&self) -> [usize; 3] {
+        extents(&self.shape, self.axes.clone())
+    }
+}
+
+/// How [`Scan`] combines elements. Dtypes are as for [`ReduceOp`]; `LogAddExp` takes real floats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs, reason = "the names say it all")]
+pub enum ScanOp {
+    Sum,
+    Prod,
+    Max,
+    Min,
+    LogAddExp,
+}
+
+/// Running totals along one axis.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Scan {
+    /// How elements are combined.
+    pub op: ScanOp,
+    /// The elements, with any strides.
+    pub input: View,
+    /// The axis to run along.
+    pub axis: usize,
+    /// Whether to run from the last element to the first.
+    pub reverse: bool,
+    /// Whether a total includes its own element. If not, the first is the operation's identity: 0, 1, or
+    /// the dtype's least or greatest value, which for floats is infinite.
+    pub inclusive: bool,
+    /// Contiguous, with the input's shape and dtype.
+    pub output: View,
+}
+
+impl Scan {
+    /// The problem as `[outer, length, inner]`, scanned along the middle.
+    pub fn extents(&self) -> [usize; 3] {
+        extents(&self.input.layout.shape, self.axis..self.axis + 1)
+    }
+}
+
+/// What [`Rows`] computes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RowsOp {
+    /// `exp(x - max) / Σ exp(x - max)`. A row whose maximum is not finite gives NaN.
+    Softmax,
+    /// `max + log Σ exp(x - max)`, or the maximum itself if that is not finite. One result a row.
+    LogSumExp,
+    /// `x / sqrt(mean(x²) + eps)`.
+    RmsNorm {
+        /// Keeps the divisor away from zero.
+        eps: f64,
+    },
+    /// `(x - mean) / sqrt(variance + eps)`, with the variance summed about the mean.
+    LayerNorm {
+        /// Keeps the divisor away from zero.
+        eps: f64,
+    },
+}
+
+/// Normalises along the last axis, which is not empty, in one pass over memory.
+///
+/// Every view has the same real floating-point dtype, and a result is rounded to it once.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rows {
+    /// What is computed.
+    pub op: RowsOp,
+    /// The rows, with any strides.
+    pub input: View,
+    /// For the norms: a vector, of any stride, that multiplies each row.
+    pub weight: Option<View>,
+    /// For the norms: a vector, of any stride, that is then added to each row.
+    pub bias: Option<View>,
+    /// Contiguous.
+    pub output: View,
+}

@@ -1,0 +1,29 @@
+//! The vocabulary that wootz's graph and its back ends share.
+//!
+//! The graph lowers every op to one of a few [`Kernel`] descriptions, and a [`Backend`] plans and runs
+//! those. Neither knows anything else of the other.
+
+mod backend;
+mod dtype;
+mod element;
+mod error;
+mod expr;
+mod kernel;
+mod layout;
+mod scalar;
+mod shape;
+
+pub use backend::{Backend, Buffer, IndexCheck, Limits, Memory, MemoryUsage, PendingCheck};
+pub use dtype::{DType, Kind};
+pub use element::Element;
+pub use error::{Error, Result};
+pub use expr::{BinaryOp, Expr, Instruction, Op, UnaryOp, Value};
+pub use half::{bf16, f16};
+pub use kernel::{
+    Addend, Formula, Gather, Input, Kernel, Map, Matmul, Reduce, ReduceOp, Rows, RowsOp, Scan, ScanOp,
+    Scatter, View,
+};
+pub use layout::{Layout, Strides, collapse};
+pub use num_complex::Complex32 as c64;
+pub use scalar::Scalar;
+pub use shape::Shape;
