@@ -1,1 +1,126 @@
-//! The test suite that holds every wootz back end against the float64 reference.
+//! The test suite that holds every wootz back end against a slow, obvious [`reference`](mod@reference).
+//!
+//! # Using it
+//!
+//! Put this in a back end's `tests/conformance.rs`. It declares one `#[test]` for each check:
+//!
+//! ```
+//! # use wootz_kernel::Backend;
+//! /// One back end for each instruction set or device that this machine has.
+//! fn backends() -> Vec<Box<dyn Backend>> {
+//!     // ..
+//! #   Vec::new()
+//! }
+//!
+//! wootz_conformance::suite!(backends());
+//! ```
+//!
+//! Each test evaluates the expression anew. It may be a `Vec`, array or `Option` of `Box`es, `Arc`s or
+//! references; if it is empty, the test prints that it was skipped. Give all back ends to one `suite!`, as
+//! they then share the work of the reference.
+//!
+//! The checks are independent, and their names start with the kernel that they test: `map_`, `reduce_`,
+//! `scan_`, `rows_`, `gather_`, `scatter_` and `matmul_`. Where compiling kernels takes the time, give each
+//! check a process of its own:
+//!
+//! ```sh
+//! $TESTS --list | sed -n 's/: test$//p' | xargs -P 16 -n 1 $TESTS --quiet --exact
+//! ```
+//!
+//! | Variable | Meaning |
+//! | --- | --- |
+//! | `WOOTZ_TEST_EFFORT=quick` | fewer and smaller cases, and 3 plans of each: for emulators and sanitizers |
+//! | `WOOTZ_TEST_EFFORT=normal` | the default: every plan, but 3 of a product with an epilogue |
+//! | `WOOTZ_TEST_EFFORT=soak` | eight times the cases, and every plan of each |
+//! | `WOOTZ_TEST_SEED=7` | other cases, and other samples of the plans; 0 by default |
+//! | `WOOTZ_TEST_CASE=12` | that case of each check alone, announcing each plan: to find a crash |
+//!
+//! # What a back end is held to
+//!
+//! Each plan runs twice, on outputs poisoned in two ways, and must give the same bits. It must change no
+//! input, and no byte around or between the elements of an output. Inputs lie among NaNs. A check goes on
+//! after a failure or a panic, then reports each failing case with its plan and first wrong element.
+//!
+//! - Integers, casts and correctly rounded operations are exact, signs of zeros included. Any NaN is as
+//!   good as another. Other functions may be off by 4 ε, with subnormal results kept. A half type gets the
+//!   tolerance of `float32` before its one rounding.
+//! - Sums and products of small integers are exact, which shows one dropped term among a million. Other
+//!   sums of `n` terms may be off by `(4 + min(n, 8√n)) ε` of the sum of the terms' magnitudes.
+//! - Fusion changes no bits: a fused kernel must match its steps, run one by one on dense arrays by plan 0.
+//!   Where the order of a sum matters, this is asked of plan 0 alone.
+//! - Equal rows give equal bits, in products, reductions and normalisations.
+//! - After an index error the output's elements may hold anything.
+
+mod case;
+pub mod checks;
+mod draw;
+mod launch;
+pub mod reference;
+mod settings;
+mod steps;
+mod trial;
+
+pub use settings::{Effort, Settings};
+pub use trial::Trial;
+pub use wootz_kernel::{Backend, DType};
+
+/// Declares one `#[test]` for each check, given an expression for the back ends to try.
+#[macro_export]
+macro_rules! suite {
+    ($backends:expr) => {
+        $crate::suite!(@tests $backends,
+            map_operations_unsigned: operations(&[Bool, U8, U16, U32, U64]),
+            map_operations_signed: operations(&[I8, I16, I32, I64]),
+            map_operations_half: operations(&[F16, BF16]),
+            map_operations_float: operations(&[F32, F64, C64]),
+            map_copies: copies(),
+            map_expressions_half: expressions(&[F16, BF16, F32, U8, I16]),
+            map_expressions_float: expressions(&[F32, F32, F64, I32, C64]),
+            map_expressions_any: expressions(&ALL_DTYPES),
+            reduce_sums: reductions(&[Sum, Sum, Prod]),
+            reduce_extrema: reductions(&[Max, Min, ArgMax, ArgMin]),
+            reduce_fused: fused_reductions(),
+            scan_totals: scans(),
+            rows_softmax: softmaxes(),
+            rows_norms: norms(),
+            gather_rows: gathers(),
+            scatter_rows: scatters(),
+            matmul_f16_nn: products(&[F16], &[NN]),
+            matmul_f16_nt: products(&[F16], &[NT]),
+            matmul_f16_tn: products(&[F16], &[TN]),
+            matmul_f16_tt: products(&[F16], &[TT]),
+            matmul_f16_thin: thin_products(&[F16]),
+            matmul_f16_epilogues: epilogues(&[F16]),
+            matmul_bf16_nn: products(&[BF16], &[NN]),
+            matmul_bf16_nt: products(&[BF16], &[NT]),
+            matmul_bf16_tn: products(&[BF16], &[TN]),
+            matmul_bf16_tt: products(&[BF16], &[TT]),
+            matmul_bf16_thin: thin_products(&[BF16]),
+            matmul_bf16_epilogues: epilogues(&[BF16]),
+            matmul_f32_nn: products(&[F32], &[NN]),
+            matmul_f32_nt: products(&[F32], &[NT]),
+            matmul_f32_tn: products(&[F32], &[TN]),
+            matmul_f32_tt: products(&[F32], &[TT]),
+            matmul_f32_thin: thin_products(&[F32]),
+            matmul_f32_epilogues: epilogues(&[F32]),
+            matmul_tf32: tf32_products(),
+            matmul_other_inexact: products(&[F64, C64], &[NN, NT, TN, TT]),
+            matmul_other_unsigned: products(&[U8, U16, U32, U64], &[NN, NT, TN, TT]),
+            matmul_other_signed: products(&[I8, I16, I32, I64], &[NN, NT, TN, TT]),
+            matmul_other_thin: thin_products(&[F64, C64, I32, U8, I64]),
+            matmul_other_epilogues: epilogues(&[F64, I32, C64, I8])
+        );
+    };
+    (@tests $backends:expr, $($name:ident: $check:ident($($argument:expr),*)),*) => {$(
+        #[test]
+        fn $name() {
+            let owned = $backends;
+            let backends = owned.iter().map(|backend| &**backend as &dyn $crate::Backend).collect();
+            $crate::Trial::test(stringify!($name), backends, |trial| {
+                #[allow(unused_imports)]
+                use $crate::{DType::*, checks::*};
+                $crate::checks::$check(trial, $($argument),*)
+            });
+        }
+    )*};
+}

@@ -1,0 +1,26 @@
+//! The checks, by kernel. [`suite!`](crate::suite) makes tests of them.
+
+mod epilogues;
+mod indexing;
+mod map;
+mod matmul;
+mod rows;
+mod totals;
+
+pub use epilogues::epilogues;
+pub use indexing::{gathers, scatters};
+pub use map::{copies, expressions, operations};
+pub use matmul::{NN, NT, TN, TT, Transposes, products, tf32_products, thin_products};
+pub use rows::{norms, softmaxes};
+pub use totals::{fused_reductions, reductions, scans};
+use wootz_kernel::DType;
+pub use wootz_kernel::ReduceOp::{ArgMax, ArgMin, Max, Min, Prod, Sum};
+
+/// Every dtype.
+pub const ALL_DTYPES: [DType; 14] = DType::ALL;
+
+const FLOATS: [DType; 4] = [DType::F32, DType::BF16, DType::F16, DType::F64];
+
+fn dtypes_where(wanted: impl Fn(DType) -> bool) -> Vec<DType> {
+    DType::ALL.into_iter().filter(|&dtype| wanted(dtype)).collect()
+}

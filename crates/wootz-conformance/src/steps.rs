@@ -1,0 +1,88 @@
+//! What a fused kernel must give on a back end: the bits of its steps, run there one by one.
+//!
+//! A step that has one right answer is left to the reference, which saves compiling it. Any other is
+//! launched alone on dense arrays, and is itself held to the reference.
+
+use wootz_kernel::{Backend, Expr, Formula, Input, Instruction, Kernel, Map, Matmul, Op, Reduce, Scalar};
+
+use crate::case::Case;
+use crate::draw::{Arena, Placement};
+use crate::launch::{Fault, Launcher};
+use crate::reference::{self, Estimate};
+
+/// The elements of each output of a map, a reduction or a product.
+pub fn separately(backend: &dyn Backend, case: &Case) -> Result<Vec<Vec<Estimate>>, Fault> {
+    // Plans may differ in the sign of a sum that cancels, even if they agree on all else.
+    let (results, estimate): (_, fn(Scalar) -> Estimate) = match &case.kernel {
+        Kernel::Map(map) => {
+            (evaluate(backend, case, &map.formula, map.outputs[0].layout.size(), &[])?, Estimate::exactly)
+        }
+        Kernel::Reduce(reduce) => (vec![reduce_alone(backend, case, reduce)?], Estimate::exactly),
+        Kernel::Matmul(matmul) => {
+            let product = multiply_alone(backend, case, matmul)?;
+            (evaluate(backend, case, &matmul.epilogue, product.len(), &product)?, Estimate::equal_to)
+        }
+        other => unreachable!("nothing is fused into {}", other.name()),
+    };
+    Ok(results.into_iter().map(|result| result.into_iter().map(estimate).collect()).collect())
+}
+
+fn alone(backend: &dyn Backend, case: Case) -> Result<Vec<Scalar>, Fault> {
+    let want = reference::run(&case.kernel, &case.buffers);
+    let result = Launcher::new(backend, &case, &want).and_then(Launcher::checked_result);
+    result.map_err(|fault| format!("{fault}\n  in this step, run alone:\n{case}\n  of:"))
+}
+
+fn evaluate(
+    backend: &dyn Backend,
+    case: &Case,
+    formula: &Formula,
+    size: usize,
+    product: &[Scalar],
+) -> Result<Vec<Vec<Scalar>>, Fault> {
+    let mut values: Vec<Vec<Scalar>> = Vec::new();
+    for &step in &formula.expr.instructions {
+        let estimates = reference::step(formula, step, &values, product, size, &case.buffers);
+        values.push(if estimates.iter().all(Estimate::is_exact) {
+            estimates.iter().map(|estimate| estimate.value.cast(step.dtype)).collect()
+        } else {
+            alone(backend, lone_step(&formula.expr, step, &values, size))?
+        });
+    }
+    Ok(formula.expr.results.iter().map(|&result| values[result].clone()).collect())
+}
+
+fn lone_step(expr: &Expr, step: Instruction, values: &[Vec<Scalar>], size: usize) -> Case {
+    let (mut arena, mut formula) = (Arena::new(0), Formula::default());
+    for operand in step.op.operands() {
+        let view = arena.place(expr.dtype(operand), &[size], Placement::DENSE, &values[operand]);
+        formula.input(Input::Array(view));
+    }
+    let op = match step.op {
+        Op::Unary(op, _) => Op::Unary(op, 0),
+        Op::Binary(op, ..) => Op::Binary(op, 0, 1),
+        exact => unreachable!("{exact:?} has one right answer"),
+    };
+    formula.expr.results = vec![formula.expr.push(op, step.dtype)];
+    let outputs = vec![arena.reserve(step.dtype, &[size], Placement::DENSE)];
+    arena.finish(Kernel::Map(Map { formula, outputs }))
+}
+
+fn reduce_alone(backend: &dyn Backend, case: &Case, reduce: &Reduce) -> Result<Vec<Scalar>, Fault> {
+    let Reduce { prologue, shape, output, .. } = reduce;
+    let elements = evaluate(backend, case, prologue, shape.size(), &[])?.remove(0);
+    let mut arena = Arena::new(0);
+    let input =
+        arena.place(prologue.expr.dtype(prologue.expr.results[0]), shape, Placement::DENSE, &elements);
+    let output = arena.reserve(output.dtype, &output.layout.shape, Placement::DENSE);
+    let plain = Reduce { prologue: Formula::copy_of(input), output, ..reduce.clone() };
+    alone(backend, arena.finish(Kernel::Reduce(plain)))
+}
+
+fn multiply_alone(backend: &dyn Backend, case: &Case, matmul: &Matmul) -> Result<Vec<Scalar>, Fault> {
+    let mut arena = Arena::new(0);
+    arena.buffers.clone_from(&case.buffers);
+    let outputs = vec![arena.reserve(matmul.a.dtype, &matmul.outputs[0].layout.shape, Placement::DENSE)];
+    let plain = Matmul { epilogue: Formula::product(matmul.a.dtype), outputs, ..matmul.clone() };
+    alone(backend, arena.finish(Kernel::Matmul(plain)))
+}
