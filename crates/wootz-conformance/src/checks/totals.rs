@@ -7,10 +7,10 @@ use wootz_kernel::{
 };
 
 use super::{FLOATS, dtypes_where};
-use crate::Trial;
 use crate::case::Case;
 use crate::draw::{Data, Draw};
 use crate::trial::Standard;
+use crate::{Trial, reference};
 
 /// A shape of about `size` elements at most, and up to `most_axes` adjacent axes of it to combine.
 fn problem(draw: &mut Draw, size: usize, most_axes: usize) -> (Shape, Range<usize>) {
@@ -118,12 +118,7 @@ pub fn reductions(trial: &mut Trial, ops: &[ReduceOp]) {
     for (count, size) in [(26 * ops.len(), 12_000), (10, 400_000)] {
         trial.cases(count, Standard::Reference, |draw| {
             let op = draw.in_turn(ops);
-            let combiner = match op {
-                ReduceOp::Sum => ScanOp::Sum,
-                ReduceOp::Prod => ScanOp::Prod,
-                ReduceOp::Max | ReduceOp::ArgMax => ScanOp::Max,
-                ReduceOp::Min | ReduceOp::ArgMin => ScanOp::Min,
-            };
+            let combiner = reference::combiner(op);
             let (dtype, (shape, axes)) = (dtype_for(draw, combiner), problem(draw, size, 2));
             let prologue = Formula::copy_of(operand(draw, combiner, dtype, &shape, axes.clone()));
             reduction(draw, op, prologue, shape, axes)

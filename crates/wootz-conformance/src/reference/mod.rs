@@ -8,6 +8,7 @@ mod rows;
 mod totals;
 
 pub use estimate::Estimate;
+pub(crate) use totals::combiner;
 use wootz_kernel::{Formula, Input, Instruction, Kernel, Layout, Op, Result, Scalar, View};
 
 /// The elements of each output in row-major order, or the error that the launch must give.
@@ -48,7 +49,7 @@ pub(crate) fn offsets(layout: &Layout) -> Vec<usize> {
 }
 
 /// The elements of `view` in row-major order, given the bytes of its buffer.
-pub(crate) fn elements(view: &View, bytes: &[u8]) -> Vec<Scalar> {
+pub fn elements(view: &View, bytes: &[u8]) -> Vec<Scalar> {
     let element = |offset| Scalar::from_bytes(&bytes[offset * view.dtype.size()..], view.dtype);
     offsets(&view.layout).into_iter().map(element).collect()
 }

@@ -70,16 +70,21 @@ fn lines([outer, length, inner]: [usize; 3]) -> impl Iterator<Item = impl Double
         .map(move |line| (0..length).map(move |i| (line / inner * length + i) * inner + line % inner))
 }
 
-pub fn reduce(reduce: &Reduce, buffers: &[Vec<u8>]) -> Vec<Estimate> {
-    let expr = &reduce.prologue.expr;
-    let dtype = expr.dtype(expr.results[0]);
-    let elements = evaluate(&reduce.prologue, &[], reduce.shape.size(), buffers).remove(0);
-    let op = match reduce.op {
+/// The running total that ends in the result of `op`, or in the element whose place that is.
+pub fn combiner(op: ReduceOp) -> ScanOp {
+    match op {
         ReduceOp::Sum => ScanOp::Sum,
         ReduceOp::Prod => ScanOp::Prod,
         ReduceOp::Max | ReduceOp::ArgMax => ScanOp::Max,
         ReduceOp::Min | ReduceOp::ArgMin => ScanOp::Min,
-    };
+    }
+}
+
+pub fn reduce(reduce: &Reduce, buffers: &[Vec<u8>]) -> Vec<Estimate> {
+    let expr = &reduce.prologue.expr;
+    let dtype = expr.dtype(expr.results[0]);
+    let elements = evaluate(&reduce.prologue, &[], reduce.shape.size(), buffers).remove(0);
+    let op = combiner(reduce.op);
     let combine = |line: Vec<Scalar>| {
         let mut total = Total::new(op, dtype);
         line.iter().for_each(|&x| total.add(x));

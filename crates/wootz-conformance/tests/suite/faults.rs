@@ -1,96 +1,12 @@
-//! The suite passes a back end made of the reference, and catches each fault that is put into it.
+//! Each fault that is put into a back end must be caught.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use wootz_conformance::{Settings, Trial, checks, reference};
-use wootz_kernel::{
-    Backend, BinaryOp, Buffer, DType, Error, Kernel, Limits, Memory, MemoryUsage, Op, PendingCheck, Result,
-    Scalar, View,
-};
+use wootz_conformance::{Settings, Trial, checks};
+use wootz_kernel::{BinaryOp, DType, Error, Kernel, Op, Scalar, View};
 
-struct Bytes(Mutex<Vec<u8>>);
-
-impl Memory for Bytes {
-    fn size(&self) -> usize {
-        self.0.lock().unwrap().len()
-    }
-}
-
-fn bytes(buffer: &Buffer) -> std::sync::MutexGuard<'_, Vec<u8>> {
-    buffer.downcast::<Bytes>().unwrap().0.lock().unwrap()
-}
-
-/// A way to run a kernel on the host.
-type Plan = fn(&Kernel, &mut [Vec<u8>]) -> Result<()>;
-
-/// A back end that has these plans for every kernel.
-struct Host(Vec<Plan>);
-
-impl Backend for Host {
-    fn description(&self) -> String {
-        "the reference".to_owned()
-    }
-
-    fn limits(&self) -> Limits {
-        Limits { operands: 12, operations: 32 }
-    }
-
-    fn allocate(&self, bytes: usize) -> Result<Buffer> {
-        self.upload(&vec![0; bytes])
-    }
-
-    fn upload(&self, bytes: &[u8]) -> Result<Buffer> {
-        Ok(Buffer::new(Bytes(Mutex::new(bytes.to_vec()))))
-    }
-
-    fn download(&self, buffer: &Buffer, start: usize, into: &mut [u8]) -> Result<()> {
-        into.copy_from_slice(&bytes(buffer)[start..][..into.len()]);
-        Ok(())
-    }
-
-    fn plans(&self, _: &Kernel) -> Vec<String> {
-        vec!["on the host".to_owned(); self.0.len()]
-    }
-
-    unsafe fn launch(
-        &self,
-        kernel: &Kernel,
-        buffers: &[Buffer],
-        plan: usize,
-    ) -> Result<Option<PendingCheck>> {
-        let mut memory: Vec<_> = buffers.iter().map(|buffer| bytes(buffer).clone()).collect();
-        self.0[plan](kernel, &mut memory)?;
-        buffers.iter().zip(memory).for_each(|(buffer, contents)| *bytes(buffer) = contents);
-        Ok(None)
-    }
-
-    fn synchronize(&self) -> Result<()> {
-        Ok(())
-    }
-
-    fn memory_usage(&self) -> MemoryUsage {
-        MemoryUsage::default()
-    }
-
-    fn clear_cache(&self) {}
-}
-
-/// Stores the reference's results, after `change` has seen each with its position.
-fn changed(kernel: &Kernel, memory: &mut [Vec<u8>], change: impl Fn(usize, Scalar) -> Scalar) -> Result<()> {
-    for (output, estimates) in kernel.outputs().iter().zip(reference::run(kernel, memory)?) {
-        let values =
-            estimates.iter().enumerate().map(|(position, estimate)| change(position, estimate.value));
-        reference::store(output, &mut memory[output.buffer], values);
-    }
-    Ok(())
-}
-
-fn right(kernel: &Kernel, memory: &mut [Vec<u8>]) -> Result<()> {
-    changed(kernel, memory, |_, value| value)
-}
-
-wootz_conformance::suite!([&Host(vec![right])]);
+use crate::host::{Host, Plan, changed, right};
+use crate::rounding::serial;
 
 /// Asserts that `check` reports `symptom` of a back end with these plans.
 #[track_caller]
@@ -231,4 +147,26 @@ fn catches_a_wrong_index_error_and_a_panic() {
         |kernel, memory| right(kernel, memory).map_err(|_| Error::Index { index: 0, length: 0 });
     catches("the launch gave Err(Index { index: 0", &[vague], checks::gathers);
     catches("panicked: out of bounds", &[|_, _| panic!("out of bounds")], checks::scatters);
+}
+
+#[test]
+fn catches_sums_that_are_kept_in_a_half_type() {
+    let narrow: Plan = |kernel, memory| serial(kernel, memory, |dtype| dtype);
+    catches("are wrong", &[narrow], |trial| checks::reductions(trial, &[checks::Sum]));
+    catches("are wrong", &[narrow], |trial| checks::thin_products(trial, &[DType::F16]));
+    catches("are wrong", &[narrow], checks::norms);
+    catches("are wrong", &[narrow], checks::softmaxes);
+}
+
+#[test]
+fn catches_an_order_of_summation_that_depends_on_fusion() {
+    let fickle: Plan = |kernel, memory| {
+        let is_fused = match kernel {
+            Kernel::Reduce(_) => !kernel.inputs()[0].layout.is_contiguous(),
+            _ => kernel.outputs().len() > 1,
+        };
+        if is_fused { serial(kernel, memory, DType::widened) } else { right(kernel, memory) }
+    };
+    catches("are wrong", &[fickle], checks::fused_reductions);
+    catches("are wrong", &[fickle], |trial| checks::epilogues(trial, &[DType::F32]));
 }

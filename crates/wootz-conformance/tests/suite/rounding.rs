@@ -1,0 +1,111 @@
+//! The tolerances must admit the least accurate honest kernel: one that adds term after term.
+
+use wootz_conformance::{Trial, checks, reference};
+use wootz_kernel::{
+    DType, Input, Kernel, Layout, Map, Matmul, Op, ReduceOp, Result, Rows, RowsOp, Scalar, View,
+};
+
+use crate::host::{Host, right};
+
+/// Sums, products and row kernels of real floats, with each step rounded to `accumulator` of the dtype.
+pub fn serial(kernel: &Kernel, memory: &mut [Vec<u8>], accumulator: fn(DType) -> DType) -> Result<()> {
+    let output = &kernel.outputs()[0];
+    let dtype = if let Kernel::Matmul(matmul) = kernel { matmul.a.dtype } else { output.dtype };
+    let round = |x: f64| Scalar::Float(x).cast(accumulator(dtype)).real();
+    let results = match kernel {
+        _ if !dtype.is_float() => return right(kernel, memory),
+        Kernel::Reduce(reduce) if reduce.op == ReduceOp::Sum => {
+            let [outer, length, inner] = reduce.extents();
+            let outputs = vec![output.with_layout(Layout::contiguous(&reduce.shape))];
+            let terms =
+                reference::run(&Kernel::Map(Map { formula: reduce.prologue.clone(), outputs }), memory)?;
+            let term = |line: usize, i: usize| {
+                terms[0][(line / inner * length + i) * inner + line % inner].value.cast(dtype).real()
+            };
+            (0..outer * inner).map(|line| sum((0..length).map(|i| term(line, i)), &round)).collect()
+        }
+        Kernel::Rows(rows) => normalise(rows, memory, &round),
+        Kernel::Matmul(matmul) => return finish(matmul, multiply(matmul, memory, &round), memory),
+        _ => return right(kernel, memory),
+    };
+    reference::store(output, &mut memory[output.buffer], results.into_iter().map(Scalar::Float));
+    Ok(())
+}
+
+type Round<'a> = &'a dyn Fn(f64) -> f64;
+
+fn sum(terms: impl Iterator<Item = f64>, round: Round) -> f64 {
+    terms.fold(0.0, |sum, term| round(sum + round(term)))
+}
+
+fn reals(view: &View, memory: &[Vec<u8>]) -> Vec<f64> {
+    reference::elements(view, &memory[view.buffer]).into_iter().map(Scalar::real).collect()
+}
+
+fn normalise(rows: &Rows, memory: &[Vec<u8>], round: Round) -> Vec<f64> {
+    let width = rows.input.layout.shape[rows.input.layout.rank() - 1];
+    let vector =
+        |view: &Option<View>, absent| view.as_ref().map_or(vec![absent; width], |v| reals(v, memory));
+    let (weight, bias) = (vector(&rows.weight, 1.0), vector(&rows.bias, 0.0));
+    let results = |row: &[f64]| -> Vec<f64> {
+        if let RowsOp::RmsNorm { eps } | RowsOp::LayerNorm { eps } = rows.op {
+            let is_centred = matches!(rows.op, RowsOp::LayerNorm { .. });
+            let mean = if is_centred { round(sum(row.iter().copied(), round) / width as f64) } else { 0.0 };
+            let squares = sum(row.iter().map(|x| round(x - mean).powi(2)), round);
+            let scale = round(round(squares / width as f64 + eps).sqrt().recip());
+            return (0..width)
+                .map(|i| round(round(round(row[i] - mean) * scale) * weight[i]) + bias[i])
+                .collect();
+        }
+        let max =
+            row.iter().copied().fold(f64::NEG_INFINITY, |max, x| if x > max || x.is_nan() { x } else { max });
+        let shares = row.iter().map(|x| round(round(x - max).exp()));
+        let total = sum(shares.clone(), round);
+        match rows.op {
+            RowsOp::Softmax => shares.map(|share| share * round(total.recip())).collect(),
+            _ => vec![if max.is_finite() { max + round(total.ln()) } else { max }],
+        }
+    };
+    reals(&rows.input, memory).chunks(width).flat_map(results).collect()
+}
+
+fn multiply(matmul: &Matmul, memory: &[Vec<u8>], round: Round) -> Vec<f64> {
+    let ([m, n, k], a, b) = (matmul.sizes(), reals(&matmul.a, memory), reals(&matmul.b, memory));
+    let addend = matmul.addend.as_ref().map(|addend| (round(addend.beta), reals(&addend.c, memory)));
+    let element = |position: usize| {
+        let (row, column) = (position / n, position % n);
+        let dot = sum((0..k).map(|i| a[row * k + i] * b[(row / m * k + i) * n + column]), round);
+        round(round(matmul.alpha) * dot) + addend.as_ref().map_or(0.0, |(beta, c)| round(beta * c[position]))
+    };
+    (0..a.len() / k * n).map(element).collect()
+}
+
+/// Runs the epilogue as a map that reads `product` from one more buffer.
+fn finish(matmul: &Matmul, product: Vec<f64>, memory: &mut [Vec<u8>]) -> Result<()> {
+    let (dtype, layout) = (matmul.a.dtype, Layout::contiguous(&matmul.outputs[0].layout.shape));
+    let view = View { buffer: memory.len(), dtype, layout };
+    let mut extended = [&*memory, &[vec![0; view.bytes()]]].concat();
+    reference::store(&view, &mut extended[view.buffer], product.into_iter().map(Scalar::Float));
+    let mut formula = matmul.epilogue.clone();
+    for step in formula.expr.instructions.iter_mut().filter(|step| step.op == Op::Product) {
+        step.op = Op::Input(formula.inputs.len());
+    }
+    formula.inputs.push(Input::Array(view));
+    right(&Kernel::Map(Map { formula, outputs: matmul.outputs.clone() }), &mut extended)?;
+    extended.pop();
+    memory.swap_with_slice(&mut extended);
+    Ok(())
+}
+
+#[test]
+fn serial_sums_in_float32_pass() {
+    let backend = Host(vec![|kernel, memory| serial(kernel, memory, DType::widened)]);
+    Trial::test("serial", vec![&backend], |trial| {
+        checks::reductions(trial, &[checks::Sum]);
+        checks::fused_reductions(trial);
+        checks::softmaxes(trial);
+        checks::norms(trial);
+        checks::thin_products(trial, &[DType::F32, DType::BF16, DType::F16, DType::F64]);
+        checks::epilogues(trial, &[DType::F32, DType::BF16]);
+    });
+}
