@@ -30,6 +30,9 @@ pub enum Error {
     #[error("index {index} is out of range for an axis of length {length}")]
     Index { index: i128, length: usize },
 
+    #[error("[{op}] every index is out of range for an empty axis")]
+    NoEntries { op: &'static str },
+
     #[error("[{op}] shape {shape} is too large: the limits are 32 axes, 2^31 - 1 along each and 2^59 in all")]
     TooLarge { op: &'static str, shape: Box<Shape> },
 

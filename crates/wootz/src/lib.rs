@@ -1,1 +1,44 @@
 //! Lazy arrays with automatic fusion and composable transforms, on any CPU or CUDA GPU.
+//!
+//! An op fixes its result's shape and dtype and computes nothing. Work happens in [`eval`], or when a
+//! value is read, and neighbouring ops then share a kernel.
+//!
+//! ```
+//! use wootz::{Array, DType, explain, grad, ones};
+//!
+//! let x = Array::from_slice(&[1.0f32, 2.0, 3.0, 4.0], &[2, 2])?;
+//! let layer = |w: &Array| (x.matmul(w)? + 0.5).tanh();
+//! let w = ones(&[2, 3], DType::F32)? * 0.1;
+//! w.eval()?;
+//!
+//! let y = layer(&w)?;
+//! assert_eq!(explain(&y)?.kernels.len(), 1); // the sum and the tanh are the product's epilogue
+//!
+//! let slope = grad(|w: &Array| layer(w)?.sum(..))(&w)?;
+//! assert_eq!(slope.shape(), &[2, 3]);
+//! # Ok::<(), wootz::Error>(())
+//! ```
+//!
+//! Functions and methods return [`Result`]. Operators panic instead, with the same message.
+
+mod array;
+mod device;
+mod display;
+mod eval;
+mod graph;
+mod host;
+mod ops;
+pub mod random;
+mod storage;
+mod transforms;
+mod tree;
+
+pub use array::Array;
+pub use device::{Device, DeviceScope};
+pub use eval::{Explanation, KernelReport, eval, explain};
+pub use host::HostView;
+pub use ops::*;
+pub use transforms::{grad, jvp, value_and_grad, vjp, vmap};
+pub use tree::{Path, Tree};
+pub use wootz_cuda::add_nvrtc_folder;
+pub use wootz_kernel::{DType, Element, Error, Kind, MemoryUsage, Result, Scalar, Shape, bf16, c64, f16};

@@ -1,0 +1,167 @@
+//! Devices, and which one new ops run on.
+
+use std::cell::Cell;
+use std::fmt;
+use std::marker::PhantomData;
+use std::str::FromStr;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use wootz_cpu::Cpu;
+use wootz_cuda::Cuda;
+use wootz_kernel::Backend;
+
+use crate::graph::watch_for_forks;
+use crate::{Error, MemoryUsage, Result};
+
+/// Where an op runs. It prints and parses as `cpu` or `cuda:N`; `cuda` alone is `cuda:0`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Device {
+    /// All of the host's cores.
+    Cpu,
+    /// The NVIDIA GPU with this index.
+    Cuda(u8),
+}
+
+/// The process's default device as a [`Device::code`], or `UNCHOSEN`. An atomic, so that a fork handler
+/// can set it.
+static DEFAULT: AtomicUsize = AtomicUsize::new(UNCHOSEN);
+const UNCHOSEN: usize = usize::MAX;
+
+thread_local! {
+    static SCOPED: Cell<Option<Device>> = const { Cell::new(None) };
+}
+
+impl Device {
+    /// The CPU, then every GPU that has a driver. Opening a GPU may still fail: see [`Device::description`].
+    pub fn all() -> Vec<Device> {
+        let gpus = (0..=u8::MAX).take(wootz_cuda::device_count()).map(Device::Cuda);
+        [Device::Cpu].into_iter().chain(gpus).collect()
+    }
+
+    /// The device that an op built now would run on: that of the innermost [`scope`](Self::scope), else the
+    /// one last [made the default](Self::make_default), else the first GPU if it works, else the CPU.
+    pub fn current() -> Device {
+        SCOPED.get().unwrap_or_else(|| match DEFAULT.load(Relaxed) {
+            UNCHOSEN => Self::best(),
+            0 => Device::Cpu,
+            code => Device::Cuda((code - 1) as u8),
+        })
+    }
+
+    /// Makes this the default device of every thread.
+    pub fn make_default(self) -> Result<()> {
+        self.backend()?;
+        DEFAULT.store(self.code(), Relaxed);
+        Ok(())
+    }
+
+    /// Makes this the current device of this thread, until the result is dropped.
+    ///
+    /// ```
+    /// # use wootz::*;
+    /// let _on_cpu = Device::Cpu.scope();
+    /// assert_eq!(zeros(&[3], DType::F32)?.device(), Device::Cpu);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn scope(self) -> DeviceScope {
+        DeviceScope { outer: SCOPED.replace(Some(self)), on_this_thread: PhantomData }
+    }
+
+    /// One line that says what the device is, or the reason why it cannot be used.
+    pub fn description(self) -> Result<String> {
+        Ok(self.backend()?.description())
+    }
+
+    /// Waits until the device has finished all that it was given.
+    pub fn synchronize(self) -> Result<()> {
+        self.backend()?.synchronize()
+    }
+
+    /// What the device's memory pool holds.
+    pub fn memory_usage(self) -> Result<MemoryUsage> {
+        Ok(self.backend()?.memory_usage())
+    }
+
+    /// Gives the memory that the device's pool keeps for reuse back to the system.
+    pub fn clear_cache(self) -> Result<()> {
+        self.backend().map(Backend::clear_cache)
+    }
+
+    /// The back end, opened on first use.
+    pub(crate) fn backend(self) -> Result<&'static dyn Backend> {
+        static CPU: OnceLock<Cpu> = OnceLock::new();
+        static GPUS: OnceLock<Vec<OnceLock<Result<Cuda>>>> = OnceLock::new();
+        watch_for_forks();
+        let Device::Cuda(index) = self else { return Ok(CPU.get_or_init(Cpu::new)) };
+        let gpus = GPUS.get_or_init(|| (0..wootz_cuda::device_count()).map(|_| OnceLock::new()).collect());
+        let gpu = gpus.get(usize::from(index)).ok_or_else(|| Error::Device {
+            device: self.to_string(),
+            reason: format!("no such device; this machine has {} NVIDIA GPUs with a driver", gpus.len()),
+        })?;
+        match gpu.get_or_init(|| Cuda::open(index.into())) {
+            Ok(gpu) => Ok(gpu),
+            Err(error) => Err(error.clone()),
+        }
+    }
+
+    /// A forked child cannot use its parent's GPU.
+    pub(crate) fn default_to_cpu() {
+        DEFAULT.store(Device::Cpu.code(), Relaxed);
+    }
+
+    fn best() -> Device {
+        static BEST: OnceLock<Device> = OnceLock::new();
+        *BEST.get_or_init(|| match Self::all().get(1).map(|&gpu| gpu.backend().map(|_| gpu)) {
+            Some(Ok(gpu)) => gpu,
+            Some(Err(error)) => {
+                eprintln!("wootz: using the CPU instead of {error}");
+                Device::Cpu
+            }
+            None => Device::Cpu,
+        })
+    }
+
+    fn code(self) -> usize {
+        match self {
+            Device::Cpu => 0,
+            Device::Cuda(index) => usize::from(index) + 1,
+        }
+    }
+}
+
+/// Keeps a device current on its thread. See [`Device::scope`].
+#[must_use = "the scope ends when this is dropped"]
+pub struct DeviceScope {
+    outer: Option<Device>,
+    on_this_thread: PhantomData<*const ()>,
+}
+
+impl Drop for DeviceScope {
+    fn drop(&mut self) {
+        SCOPED.set(self.outer);
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Device::Cpu => f.pad("cpu"),
+            Device::Cuda(index) => f.pad(&format!("cuda:{index}")),
+        }
+    }
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Device> {
+        let device = match name {
+            "cpu" => Some(Device::Cpu),
+            "cuda" => Some(Device::Cuda(0)),
+            _ => name.strip_prefix("cuda:").and_then(|index| index.parse().ok()).map(Device::Cuda),
+        };
+        device.ok_or_else(|| Error::invalid("device", format!("{name:?} is not cpu, cuda or cuda:N")))
+    }
+}

@@ -1,0 +1,143 @@
+//! Saying what an evaluation would do.
+
+use std::fmt;
+
+use wootz_kernel::{Formula, Kernel, Op, View};
+
+use super::plan::{Plan, Slot};
+use super::snapshot::Snapshot;
+use crate::{Device, Result, Shape, Tree};
+
+/// The kernels that [`eval`](crate::eval) would run, in order. It prints as a short report.
+#[derive(Clone, Debug)]
+pub struct Explanation {
+    /// One entry for each kernel.
+    pub kernels: Vec<KernelReport>,
+}
+
+/// One kernel of an [`Explanation`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct KernelReport {
+    /// Its kind: `map`, `reduce`, `matmul` and so on.
+    pub kind: &'static str,
+    /// The dtype and sizes of its problem.
+    pub problem: String,
+    /// The elementwise ops that it computes.
+    pub fused: Vec<String>,
+    /// Where it runs.
+    pub device: Device,
+    /// The plan that the device's cost model picks.
+    pub plan: String,
+    /// Whether it writes over an input that is no longer needed.
+    pub in_place: bool,
+    /// Its arithmetic operations, counting a multiply-add as two and any other function as one.
+    pub operations: u128,
+    /// The bytes that it must read and write, each counted once.
+    pub bytes: usize,
+}
+
+/// Says which kernels [`eval`](crate::eval) would run for a tree, and runs none.
+///
+/// ```
+/// # use wootz::*;
+/// let x = Array::from_slice(&[1.0f32, 2.0, 3.0], &[3])?;
+/// let norm = (&x * &x).sum(..)?;
+/// let report = explain(&norm)?;
+/// assert_eq!((report.kernels[0].kind, &report.kernels[0].fused[..]), ("reduce", &["mul".to_owned()][..]));
+/// println!("{report}");
+/// # Ok::<(), Error>(())
+/// ```
+pub fn explain(arrays: &impl Tree) -> Result<Explanation> {
+    let mut kernels = Vec::new();
+    for step in Plan::new(Snapshot::take(&arrays.arrays())?)?.steps {
+        for kernel in &step.kernels {
+            let (problem, formula, operations) = describe(kernel);
+            let is_donated =
+                |view: &View| matches!(step.slots[view.buffer], Slot::Write { donor: Some(_), .. });
+            kernels.push(KernelReport {
+                kind: kernel.name(),
+                problem,
+                fused: formula.map_or(Vec::new(), op_names),
+                device: step.device,
+                plan: step.device.backend()?.plans(kernel).swap_remove(0),
+                in_place: kernel.outputs().iter().any(is_donated),
+                operations,
+                bytes: kernel
+                    .inputs()
+                    .into_iter()
+                    .chain(kernel.outputs())
+                    .map(View::bytes)
+                    .fold(0, usize::saturating_add),
+            });
+        }
+    }
+    Ok(Explanation { kernels })
+}
+
+/// The problem in words, the formula if there is one, and the count of operations.
+fn describe(kernel: &Kernel) -> (String, Option<&Formula>, u128) {
+    let View { dtype, layout, .. } = &kernel.outputs()[0];
+    let (shape, size) = (&layout.shape, layout.size() as u128);
+    let each = |formula: &Formula| op_names(formula).len() as u128;
+    match kernel {
+        Kernel::Map(map) => (format!("{dtype} {shape}"), Some(&map.formula), size * each(&map.formula)),
+        Kernel::Reduce(reduce) => (
+            format!("{:?} of {} over axes {:?}, to {dtype}", reduce.op, reduce.shape, reduce.axes),
+            Some(&reduce.prologue),
+            reduce.shape.size() as u128 * (each(&reduce.prologue) + 1),
+        ),
+        Kernel::Scan(scan) => {
+            (format!("{:?} of {dtype} {shape} along axis {}", scan.op, scan.axis), None, size)
+        }
+        Kernel::Rows(rows) => {
+            let input = &rows.input.layout;
+            (format!("{:?} of {dtype} {}", rows.op, input.shape), None, 4 * input.size() as u128)
+        }
+        Kernel::Matmul(matmul) => {
+            let ([m, n, k], batch) = (matmul.sizes(), Shape::from(matmul.batch()));
+            let batch = if batch.is_empty() { String::new() } else { format!(", batch {batch}") };
+            let per_element =
+                2 * k as u128 + 2 * u128::from(matmul.addend.is_some()) + each(&matmul.epilogue);
+            (
+                format!("{} m={m} n={n} k={k}{batch}", matmul.a.dtype),
+                Some(&matmul.epilogue),
+                size * per_element,
+            )
+        }
+        Kernel::Gather(gather) => (format!("{dtype} {shape} from {}", gather.source.layout.shape), None, 0),
+        Kernel::Scatter(scatter) => {
+            let updates = &scatter.updates.layout;
+            (format!("{dtype} {} into {shape}", updates.shape), None, updates.size() as u128)
+        }
+    }
+}
+
+fn op_names(formula: &Formula) -> Vec<String> {
+    let names = formula.expr.instructions.iter().filter_map(|instruction| match instruction.op {
+        Op::Input(_) | Op::Scalar(_) | Op::Product => None,
+        Op::Cast(_) => Some(instruction.dtype.to_string()),
+        Op::Unary(op, _) => Some(format!("{op:?}").to_lowercase()),
+        Op::Binary(op, ..) => Some(format!("{op:?}").to_lowercase()),
+        Op::Select(..) => Some("select".to_owned()),
+    });
+    names.collect()
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.kernels.is_empty() {
+            return writeln!(f, "nothing to run");
+        }
+        for (number, kernel) in (1..).zip(&self.kernels) {
+            let place = if kernel.in_place { ", in place" } else { "" };
+            writeln!(f, "{number}. {} on {}: {}{place}", kernel.kind, kernel.device, kernel.problem)?;
+            if !kernel.fused.is_empty() {
+                writeln!(f, "   fused: {}", kernel.fused.join(", "))?;
+            }
+            writeln!(f, "   plan:  {}", kernel.plan)?;
+            writeln!(f, "   work:  {} operations, {} bytes", kernel.operations, kernel.bytes)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,144 @@
+//! A private copy of the part of the graph that an evaluation needs.
+
+use std::ops::Range;
+use std::sync::atomic::{Ordering, fence};
+use std::sync::{Arc, MutexGuard};
+
+use crate::graph::{Graph, Mark, lock, wait_for_an_evaluation, wake_waiters};
+use crate::{Array, Error, Result};
+
+/// A node's place in a snapshot. Inputs come before their consumers.
+pub(super) type NodeId = usize;
+
+pub(super) struct Entry {
+    pub(super) array: Array,
+    edges: Range<usize>,
+    /// It had a value when the snapshot was taken.
+    pub(super) ready: Option<Ready>,
+    /// The caller asked for it.
+    pub(super) wanted: bool,
+    /// Something outside the snapshot can still reach it afterwards.
+    pub(super) held: bool,
+    /// A running transform needs its inputs.
+    pub(super) traced: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Ready {
+    pub(super) bytes: usize,
+    /// Nothing but this node uses its memory.
+    pub(super) unshared: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Snapshot {
+    pub(super) entries: Vec<Entry>,
+    edges: Vec<NodeId>,
+}
+
+/// Makes other threads wait for the nodes of a snapshot, until it is dropped.
+pub(super) struct Claim(u64);
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let mut graph = lock();
+        graph.evaluating.retain(|&walk| walk != self.0);
+        wake_waiters(&graph);
+    }
+}
+
+impl Snapshot {
+    /// What `arrays` need, to look at.
+    pub(super) fn take(arrays: &[Array]) -> Result<Snapshot> {
+        Ok(Self::take_when_free(arrays)?.0)
+    }
+
+    /// What `arrays` need, to evaluate. A thread claims all of it or none, so no two wait for each other.
+    pub(super) fn claim(arrays: &[Array]) -> Result<(Snapshot, Claim)> {
+        let (snapshot, walk, mut graph) = Self::take_when_free(arrays)?;
+        graph.evaluating.push(walk);
+        Ok((snapshot, Claim(walk)))
+    }
+
+    pub(super) fn inputs(&self, node: NodeId) -> &[NodeId] {
+        &self.edges[self.entries[node].edges.clone()]
+    }
+
+    fn take_when_free(arrays: &[Array]) -> Result<(Snapshot, u64, MutexGuard<'static, Graph>)> {
+        let mut graph = lock();
+        loop {
+            let walk = graph.new_walk();
+            if let Some(mut snapshot) = Self::walk(&graph, walk, arrays)? {
+                snapshot.find_outside_handles(&graph);
+                return Ok((snapshot, walk, graph));
+            }
+            graph = wait_for_an_evaluation(graph);
+        }
+    }
+
+    /// Depth first, on a stack of its own. `None` if another thread has claimed one of the nodes.
+    fn walk<'a>(graph: &'a Graph, walk: u64, arrays: &'a [Array]) -> Result<Option<Snapshot>> {
+        let mark = |array: &Array| array.0.mark.get(graph).get();
+        let needed = |array: &'a Array| match array.is_evaluated() || array.size() == 0 {
+            true => &[],
+            false => &array.0.inputs.get(graph)[..],
+        };
+        let mut snapshot = Snapshot::default();
+        let mut stack: Vec<(&Array, bool)> = arrays.iter().rev().map(|array| (array, false)).collect();
+        while let Some((array, inputs_placed)) = stack.pop() {
+            let last_walk = mark(array).walk;
+            if inputs_placed {
+                array.0.mark.get(graph).set(Mark { walk, place: snapshot.entries.len() });
+                snapshot.push(graph, array, needed(array).iter().map(|input| mark(input).place));
+            } else if last_walk != walk {
+                if !array.is_evaluated() && graph.evaluating.contains(&last_walk) {
+                    return Ok(None);
+                }
+                if !array.is_evaluated() && graph.abandoned.contains(&last_walk) {
+                    let reason = "another thread was computing this array when the process was forked";
+                    return Err(Error::invalid("eval", reason));
+                }
+                stack.push((array, true));
+                stack.extend(needed(array).iter().rev().map(|input| (input, false)));
+            }
+        }
+        for array in arrays {
+            snapshot.entries[mark(array).place].wanted = true;
+        }
+        Ok(Some(snapshot))
+    }
+
+    fn push(&mut self, graph: &Graph, array: &Array, inputs: impl Iterator<Item = NodeId>) {
+        let start = self.edges.len();
+        self.edges.extend(inputs);
+        self.entries.push(Entry {
+            array: array.clone(),
+            edges: start..self.edges.len(),
+            ready: array
+                .0
+                .stored
+                .get()
+                .map(|stored| Ready { bytes: stored.storage.size(graph), unshared: false }),
+            wanted: false,
+            held: false,
+            traced: array.0.is_traced(),
+        });
+    }
+
+    /// A handle is outside if it is neither the snapshot's own nor an edge that evaluation will cut. A node
+    /// that has none cannot gain one, as the only way to it leads through nodes that are claimed.
+    fn find_outside_handles(&mut self, graph: &Graph) {
+        let mut inside = vec![1; self.entries.len()];
+        for entry in self.entries.iter().filter(|entry| !entry.traced) {
+            self.edges[entry.edges.clone()].iter().for_each(|&input| inside[input] += 1);
+        }
+        for (entry, inside) in self.entries.iter_mut().zip(inside) {
+            entry.held = Arc::strong_count(&entry.array.0) > inside;
+            if let (Some(ready), Some(stored)) = (&mut entry.ready, entry.array.0.stored.get()) {
+                // Whoever dropped a handle may have taken a share of the memory first.
+                fence(Ordering::Acquire);
+                ready.unshared = Arc::strong_count(&stored.storage) == 1 && stored.storage.is_unshared(graph);
+            }
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! A node: one call of a primitive, and its result once there is one.
+
+use std::cell::Cell;
+use std::sync::{Arc, OnceLock};
+
+use smallvec::SmallVec;
+
+use super::{Locked, Primitive, Trace};
+use crate::storage::Stored;
+use crate::{Array, DType, Device, Error, Result, Shape};
+
+/// What is known of an array before it is computed.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Spec {
+    pub(crate) shape: Shape,
+    pub(crate) dtype: DType,
+}
+
+impl Spec {
+    /// The most elements that an array may have: its bytes, and sums of its offsets, then fit an `isize`.
+    const MAX_SIZE: usize = (isize::MAX as usize >> 4) + 1;
+
+    pub(crate) fn new(shape: impl Into<Shape>, dtype: DType) -> Spec {
+        Spec { shape: shape.into(), dtype }
+    }
+
+    /// Refuses a shape past the limits, so that no later arithmetic on it can overflow.
+    pub(crate) fn check_limits(op: &'static str, shape: &[usize]) -> Result<()> {
+        let size = shape.iter().try_fold(1usize, |size, &length| {
+            size.checked_mul(length.max(1)).filter(|_| length <= Shape::MAX_LENGTH)
+        });
+        if shape.len() > Shape::MAX_RANK || size.is_none_or(|size| size > Self::MAX_SIZE) {
+            return Err(Error::TooLarge { op, shape: Box::new(shape.into()) });
+        }
+        Ok(())
+    }
+}
+
+pub(crate) type Inputs = SmallVec<[Array; 2]>;
+
+/// The last walk that reached a node, and the place that it gave the node.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Mark {
+    pub(crate) walk: u64,
+    pub(crate) place: usize,
+}
+
+/// The primitive is the last field and unsized, so that a node is one allocation.
+pub(crate) struct Node<P: ?Sized = dyn Primitive> {
+    pub(crate) spec: Spec,
+    pub(crate) device: Device,
+    /// The transforms whose inputs this depends on.
+    pub(crate) traces: SmallVec<[Trace; 2]>,
+    /// Set under the lock, so that a walk sees a node either before or after its evaluation.
+    pub(crate) stored: OnceLock<Stored>,
+    /// Emptied by evaluation, which frees what only this node needed.
+    pub(crate) inputs: Locked<Inputs>,
+    pub(crate) mark: Locked<Cell<Mark>>,
+    pub(crate) primitive: P,
+}
+
+impl Node {
+    /// Whether a transform will still want this node's inputs.
+    pub(crate) fn is_traced(&self) -> bool {
+        self.traces.iter().any(Trace::is_running)
+    }
+}
+
+impl Array {
+    /// The result of `primitive` on `inputs`, to be computed on the current device.
+    pub(crate) fn apply(primitive: impl Primitive, inputs: impl IntoIterator<Item = Array>) -> Result<Array> {
+        Self::apply_in(None, primitive, inputs.into_iter().collect())
+    }
+
+    /// As [`apply`](Self::apply); with a `trace`, the result is one of that transform's inputs.
+    pub(crate) fn apply_in(
+        trace: Option<&Trace>,
+        primitive: impl Primitive,
+        inputs: Inputs,
+    ) -> Result<Array> {
+        let spec = primitive.infer(&inputs)?;
+        Spec::check_limits(primitive.name(), &spec.shape)?;
+        let traces = running_traces(trace, &inputs);
+        Ok(Array(Arc::new(Node {
+            spec,
+            device: Device::current(),
+            traces,
+            stored: OnceLock::new(),
+            inputs: Locked::new(inputs),
+            mark: Locked::default(),
+            primitive,
+        })))
+    }
+
+    /// An array whose elements are in the host's memory already.
+    pub(crate) fn evaluated(primitive: impl Primitive, spec: Spec, stored: Stored) -> Array {
+        Array(Arc::new(Node {
+            spec,
+            device: Device::Cpu,
+            traces: SmallVec::new(),
+            stored: stored.into(),
+            inputs: Locked::default(),
+            mark: Locked::default(),
+            primitive,
+        }))
+    }
+
+    pub(crate) fn spec(&self) -> &Spec {
+        &self.0.spec
+    }
+}
+
+fn running_traces(own: Option<&Trace>, inputs: &[Array]) -> SmallVec<[Trace; 2]> {
+    let mut traces = SmallVec::new();
+    for trace in inputs.iter().flat_map(|input| &input.0.traces).chain(own) {
+        if trace.is_running() && !traces.contains(trace) {
+            traces.push(trace.clone());
+        }
+    }
+    traces
+}
+
+/// Frees a chain of any depth without recursion, by emptying each node before it is dropped.
+impl<P: ?Sized> Drop for Node<P> {
+    fn drop(&mut self) {
+        let mut orphans = std::mem::take(self.inputs.owned());
+        while let Some(mut orphan) = orphans.pop() {
+            if let Some(node) = Arc::get_mut(&mut orphan.0) {
+                orphans.append(node.inputs.owned());
+            }
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! The ops. A primitive stands in one file with its public functions and all of its rules; the other files
+//! hold compositions, which need no rules of their own.
+
+mod arrange;
+mod axes;
+mod binary;
+mod bitcast;
+mod broadcast;
+mod cast;
+mod compare;
+mod complex;
+mod concatenate;
+mod creation;
+mod gather;
+mod identity;
+mod index;
+mod matmul;
+mod norm;
+mod operand;
+mod operators;
+mod reduce;
+mod reshape;
+mod scan;
+mod scatter;
+mod select;
+mod slice;
+mod slice_update;
+mod softmax;
+mod statistics;
+mod transpose;
+mod unary;
+
+pub use arrange::stack;
+pub use axes::{Axes, keep};
+pub use broadcast::{broadcast_arrays, broadcast_shapes};
+pub use complex::complex;
+pub use concatenate::concatenate;
+pub(crate) use creation::{Given, positions};
+pub use creation::{arange, eye, full, linspace, ones, scalar, tri, zeros};
+pub(crate) use identity::Identity;
+pub use index::Index;
+pub use matmul::{addmm, allow_tf32, set_allow_tf32};
+pub use operand::Operand;
+pub use reshape::AUTO;
+pub use scan::Run;
+pub use select::select;
+pub use slice::Span;

@@ -1,0 +1,106 @@
+//! Softmax and its logarithmic normaliser, each in one pass over memory.
+
+use wootz_kernel::{Kernel, Rows, RowsOp};
+
+use super::axes::AxisList;
+use super::operand::inexact;
+use super::reduce::reduced_shape;
+use super::transpose::moved;
+use crate::eval::StepBuilder;
+use crate::graph::{Call, KernelRule, Lowering, Primitive, Spec, Tangents};
+use crate::{Array, Axes, DType, Error, Result, full, keep};
+
+impl Array {
+    /// `exp(x) / sum(exp(x))` along `axes`, without overflow. Half types compute in `float32`.
+    pub fn softmax(&self, axes: impl Into<Axes>) -> Result<Array> {
+        let axes = axes.into().resolve("softmax", self.ndim())?;
+        let (gathered, order) = self.with_axes_last(&axes)?;
+        Array::apply(Exponential::Softmax, [gathered.as_rows(axes.len())?])?
+            .reshape(gathered.shape())?
+            .unpermuted(&order)
+    }
+
+    /// `log(sum(exp(x)))` along `axes`, without overflow. Half types compute in `float32`.
+    pub fn logsumexp(&self, axes: impl Into<Axes>) -> Result<Array> {
+        let axes = axes.into();
+        let reduced = axes.resolve("logsumexp", self.ndim())?;
+        let shape = reduced_shape(self.shape(), &reduced, axes.kept);
+        let rows = self.with_axes_last(&reduced)?.0.as_rows(reduced.len())?;
+        if rows.size() == 0 {
+            return full(&shape, f64::NEG_INFINITY, rows.dtype());
+        }
+        Array::apply(Exponential::LogSumExp, [rows])?.reshape(&shape)
+    }
+
+    fn with_axes_last(&self, axes: &[usize]) -> Result<(Array, AxisList)> {
+        let order = moved(self.ndim(), axes, self.ndim() - axes.len());
+        Ok((self.permuted(order.clone())?, order))
+    }
+
+    /// In floating point, with the last `count` axes as one.
+    fn as_rows(&self, count: usize) -> Result<Array> {
+        let x = self.astype(inexact(self.dtype()))?;
+        if count == 0 { x.expand_dims(-1) } else { x.flatten(-(count as isize), -1) }
+    }
+}
+
+/// Along the last axis, which `LogSumExp` keeps with length 1.
+#[derive(Clone, Copy, PartialEq)]
+enum Exponential {
+    Softmax,
+    LogSumExp,
+}
+
+/// Softmax's Jacobian, `diag(y) - y·yᵀ`, times `t`. It is symmetric, so this serves both directions.
+fn softmax_jacobian(y: &Array, t: &Array) -> Result<Array> {
+    let wide = |x: &Array| x.astype(x.dtype().widened());
+    let mean = (wide(y)? * wide(t)?).sum(keep(-1))?;
+    (wide(y)? * (wide(t)? - mean)).astype(y.dtype())
+}
+
+impl Primitive for Exponential {
+    fn name(&self) -> &'static str {
+        if *self == Self::Softmax { "softmax" } else { "logsumexp" }
+    }
+
+    fn infer(&self, inputs: &[Array]) -> Result<Spec> {
+        let x = &inputs[0];
+        match self {
+            _ if x.dtype() == DType::C64 => {
+                Err(Error::DType { op: self.name(), found: x.dtype(), needed: "real numbers" })
+            }
+            Self::Softmax => Ok(x.spec().clone()),
+            Self::LogSumExp => Ok(Spec::new(reduced_shape(x.shape(), &[x.ndim() - 1], true), x.dtype())),
+        }
+    }
+
+    fn lowering(&self) -> Lowering<'_> {
+        Lowering::Kernel(self)
+    }
+
+    fn jvp(&self, call: &Call, tangents: &Tangents) -> Result<Option<Array>> {
+        tangents.map_first(|tangent| match self {
+            Self::Softmax => softmax_jacobian(call.output, tangent),
+            Self::LogSumExp => (call.inputs[0].softmax(-1)? * tangent).sum(keep(-1)),
+        })
+    }
+
+    fn vjp(&self, call: &Call, cotangent: &Array, _: usize) -> Result<Option<Array>> {
+        match self {
+            Self::Softmax => softmax_jacobian(call.output, cotangent).map(Some),
+            Self::LogSumExp => Ok(Some(call.inputs[0].softmax(-1)? * cotangent)),
+        }
+    }
+
+    fn vmap(&self, inputs: &[Array], _: usize) -> Result<Array> {
+        Array::apply(*self, [inputs[0].clone()])
+    }
+}
+
+impl KernelRule for Exponential {
+    fn lower(&self, step: &mut StepBuilder) {
+        let op = if *self == Self::Softmax { RowsOp::Softmax } else { RowsOp::LogSumExp };
+        let (input, output) = (step.view(0), step.output());
+        step.push(Kernel::Rows(Rows { op, input, weight: None, bias: None, output }));
+    }
+}

@@ -1,0 +1,92 @@
+//! The memory behind evaluated arrays.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use smallvec::{SmallVec, smallvec};
+use wootz_kernel::{Buffer, Layout, PendingCheck};
+
+use crate::graph::{Graph, Locked, lock};
+use crate::{Device, Result};
+
+/// An evaluated array's elements. Views share a storage.
+#[derive(Clone)]
+pub(crate) struct Stored {
+    pub(crate) storage: Arc<Storage>,
+    pub(crate) layout: Layout,
+}
+
+/// Bytes that never change, with a copy on each device that has needed them.
+pub(crate) struct Storage {
+    /// Never empty.
+    copies: Locked<SmallVec<[(Device, Buffer); 1]>>,
+    /// The next copy replaces the first: weights read from a file should not fill the host as well as the GPU.
+    moves: Locked<bool>,
+    /// The index checks that these bytes depend on and that had not passed when they were launched.
+    pub(crate) checks: Vec<PendingCheck>,
+}
+
+impl Storage {
+    pub(crate) fn new(device: Device, buffer: Buffer, checks: Vec<PendingCheck>) -> Storage {
+        Storage { copies: Locked::new(smallvec![(device, buffer)]), moves: Locked::new(false), checks }
+    }
+
+    /// Host memory that is given up when a GPU takes a copy.
+    pub(crate) fn moving(buffer: Buffer) -> Storage {
+        Storage { moves: Locked::new(true), ..Storage::new(Device::Cpu, buffer, Vec::new()) }
+    }
+
+    pub(crate) fn size(&self, graph: &Graph) -> usize {
+        self.copies.get(graph)[0].1.size()
+    }
+
+    /// Whether no export or running kernel holds any of the copies.
+    pub(crate) fn is_unshared(&self, graph: &Graph) -> bool {
+        self.copies.get(graph).iter().all(|(_, buffer)| buffer.is_unique())
+    }
+
+    /// The copy on `device` if there is one, else some other.
+    fn nearest(&self, device: Device) -> (Device, Buffer) {
+        let graph = lock();
+        let copies = self.copies.get(&graph);
+        copies.iter().find(|copy| copy.0 == device).unwrap_or(&copies[0]).clone()
+    }
+
+    /// The copy on `device`, made now if there is none.
+    pub(crate) fn on(&self, device: Device) -> Result<Buffer> {
+        let (home, buffer) = self.nearest(device);
+        if home == device {
+            return Ok(buffer);
+        }
+        let (host, _) = self.on_host(0..buffer.size())?;
+        let copy = match device {
+            Device::Cpu => host,
+            _ => device.backend()?.upload(host.host_bytes().expect("the CPU's buffers are host memory"))?,
+        };
+        let mut graph = lock();
+        let moves = std::mem::take(self.moves.get_mut(&mut graph));
+        let copies = self.copies.get_mut(&mut graph);
+        // Another thread may have made the same copy meanwhile.
+        copies.retain(|(other, _)| !moves && *other != device);
+        copies.push((device, copy.clone()));
+        Ok(copy)
+    }
+
+    /// Host memory that holds at least `bytes` of the storage, and the byte at which it starts.
+    pub(crate) fn on_host(&self, bytes: Range<usize>) -> Result<(Buffer, usize)> {
+        // A CPU kernel would otherwise run on what a failed gather left unwritten.
+        self.wait_for_checks()?;
+        let (home, buffer) = self.nearest(Device::Cpu);
+        if home == Device::Cpu {
+            return Ok((buffer, 0));
+        }
+        let mut host = Device::Cpu.backend()?.allocate(bytes.len())?;
+        let into = host.host_bytes_mut().expect("a new CPU buffer is unshared host memory");
+        home.backend()?.download(&buffer, bytes.start, into)?;
+        Ok((host, bytes.start))
+    }
+
+    pub(crate) fn wait_for_checks(&self) -> Result<()> {
+        self.checks.iter().try_for_each(|check| check.wait())
+    }
+}

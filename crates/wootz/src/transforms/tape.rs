@@ -1,0 +1,92 @@
+//! Recording the calls that lead from a function's inputs to its outputs.
+
+use smallvec::SmallVec;
+
+use crate::graph::{Call, Inputs, Trace, lock};
+use crate::{Array, Result, Tree};
+
+/// A value's place on a tape. The function's inputs come first, then the calls in order.
+pub(super) type Place = usize;
+
+pub(super) struct Record {
+    pub(super) output: Array,
+    pub(super) inputs: Inputs,
+    /// `None` for an input that does not depend on the function's inputs.
+    pub(super) places: SmallVec<[Option<Place>; 2]>,
+}
+
+impl Record {
+    pub(super) fn call(&self) -> Call<'_> {
+        Call { inputs: &self.inputs, output: &self.output }
+    }
+}
+
+pub(super) struct Tape {
+    pub(super) arguments: usize,
+    pub(super) records: Vec<Record>,
+    /// The place of each of the function's outputs.
+    pub(super) results: Vec<Option<Place>>,
+}
+
+/// Ends a trace however the function leaves.
+struct Running(Trace);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.finish();
+    }
+}
+
+impl Tape {
+    /// Calls `f` on `arguments`, each replaced by what `stand_in` makes of it under the new trace.
+    pub(super) fn record<X: Tree, Y: Tree>(
+        f: impl FnOnce(&X) -> Result<Y>,
+        arguments: &X,
+        stand_in: impl Fn(&Trace, Array) -> Result<Array>,
+    ) -> Result<(Y, Tape)> {
+        let running = Running(Trace::start());
+        let traced = arguments.arrays().into_iter().map(|array| stand_in(&running.0, array));
+        let traced = traced.collect::<Result<Vec<_>>>()?;
+        let outputs = f(&arguments.with_arrays(traced.iter().cloned()))?;
+        let tape = Tape::walk(&running.0, &traced, &outputs.arrays());
+        drop(running);
+        detach_evaluated(traced.iter().chain(tape.records.iter().map(|record| &record.output)));
+        Ok((outputs, tape))
+    }
+
+    /// The number of places.
+    pub(super) fn len(&self) -> usize {
+        self.arguments + self.records.len()
+    }
+
+    /// Depth first, on a stack of its own.
+    fn walk(trace: &Trace, arguments: &[Array], outputs: &[Array]) -> Tape {
+        // A node's mark may be another thread's claim, so places are kept aside.
+        let key = |array: &Array| std::sync::Arc::as_ptr(&array.0).addr();
+        let mut places: rustc_hash::FxHashMap<_, _> = arguments.iter().map(key).zip(0..).collect();
+        let mut records = Vec::new();
+        let graph = lock();
+        let mut stack: Vec<(&Array, bool)> = outputs.iter().rev().map(|array| (array, false)).collect();
+        while let Some((array, inputs_placed)) = stack.pop() {
+            let inputs = array.0.inputs.get(&graph);
+            if inputs_placed {
+                let input_places = inputs.iter().map(|input| places.get(&key(input)).copied()).collect();
+                places.insert(key(array), arguments.len() + records.len());
+                records.push(Record { output: array.clone(), inputs: inputs.clone(), places: input_places });
+            } else if array.0.traces.contains(trace) && !places.contains_key(&key(array)) {
+                stack.push((array, true));
+                stack.extend(inputs.iter().rev().map(|input| (input, false)));
+            }
+        }
+        let results = outputs.iter().map(|array| places.get(&key(array)).copied()).collect();
+        Tape { arguments: arguments.len(), records, results }
+    }
+}
+
+/// Nodes that the function evaluated kept their inputs for the tape's sake. It has its own handles now.
+fn detach_evaluated<'a>(arrays: impl Iterator<Item = &'a Array>) {
+    for array in arrays.filter(|array| array.is_evaluated() && !array.0.is_traced()) {
+        let inputs = std::mem::take(array.0.inputs.get_mut(&mut lock()));
+        drop(inputs); // after the lock
+    }
+}
