@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::simd::AnySimd;
+
 /// A family of vector instructions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Isa {
@@ -23,7 +25,7 @@ impl Isa {
 
     /// Those that this processor has, the best first.
     pub fn available() -> Vec<Isa> {
-        vec![Self::Portable]
+        Self::ALL.into_iter().filter(|&isa| AnySimd::detect(isa).is_some()).collect()
     }
 
     /// What `WOOTZ_CPU_ISA` calls it.

@@ -1,31 +1,86 @@
-//! The CPU back end of wootz.
+//! The CPU back end of wootz: SIMD kernels that are chosen at run time, on all cores.
+//!
+//! ```
+//! use wootz_cpu::{Cpu, Isa};
+//! use wootz_kernel::Backend;
+//!
+//! let cpu = Cpu::with(Isa::Portable, 2)?;
+//! assert_eq!(cpu.upload(&[1, 2, 3])?.host_bytes(), Some(&[1, 2, 3][..]));
+//! # Ok::<(), wootz_kernel::Error>(())
+//! ```
 
+mod data;
+mod expr;
+mod host;
 mod isa;
+mod kernels;
+mod matmul;
+mod number;
+mod plan;
 mod runtime;
+mod simd;
 
 use std::sync::Arc;
 
-pub use isa::Isa;
-use runtime::{Allocation, MemoryPool};
 use wootz_kernel::{Backend, Buffer, Error, Kernel, Limits, MemoryUsage, PendingCheck, Result};
+
+use crate::host::Core;
+pub use crate::isa::Isa;
+use crate::plan::Plan;
+use crate::runtime::{Launch, MemoryPool, ThreadPool};
+use crate::simd::AnySimd;
 
 /// The host's processor, with its own memory pool and threads.
 pub struct Cpu {
     isa: Isa,
+    simd: AnySimd,
+    core: Core,
     threads: usize,
     memory: Arc<MemoryPool>,
+    pool: ThreadPool,
 }
 
 impl Cpu {
-    /// The best instruction set on every usable core.
+    /// The most threads that can be asked for.
+    pub const MAX_THREADS: usize = 1024;
+
+    /// The best instruction set, on as many threads as affinity and quotas allow.
+    ///
+    /// `WOOTZ_CPU_ISA` and `WOOTZ_THREADS` override those. A value that cannot be used is reported on
+    /// standard error, and ignored.
     pub fn new() -> Cpu {
-        Cpu { isa: Isa::Portable, threads: 1, memory: MemoryPool::for_this_machine() }
+        let sets = Isa::available();
+        let names: Vec<_> = sets.iter().map(|isa| isa.name()).collect();
+        let isa = setting("WOOTZ_CPU_ISA", &format!("one of {}", names.join(", ")), |name| {
+            sets.iter().copied().find(|isa| isa.name() == name)
+        });
+        let threads = setting("WOOTZ_THREADS", &format!("from 1 to {}", Self::MAX_THREADS), |number| {
+            number.parse().ok().filter(|threads| (1..=Self::MAX_THREADS).contains(threads))
+        });
+        let usable = || std::thread::available_parallelism().map_or(1, usize::from).min(Self::MAX_THREADS);
+        Cpu::with(isa.unwrap_or(sets[0]), threads.unwrap_or_else(usable)).expect("both were checked")
     }
 
-    /// A given instruction set on a given number of threads.
+    /// One of [`Isa::available`], on a given number of threads.
     pub fn with(isa: Isa, threads: usize) -> Result<Cpu> {
-        Ok(Cpu { isa, threads, memory: MemoryPool::for_this_machine() })
+        let refuse = |reason| Error::Device { device: "cpu".into(), reason };
+        let simd =
+            AnySimd::detect(isa).ok_or_else(|| refuse(format!("this processor does not have {isa}")))?;
+        if !(1..=Self::MAX_THREADS).contains(&threads) {
+            return Err(refuse(format!("needs from 1 to {} threads, not {threads}", Self::MAX_THREADS)));
+        }
+        let (memory, pool) = (MemoryPool::for_this_machine(), ThreadPool::default());
+        Ok(Cpu { isa, simd, core: Core::detect(), threads, memory, pool })
     }
+}
+
+fn setting<T>(name: &str, needed: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
+    let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
+    let parsed = value.to_str().and_then(parse);
+    if parsed.is_none() {
+        eprintln!("wootz: ignoring {name}={}, which is not {needed}", value.display());
+    }
+    parsed
 }
 
 impl Default for Cpu {
@@ -36,7 +91,7 @@ impl Default for Cpu {
 
 impl Backend for Cpu {
     fn description(&self) -> String {
-        format!("{}, {} threads", self.isa, self.threads)
+        format!("{}, {} thread{}", self.isa, self.threads, if self.threads == 1 { "" } else { "s" })
     }
 
     fn limits(&self) -> Limits {
@@ -62,12 +117,36 @@ impl Backend for Cpu {
     }
 
     fn plans(&self, kernel: &Kernel) -> Vec<String> {
-        vec![kernel.name().into()]
+        Plan::all(self, kernel).iter().map(Plan::to_string).collect()
     }
 
-    unsafe fn launch(&self, kernel: &Kernel, buffers: &[Buffer], _: usize) -> Result<Option<PendingCheck>> {
-        let _ = buffers.first().and_then(Buffer::downcast::<Allocation>);
-        Err(Error::Device { device: "cpu".into(), reason: format!("no {} kernel", kernel.name()) })
+    unsafe fn launch(
+        &self,
+        kernel: &Kernel,
+        buffers: &[Buffer],
+        plan: usize,
+    ) -> Result<Option<PendingCheck>> {
+        let plan = match plan {
+            0 => Plan::best(self, kernel),
+            _ => *Plan::all(self, kernel)
+                .get(plan)
+                .ok_or_else(|| Error::invalid(kernel.name(), format!("there is no plan {plan}")))?,
+        };
+        // SAFETY: the caller makes the same promise.
+        let launch = &unsafe { Launch::new(self, buffers, plan.threads()) };
+        match (kernel, &plan) {
+            (Kernel::Map(map), _) => kernels::map(launch, map),
+            (Kernel::Reduce(reduce), _) => kernels::reduce(launch, reduce),
+            (Kernel::Scan(scan), _) => kernels::scan(launch, scan),
+            (Kernel::Rows(rows), _) => kernels::rows(launch, rows),
+            (Kernel::Gather(gather), _) => kernels::gather(launch, gather),
+            (Kernel::Scatter(scatter), _) => kernels::scatter(launch, scatter),
+            (Kernel::Matmul(product), Plan::Matmul(problem, plan)) => {
+                matmul::matmul(launch, product, problem, plan)
+            }
+            (Kernel::Matmul(_), Plan::Blocks(_)) => unreachable!("a product has a product's plan"),
+        }?;
+        Ok(None)
     }
 
     fn synchronize(&self) -> Result<()> {

@@ -1,6 +1,10 @@
 //! What kernels run on: memory and threads.
 
 mod fork;
+mod launch;
 mod memory;
+mod threads;
 
+pub use launch::{Launch, carve, chunks, piece, scratch_bytes};
 pub use memory::{Allocation, MemoryPool};
+pub use threads::ThreadPool;

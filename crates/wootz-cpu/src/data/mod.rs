@@ -1,0 +1,9 @@
+//! Views of memory whose types carry their bounds, and the copies between them.
+
+mod array;
+mod copy;
+mod matrix;
+
+pub use array::{Array, Block, Walk};
+pub use copy::copy;
+pub use matrix::{Matrix, MatrixMut};

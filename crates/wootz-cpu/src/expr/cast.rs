@@ -1,0 +1,59 @@
+//! Conversions between dtypes.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use wootz_kernel::{DType, Element, bf16, f16};
+
+use super::loops::map;
+use crate::number::with_number;
+use crate::simd::{AnySimd, Baseline, Simd, Widen, with_simd};
+
+/// Converts `x` into `out`. A half type converts to and from `float32` only.
+pub fn cast(simd: AnySimd, [from, to]: [DType; 2], x: &[u8], out: &mut [u8]) {
+    use DType::*;
+    match (from, to) {
+        (BF16, F32) => with_simd!(simd, simd => map(simd, x, out, bf16::widen)),
+        (F32, BF16) => with_simd!(simd, simd => map(simd, x, out, round_to_bf16)),
+        (F16, F32) => with_simd!(simd, simd => widen_f16(simd, cast_slice(x), cast_slice_mut(out))),
+        (F32, F16) => with_simd!(simd, simd => round_to_f16(simd, cast_slice(x), cast_slice_mut(out))),
+        (_, Bool) => with_number!(any from, T => map(Baseline, x, out, |x: T| u8::from(x != T::default()))),
+        _ => with_number!(any from, T => {
+            with_number!(any to, U => map(Baseline, x, out, |x: T| U::from_scalar(x.into())))
+        }),
+    }
+}
+
+/// Ties go to even, and a NaN stays one even if only its low bits are set.
+#[inline(always)]
+fn round_to_bf16(x: f32) -> u16 {
+    let bits = x.to_bits();
+    let rounded = if x.is_nan() { bits | 0x40_0000 } else { bits.wrapping_add(0x7fff + ((bits >> 16) & 1)) };
+    (rounded >> 16) as u16
+}
+
+fn widen_f16<S: Simd>(simd: S, x: &[f16], out: &mut [f32]) {
+    simd.run(
+        #[inline(always)]
+        move || {
+            simd.transfer(
+                x,
+                out,
+                #[inline(always)]
+                |x, out| simd.store(simd.load_f16(x), out),
+            )
+        },
+    );
+}
+
+fn round_to_f16<S: Simd>(simd: S, x: &[f32], out: &mut [f16]) {
+    simd.run(
+        #[inline(always)]
+        move || {
+            simd.transfer(
+                x,
+                out,
+                #[inline(always)]
+                |x, out| simd.store_f16(simd.load(x), out),
+            )
+        },
+    );
+}

@@ -1,0 +1,225 @@
+//! The planner: a pure function from a problem and a machine to every legal plan, the cheapest first.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::fmt;
+
+use wootz_kernel::DType;
+
+use super::cost::cycles;
+use super::microkernel::{Tile, microkernel};
+use super::problem::{Problem, Side};
+use super::streamed::FEW_ROWS;
+use crate::{Cpu, Isa};
+
+/// The steps of a block of the right side: enough that loading and storing a tile costs little.
+const BLOCK_STEPS: usize = 512;
+/// The most steps that are summed in one run, which bounds the rounding error.
+const MOST_STEPS: usize = 4096;
+/// The most lines of a task on either side, which bounds its scratch memory.
+const MOST_LINES: usize = 2048;
+/// The bytes of sums that a streaming task keeps in the first-level cache.
+const STREAMED_SUMS: usize = 16 << 10;
+/// The most rows that are worth streaming, [`FEW_ROWS`] at a time.
+const MOST_STREAMED_ROWS: usize = 16;
+/// The least `k` of a split. Splits and blocks start at multiples of it, so pairs and vectors stay whole.
+const DEPTH_UNIT: usize = 32;
+
+/// What the planner knows of a processor, for one dtype.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Machine {
+    /// The threads that may be used.
+    pub threads: usize,
+    /// The bytes of a core's second-level cache.
+    pub cache: usize,
+    /// The microkernel's tile.
+    pub tile: Tile,
+    /// Whether there is a `bfloat16` dot product that beats widening.
+    pub pairs: bool,
+}
+
+impl Machine {
+    /// Describes `cpu` for operands of `dtype`.
+    pub fn new(cpu: &Cpu, dtype: DType) -> Machine {
+        let pairs = dtype == DType::BF16 && cpu.isa == Isa::Avx512Bf16 && cpu.core.has_quick_pairs;
+        let tile = microkernel(cpu.simd, dtype.widened(), pairs).tile();
+        Machine { threads: cpu.threads, cache: cpu.core.cache, tile, pairs }
+    }
+}
+
+/// A main loop.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Method {
+    /// Tiles in registers.
+    Tiles {
+        /// Whether each side is packed, or read where it is.
+        pack: [bool; 2],
+        /// Whether `bfloat16` is multiplied in pairs, or widened.
+        pairs: bool,
+    },
+    /// A few rows, and a right side that is dense along `k`.
+    Dots,
+    /// A few rows, and a right side that is dense across its lines.
+    Axpys,
+}
+
+/// How to compute a product.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Plan {
+    /// The main loop.
+    pub method: Method,
+    /// Whether it computes `bᵀ × aᵀ`. The sizes below are those of what it computes.
+    pub swapped: bool,
+    /// The rows, columns and `k` of a task. A `k` below the problem's splits the sums.
+    pub task: [usize; 3],
+    /// The columns and `k` of a block, by which a task advances.
+    pub block: [usize; 2],
+    /// The threads that it uses.
+    pub threads: usize,
+}
+
+impl Plan {
+    /// Cuts `problem`, already swapped, into at least about `parts` along the rows, the columns and `k`.
+    fn new(problem: &Problem, machine: &Machine, method: Method, swapped: bool, parts: [usize; 3]) -> Plan {
+        let ([rows, columns], Machine { tile, cache, .. }) = (problem.shape(), machine);
+        let size = problem.dtype.widened().size();
+        let depth = cut(problem.depth, parts[2], usize::MAX, DEPTH_UNIT);
+        let (task, block) = if let Method::Tiles { pairs, .. } = method {
+            let rows = cut(rows, parts[0], MOST_LINES, tile.rows);
+            let columns = cut(columns, parts[1], MOST_LINES, tile.lanes);
+            // A block of the right side takes half the cache; a narrow one is deeper.
+            let (elements, k_per_step) = (cache / 2 / size, if pairs { 2 } else { 1 });
+            let steps = (elements / 2 / columns.max(4 * tile.lanes))
+                .clamp(BLOCK_STEPS.min(elements / 128), MOST_STEPS);
+            let block_depth = cut(depth, 1, steps * k_per_step, DEPTH_UNIT);
+            let widest = (elements / block_depth.div_ceil(k_per_step)).min(MOST_LINES / 2);
+            ([rows, columns, depth], [cut(columns, 1, widest, tile.columns()), block_depth])
+        } else {
+            let (rows, block_depth) = (cut(rows, 1, FEW_ROWS, 1), cut(depth, 1, MOST_STEPS, DEPTH_UNIT));
+            let mut widest = STREAMED_SUMS / size / rows;
+            if rows < problem.sides[0].lines {
+                // The next rows must find the right side in cache.
+                widest = widest.min(cache / 2 / (depth * problem.dtype.size()));
+            }
+            let columns = cut(columns, parts[1], widest, tile.lanes);
+            ([rows, columns, depth], [columns, block_depth])
+        };
+        let plan = Plan { method, swapped, task, block, threads: 1 };
+        Plan { threads: machine.threads.min(plan.tasks(problem)), ..plan }
+    }
+
+    /// The tasks of one product along its rows, its columns and `k`.
+    pub fn counts(&self, problem: &Problem) -> [usize; 3] {
+        let [rows, columns] = problem.shape();
+        [rows.div_ceil(self.task[0]), columns.div_ceil(self.task[1]), problem.depth.div_ceil(self.task[2])]
+    }
+
+    /// The tasks of the whole batch.
+    pub fn tasks(&self, problem: &Problem) -> usize {
+        self.counts(problem).into_iter().fold(problem.batch, usize::saturating_mul)
+    }
+}
+
+/// The size of nearly equal pieces of `length`: at least `parts` of them, in whole `unit`s up to `most`.
+fn cut(length: usize, parts: usize, most: usize, unit: usize) -> usize {
+    let units = length.div_ceil(unit);
+    (units.div_ceil(parts.max(units.div_ceil((most / unit).max(1)))) * unit).min(length)
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.method {
+            Method::Tiles { pack, pairs } => {
+                let packed = match (pack, self.swapped) {
+                    ([true, true], _) => "a and b",
+                    ([false, false], _) => "nothing",
+                    ([left, _], swapped) if left != swapped => "a",
+                    _ => "b",
+                };
+                write!(f, "tiles{}, packing {packed}", if pairs { " of pairs" } else { "" })?;
+            }
+            Method::Dots => write!(f, "dots")?,
+            Method::Axpys => write!(f, "axpys")?,
+        }
+        let Plan { task: [rows, columns, depth], block: [block_columns, block_depth], .. } = self;
+        write!(f, "{}, tasks {rows}x{columns}x{depth}", if self.swapped { ", swapped" } else { "" })?;
+        write!(f, ", blocks {block_columns}x{block_depth}")
+    }
+}
+
+/// The main loops that can compute `problem` as it stands.
+fn methods(problem: &Problem, machine: &Machine) -> impl Iterator<Item = Method> + use<> {
+    let ([left, right], pairs) = (problem.sides, machine.pairs);
+    let is_readable = |side: Side| match pairs {
+        true => side.even && side.is_dense_along() && problem.depth.is_multiple_of(2),
+        false => !problem.dtype.is_half(),
+    };
+    let in_place = [
+        is_readable(left),
+        !pairs
+            && is_readable(right)
+            && right.is_dense_across()
+            && right.lines.is_multiple_of(machine.tile.lanes),
+    ];
+    let packings = [[true, true], [false, true], [true, false], [false, false]].into_iter();
+    let tiles = packings.filter(move |pack| (pack[0] || in_place[0]) && (pack[1] || in_place[1]));
+
+    let streams = problem.dtype.widened() == DType::F32 && left.lines <= MOST_STREAMED_ROWS;
+    let dots = (streams && right.is_dense_along()).then_some(Method::Dots);
+    let axpys = (streams && right.is_dense_across()).then_some(Method::Axpys);
+    tiles.map(move |pack| Method::Tiles { pack, pairs }).chain(dots).chain(axpys)
+}
+
+/// The ways to cut a product into `parts`, along its rows, its columns and `k`.
+fn grids(parts: usize) -> impl Iterator<Item = [usize; 3]> {
+    let divisors = |number: usize| (1..=number).filter(move |&divisor| number.is_multiple_of(divisor));
+    divisors(parts).flat_map(move |splits| {
+        divisors(parts / splits).map(move |down| [down, parts / splits / down, splits])
+    })
+}
+
+/// For each main loop, the best plan on one thread, and on several with and without splitting `k`. The
+/// cheapest comes first.
+pub fn plans(problem: &Problem, machine: &Machine) -> Vec<Plan> {
+    let mut plans: Vec<(f64, Plan)> = Vec::new();
+    for swapped in [false, true] {
+        let problem = &problem.swapped(swapped);
+        let kind = |plan: &Plan| (plan.method, plan.swapped, plan.threads > 1, plan.task[2] < problem.depth);
+        for method in methods(problem, machine) {
+            // A quarter of the threads may be quicker than all of them, and several tasks each than one.
+            for threads in std::iter::successors(Some(machine.threads), |&threads| {
+                (threads > 1).then(|| threads.div_ceil(4))
+            }) {
+                let shares = if threads == 1 { &[1][..] } else { &[1, 4] };
+                for parts in shares.iter().flat_map(|share| grids((threads * share).div_ceil(problem.batch)))
+                {
+                    let plan = Plan::new(problem, &Machine { threads, ..*machine }, method, swapped, parts);
+                    let cost = cycles(&plan, problem, machine);
+                    match plans.iter_mut().find(|(_, rival)| kind(rival) == kind(&plan)) {
+                        Some(rival) if cost < rival.0 => *rival = (cost, plan),
+                        Some(_) => {}
+                        None => plans.push((cost, plan)),
+                    }
+                }
+            }
+        }
+    }
+    plans.sort_by(|a, b| a.0.total_cmp(&b.0));
+    plans.into_iter().map(|(_, plan)| plan).collect()
+}
+
+/// The first of [`plans`]. Programs repeat their shapes, and planning takes longer than a small product,
+/// so each thread remembers its latest answers.
+pub fn best_plan(problem: &Problem, machine: &Machine) -> Plan {
+    const REMEMBERED: usize = 64;
+    thread_local!(static LATEST: RefCell<VecDeque<(Problem, Machine, Plan)>> = const { RefCell::new(VecDeque::new()) });
+    LATEST.with_borrow_mut(|latest| {
+        if let Some(known) = latest.iter().find(|known| known.0 == *problem && known.1 == *machine) {
+            return known.2;
+        }
+        let plan = plans(problem, machine)[0];
+        latest.truncate(REMEMBERED - 1);
+        latest.push_front((*problem, *machine, plan));
+        plan
+    })
+}

@@ -1,0 +1,103 @@
+//! The plans of every kernel. For all but the matrix product, a plan is a number of threads.
+
+use std::fmt;
+
+use wootz_kernel::{BinaryOp, Formula, Kernel, Op, RowsOp, UnaryOp};
+
+use crate::Cpu;
+use crate::matmul::{self, Machine, Problem};
+
+/// The least work, in cycles, that is worth handing to another thread. Measured on AMD Zen 5.
+const LEAST_SHARE: f64 = 15_000.0;
+/// Reading or writing a byte, in cycles.
+const BYTE: f64 = 0.03;
+
+/// How a kernel is run.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Plan {
+    /// Block by block, on this many threads.
+    Blocks(usize),
+    /// A matrix product.
+    Matmul(Problem, matmul::Plan),
+}
+
+impl Plan {
+    /// The cheapest plan.
+    pub fn best(cpu: &Cpu, kernel: &Kernel) -> Plan {
+        if let Kernel::Matmul(matmul) = kernel {
+            let problem = Problem::new(matmul);
+            return Plan::Matmul(problem, matmul::best_plan(&problem, &Machine::new(cpu, problem.dtype)));
+        }
+        Plan::Blocks(((shareable_cycles(kernel) / LEAST_SHARE) as usize).clamp(1, cpu.threads))
+    }
+
+    /// Every legal plan, the cheapest first.
+    pub fn all(cpu: &Cpu, kernel: &Kernel) -> Vec<Plan> {
+        match Plan::best(cpu, kernel) {
+            Plan::Matmul(problem, _) => {
+                let plans = matmul::plans(&problem, &Machine::new(cpu, problem.dtype));
+                plans.into_iter().map(|plan| Plan::Matmul(problem, plan)).collect()
+            }
+            best if cpu.threads == 1 || matches!(kernel, Kernel::Scatter(_)) => vec![best],
+            Plan::Blocks(threads) => {
+                vec![Plan::Blocks(threads), Plan::Blocks(if threads == 1 { cpu.threads } else { 1 })]
+            }
+        }
+    }
+
+    /// The most threads that it uses.
+    pub fn threads(&self) -> usize {
+        match self {
+            Self::Blocks(threads) | Self::Matmul(_, matmul::Plan { threads, .. }) => *threads,
+        }
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Blocks(_) => write!(f, "blocks")?,
+            Self::Matmul(_, plan) => write!(f, "{plan}")?,
+        }
+        write!(f, ", {} thread{}", self.threads(), if self.threads() == 1 { "" } else { "s" })
+    }
+}
+
+/// Roughly how much work there is for threads to share.
+fn shareable_cycles(kernel: &Kernel) -> f64 {
+    let (elements, each) = match kernel {
+        Kernel::Map(map) => {
+            let written: usize = map.outputs.iter().map(|view| view.dtype.size()).sum();
+            (map.outputs[0].layout.size(), formula_cycles(&map.formula) + written as f64 * BYTE)
+        }
+        Kernel::Reduce(reduce) => (reduce.shape.size(), formula_cycles(&reduce.prologue) + 0.05),
+        Kernel::Scan(scan) => (scan.input.layout.size(), 4.0),
+        Kernel::Rows(rows) => {
+            let exponentiates = matches!(rows.op, RowsOp::Softmax | RowsOp::LogSumExp);
+            (rows.input.layout.size(), if exponentiates { 1.0 } else { 0.4 })
+        }
+        Kernel::Gather(gather) => {
+            let copying = gather.output.bytes() as f64 * 2.0 * BYTE;
+            return copying + gather.indices[0].layout.size() as f64 * 8.0;
+        }
+        Kernel::Scatter(_) | Kernel::Matmul(_) => return 0.0,
+    };
+    elements as f64 * each
+}
+
+/// The cycles of a formula for one element.
+fn formula_cycles(formula: &Formula) -> f64 {
+    use BinaryOp::*;
+    use UnaryOp::*;
+    let each = formula.expr.instructions.iter().map(|instruction| match instruction.op {
+        Op::Scalar(_) => 0.0,
+        Op::Input(_) => instruction.dtype.size() as f64 * BYTE,
+        Op::Unary(Tan | Asin | Acos | Atan | Sinh | Cosh | Asinh | Acosh | Atanh, _) => 30.0,
+        Op::Binary(FloorDiv | Rem | Atan2, ..) => 15.0,
+        Op::Unary(Expm1 | Log | Log2 | Log10 | Log1p | Sin | Cos | ErfInv, _) => 2.0,
+        Op::Binary(Pow | LogAddExp | Threefry, ..) => 3.0,
+        Op::Unary(Exp | Tanh | Erf | Sigmoid | Sqrt | Rsqrt, _) | Op::Binary(Div, ..) => 0.7,
+        _ => 0.1,
+    });
+    each.sum()
+}

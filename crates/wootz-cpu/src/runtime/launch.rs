@@ -1,0 +1,101 @@
+//! What one running kernel has at its disposal.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use wootz_kernel::{Buffer, Memory, Result, View};
+
+use super::memory::Allocation;
+use super::{MemoryPool, ThreadPool};
+use crate::Cpu;
+use crate::simd::AnySimd;
+
+/// Parts of scratch memory start on a cache line.
+const ALIGN: usize = 64;
+
+/// The buffers, threads and scratch memory of one launch.
+pub struct Launch<'a> {
+    /// The instruction set.
+    pub simd: AnySimd,
+    /// The most threads that the plan uses.
+    pub threads: usize,
+    buffers: &'a [Buffer],
+    memory: &'a Arc<MemoryPool>,
+    pool: &'a ThreadPool,
+}
+
+impl<'a> Launch<'a> {
+    /// # Safety
+    ///
+    /// It is used only for a kernel that meets the conditions of [`wootz_kernel::Backend::launch`] with
+    /// these buffers. Every access to an array rests on that.
+    pub unsafe fn new(cpu: &'a Cpu, buffers: &'a [Buffer], threads: usize) -> Self {
+        Launch { simd: cpu.simd, threads, buffers, memory: &cpu.memory, pool: &cpu.pool }
+    }
+
+    /// The address of a view's first element.
+    pub fn origin(&self, view: &View) -> *mut u8 {
+        let buffer: &Allocation = self.buffers[view.buffer].downcast().expect("the buffers are the CPU's");
+        debug_assert!(view.layout.span().end * view.dtype.size() <= buffer.size());
+        buffer.start().wrapping_add(view.layout.offset * view.dtype.size())
+    }
+
+    /// Memory for results that pass from one round of tasks to the next.
+    pub fn allocate(&self, bytes: usize) -> Result<Allocation> {
+        self.memory.allocate(bytes)
+    }
+
+    /// Calls `body(task, scratch)` for each task, in any order, with `bytes` of scratch memory for each
+    /// thread. If there is no such memory, no task runs.
+    pub fn for_each(
+        &self,
+        tasks: usize,
+        bytes: usize,
+        body: &(dyn Fn(usize, &mut [u8]) + Sync),
+    ) -> Result<()> {
+        let threads = self.threads.min(tasks);
+        let bytes = bytes.next_multiple_of(ALIGN);
+        let scratch = self.allocate(bytes.saturating_mul(threads))?;
+        let run = |thread: usize, task: usize| {
+            // SAFETY: each thread has its own initialised part of `scratch`, and runs one task at a time.
+            body(task, unsafe { std::slice::from_raw_parts_mut(scratch.start().add(thread * bytes), bytes) });
+        };
+        if threads > 1 {
+            self.pool.run(threads, tasks, &run);
+        } else {
+            (0..tasks).for_each(|task| run(0, task));
+        }
+        Ok(())
+    }
+}
+
+/// The scratch memory from which parts of these sizes can be carved.
+pub fn scratch_bytes(parts: &[usize]) -> usize {
+    parts.iter().map(|bytes| bytes.next_multiple_of(ALIGN)).sum()
+}
+
+/// Cuts scratch memory into aligned parts of these sizes.
+pub fn carve<const N: usize>(mut scratch: &mut [u8], parts: [usize; N]) -> [&mut [u8]; N] {
+    parts.map(|bytes| {
+        let (part, rest) = std::mem::take(&mut scratch).split_at_mut(bytes.next_multiple_of(ALIGN));
+        scratch = rest;
+        &mut part[..bytes]
+    })
+}
+
+/// Cuts a range into pieces of `size`, of which the last may be shorter.
+#[inline]
+pub fn chunks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    let mut start = range.start;
+    std::iter::from_fn(move || {
+        let piece = start..range.end.min(start + size);
+        start = piece.end;
+        (!piece.is_empty()).then_some(piece)
+    })
+}
+
+/// One of the [`chunks`] of `0..length`.
+#[inline]
+pub fn piece(index: usize, size: usize, length: usize) -> Range<usize> {
+    index * size..length.min((index + 1) * size)
+}

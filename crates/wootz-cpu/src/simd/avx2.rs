@@ -1,0 +1,116 @@
+//! AVX2: 16 registers of 8 lanes.
+
+use std::arch::x86_64::*;
+
+use bytemuck::cast;
+use wootz_kernel::{bf16, f16};
+
+use super::{Lanes, Simd, Target, padded, store_first};
+
+/// Proof that this processor has AVX2, FMA and F16C. Only `detect` makes one.
+#[derive(Clone, Copy)]
+pub struct Avx2(());
+
+impl Avx2 {
+    /// The proof, if there is one.
+    pub fn detect() -> Option<Avx2> {
+        let present = is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("f16c");
+        present.then_some(Avx2(()))
+    }
+
+    /// The lanes that a slice of fewer than 8 elements covers.
+    #[inline(always)]
+    fn mask(self, length: usize) -> __m256i {
+        // SAFETY: `self` proves the instructions.
+        unsafe { _mm256_cmpgt_epi32(_mm256_set1_epi32(length as i32), cast([0, 1, 2, 3, 4, 5, 6, 7_i32])) }
+    }
+}
+
+impl Target for Avx2 {
+    const FUSED: bool = true;
+
+    #[inline(always)]
+    fn run<R>(self, body: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma,f16c")]
+        fn enabled<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: `self` proves the features.
+        unsafe { enabled(body) }
+    }
+}
+
+impl Lanes for Avx2 {
+    type Element = f32;
+    type Vector = __m256;
+    const LANES: usize = 8;
+    const TILE_ROWS: usize = 6;
+    const TILE_VECTORS: usize = 2;
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> __m256 {
+        // SAFETY: `self` proves the instruction.
+        unsafe { _mm256_set1_ps(value) }
+    }
+
+    #[inline(always)]
+    fn load(self, from: &[f32]) -> __m256 {
+        match from.first_chunk::<8>() {
+            Some(&whole) => cast(whole),
+            // SAFETY: `self` proves the instruction, and the mask keeps it inside the slice.
+            None => unsafe { _mm256_maskload_ps(from.as_ptr(), self.mask(from.len())) },
+        }
+    }
+
+    #[inline(always)]
+    fn store(self, vector: __m256, into: &mut [f32]) {
+        match into.first_chunk_mut::<8>() {
+            Some(whole) => *whole = cast(vector),
+            // SAFETY: `self` proves the instruction, and the mask keeps it inside the slice.
+            None => unsafe { _mm256_maskstore_ps(into.as_mut_ptr(), self.mask(into.len()), vector) },
+        }
+    }
+
+    #[inline(always)]
+    fn add(self, a: __m256, b: __m256) -> __m256 {
+        // SAFETY: `self` proves the instruction.
+        unsafe { _mm256_add_ps(a, b) }
+    }
+
+    #[inline(always)]
+    fn mul_add(self, a: __m256, b: __m256, c: __m256) -> __m256 {
+        // SAFETY: `self` proves the instruction.
+        unsafe { _mm256_fmadd_ps(a, b, c) }
+    }
+}
+
+impl Simd for Avx2 {
+    #[inline(always)]
+    fn load_f16(self, from: &[f16]) -> __m256 {
+        // SAFETY: `self` proves the instruction.
+        unsafe { _mm256_cvtph_ps(cast(padded::<_, 8>(from))) }
+    }
+
+    #[inline(always)]
+    fn load_bf16(self, from: &[bf16]) -> __m256 {
+        // SAFETY: `self` proves the instructions.
+        cast(unsafe { _mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(cast(padded::<_, 8>(from)))) })
+    }
+
+    #[inline(always)]
+    fn store_f16(self, vector: __m256, into: &mut [f16]) {
+        // SAFETY: `self` proves the instruction.
+        store_first::<_, 8>(cast(unsafe { _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector) }), into);
+    }
+
+    #[inline(always)]
+    fn interleave(self, a: __m256, b: __m256) -> [__m256; 2] {
+        // SAFETY: `self` proves the instructions.
+        unsafe {
+            let (low, high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+            [_mm256_permute2f128_ps::<0x20>(low, high), _mm256_permute2f128_ps::<0x31>(low, high)]
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! AVX-512: 32 registers of 16 lanes, and masks for the ends of rows.
+
+use std::arch::x86_64::*;
+
+use bytemuck::cast;
+use wootz_kernel::{bf16, f16};
+
+use super::{Lanes, Simd, Target};
+
+/// Proof that this processor has AVX-512 F, BW, DQ and VL. Only `detect` makes one.
+#[derive(Clone, Copy)]
+pub struct Avx512(());
+
+/// The lanes that a slice of this length covers.
+#[inline(always)]
+fn mask(length: usize) -> __mmask16 {
+    ((1_u32 << length.min(16)) - 1) as __mmask16
+}
+
+impl Avx512 {
+    /// The proof, if there is one.
+    pub fn detect() -> Option<Avx512> {
+        let present = is_x86_feature_detected!("avx512f")
+            && is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512dq")
+            && is_x86_feature_detected!("avx512vl");
+        present.then_some(Avx512(()))
+    }
+
+    #[inline(always)]
+    fn load_halves(self, from: &[u16]) -> __m256i {
+        // SAFETY: `self` proves the instruction, and the mask keeps it inside the slice.
+        unsafe { _mm256_maskz_loadu_epi16(mask(from.len()), from.as_ptr().cast()) }
+    }
+}
+
+impl Target for Avx512 {
+    const FUSED: bool = true;
+
+    #[inline(always)]
+    fn run<R>(self, body: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
+        fn enabled<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: `self` proves the features.
+        unsafe { enabled(body) }
+    }
+}
+
+impl Lanes for Avx512 {
+    type Element = f32;
+    type Vector = __m512;
+    const LANES: usize = 16;
+    const TILE_ROWS: usize = 8;
+    const TILE_VECTORS: usize = 3;
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> __m512 {
+        // SAFETY: `self` proves the instruction.
+        unsafe { _mm512_set1_ps(value) }
+    }
+
+    #[inline(always)]
+    fn load(self, from: &[f32]) -> __m512 {
+        // SAFETY: `self` proves the instruction, and the mask keeps it inside the slice.
+        unsafe { _mm512_maskz_loadu_ps(mask(from.len()), from.as_ptr()) }
+    }
+
+    #[inline(always)]
+    fn store(self, vector: __m512, into: &mut [f32]) {
+        // SAFETY: `self` proves the instruction, and the mask keeps it inside the slice.
+        unsafe { _mm512_mask_storeu_ps(into.as_mut_ptr(), mask(into.len()), vector) }
+    }
+
+    #[inline(always)]
+    fn add(self, a: __m512, b: __m512) -> __m512 {
+        // SAFETY: `self` proves the instruction.
+        unsafe { _mm512_add_ps(a, b) }
+    }
+
+    #[inline(always)]
+    fn mul_add(self, a: __m512, b: __m512, c: __m512) -> __m512 {
+        // SAFETY: `self` proves the instruction.
+        unsafe { _mm512_fmadd_ps(a, b, c) }
+    }
+}
+
+impl Simd for Avx512 {
+    #[inline(always)]
+    fn load_f16(self, from: &[f16]) -> __m512 {
+        // SAFETY: `self` proves the instruction.
+        unsafe { _mm512_cvtph_ps(self.load_halves(bytemuck::must_cast_slice(from))) }
+    }
+
+    #[inline(always)]
+    fn load_bf16(self, from: &[bf16]) -> __m512 {
+        let halves = self.load_halves(bytemuck::must_cast_slice(from));
+        // SAFETY: `self` proves the instructions.
+        unsafe { _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(halves))) }
+    }
+
+    #[inline(always)]
+    fn store_f16(self, vector: __m512, into: &mut [f16]) {
+        // SAFETY: `self` proves the instructions, and the mask keeps the store inside the slice.
+        unsafe {
+            let halves = _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector);
+            _mm256_mask_storeu_epi16(into.as_mut_ptr().cast(), mask(into.len()), halves);
+        }
+    }
+
+    #[inline(always)]
+    fn interleave(self, a: __m512, b: __m512) -> [__m512; 2] {
+        let low = cast([0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23_u32]);
+        let high = cast([8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31_u32]);
+        // SAFETY: `self` proves the instruction.
+        unsafe { [_mm512_permutex2var_ps(a, low, b), _mm512_permutex2var_ps(a, high, b)] }
+    }
+}
+
+/// Proof that this processor has `vdpbf16ps` too. A lane of a factor holds two `bfloat16`, and `mul_add`
+/// adds both products to a `float32`. The instruction treats subnormal numbers as zero.
+#[derive(Clone, Copy)]
+pub struct Bf16Pairs(Avx512);
+
+impl Bf16Pairs {
+    /// The proof, if there is one.
+    pub fn detect() -> Option<Bf16Pairs> {
+        Avx512::detect().filter(|_| is_x86_feature_detected!("avx512bf16")).map(Bf16Pairs)
+    }
+}
+
+impl Target for Bf16Pairs {
+    const FUSED: bool = true;
+
+    #[inline(always)]
+    fn run<R>(self, body: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512bf16")]
+        fn enabled<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: `self` proves the features.
+        unsafe { enabled(body) }
+    }
+}
+
+impl Lanes for Bf16Pairs {
+    type Element = f32;
+    type Vector = __m512;
+    const LANES: usize = Avx512::LANES;
+    const TILE_ROWS: usize = Avx512::TILE_ROWS;
+    const TILE_VECTORS: usize = Avx512::TILE_VECTORS;
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> __m512 {
+        self.0.splat(value)
+    }
+
+    #[inline(always)]
+    fn load(self, from: &[f32]) -> __m512 {
+        self.0.load(from)
+    }
+
+    #[inline(always)]
+    fn store(self, vector: __m512, into: &mut [f32]) {
+        self.0.store(vector, into);
+    }
+
+    #[inline(always)]
+    fn add(self, a: __m512, b: __m512) -> __m512 {
+        self.0.add(a, b)
+    }
+
+    #[inline(always)]
+    fn mul_add(self, a: __m512, b: __m512, c: __m512) -> __m512 {
+        // SAFETY: `self` proves the instruction, and any 64 bytes are a vector of either type.
+        unsafe {
+            let pairs = std::mem::transmute::<[__m512; 2], [__m512bh; 2]>([a, b]);
+            _mm512_dpbf16_ps(c, pairs[0], pairs[1])
+        }
+    }
+}

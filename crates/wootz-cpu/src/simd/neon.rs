@@ -1,0 +1,96 @@
+//! NEON: 32 registers of 4 lanes.
+
+use std::arch::aarch64::*;
+
+use bytemuck::cast;
+use wootz_kernel::{bf16, f16};
+
+use super::{Lanes, Simd, Target, padded, store_first};
+
+/// Proof that this processor has NEON. Only `detect` makes one.
+#[derive(Clone, Copy)]
+pub struct Neon(());
+
+impl Neon {
+    /// The proof, if there is one.
+    pub fn detect() -> Option<Neon> {
+        std::arch::is_aarch64_feature_detected!("neon").then_some(Neon(()))
+    }
+}
+
+impl Target for Neon {
+    const FUSED: bool = true;
+
+    #[inline(always)]
+    fn run<R>(self, body: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "neon")]
+        #[inline(never)] // keeps the loops out of the large matches that choose them
+        fn enabled<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: `self` proves the feature.
+        unsafe { enabled(body) }
+    }
+}
+
+impl Lanes for Neon {
+    type Element = f32;
+    type Vector = float32x4_t;
+    const LANES: usize = 4;
+    const TILE_ROWS: usize = 8;
+    const TILE_VECTORS: usize = 3;
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> float32x4_t {
+        // SAFETY: `self` proves the instruction.
+        unsafe { vdupq_n_f32(value) }
+    }
+
+    #[inline(always)]
+    fn load(self, from: &[f32]) -> float32x4_t {
+        cast(padded::<_, 4>(from))
+    }
+
+    #[inline(always)]
+    fn store(self, vector: float32x4_t, into: &mut [f32]) {
+        store_first::<_, 4>(cast(vector), into);
+    }
+
+    #[inline(always)]
+    fn add(self, a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        // SAFETY: `self` proves the instruction.
+        unsafe { vaddq_f32(a, b) }
+    }
+
+    #[inline(always)]
+    fn mul_add(self, a: float32x4_t, b: float32x4_t, c: float32x4_t) -> float32x4_t {
+        // SAFETY: `self` proves the instruction.
+        unsafe { vfmaq_f32(c, a, b) }
+    }
+}
+
+impl Simd for Neon {
+    #[inline(always)]
+    fn load_f16(self, from: &[f16]) -> float32x4_t {
+        // SAFETY: `self` proves the instructions.
+        unsafe { vcvt_f32_f16(vreinterpret_f16_u16(cast(padded::<_, 4>(from)))) }
+    }
+
+    #[inline(always)]
+    fn load_bf16(self, from: &[bf16]) -> float32x4_t {
+        // SAFETY: `self` proves the instruction.
+        cast(unsafe { vshll_n_u16::<16>(cast(padded::<_, 4>(from))) })
+    }
+
+    #[inline(always)]
+    fn store_f16(self, vector: float32x4_t, into: &mut [f16]) {
+        // SAFETY: `self` proves the instructions.
+        store_first::<_, 4>(cast(unsafe { vreinterpret_u16_f16(vcvt_f16_f32(vector)) }), into);
+    }
+
+    #[inline(always)]
+    fn interleave(self, a: float32x4_t, b: float32x4_t) -> [float32x4_t; 2] {
+        // SAFETY: `self` proves the instructions.
+        unsafe { [vzip1q_f32(a, b), vzip2q_f32(a, b)] }
+    }
+}
