@@ -46,11 +46,11 @@ impl Array {
     }
 
     /// As [`from_writer`](Self::from_writer), but the host's copy is freed when a GPU takes one.
-    pub(crate) fn loaded(
+    pub(crate) fn loaded<E: From<Error>>(
         shape: &[usize],
         dtype: DType,
-        write: impl FnOnce(&mut [u8]) -> Result<()>,
-    ) -> Result<Array> {
+        write: impl FnOnce(&mut [u8]) -> Result<(), E>,
+    ) -> Result<Array, E> {
         Self::written(shape, dtype, write, Storage::moving)
     }
 

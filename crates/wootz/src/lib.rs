@@ -27,6 +27,7 @@ mod display;
 mod eval;
 mod graph;
 mod host;
+pub mod io;
 mod ops;
 pub mod random;
 mod storage;

@@ -1,0 +1,98 @@
+//! NumPy's format for one array: a magic string, a version, a Python dict, and the elements.
+
+use std::io::{Read, Take, Write};
+
+use py_literal::Value;
+
+use super::{Fault, elements};
+use crate::{Array, DType, Kind, Shape};
+
+const MAGIC: &[u8] = b"\x93NUMPY";
+/// NumPy's own limit.
+const LONGEST_HEADER: u64 = 10_000;
+const ALIGNMENT: usize = 64;
+
+struct Header {
+    dtype: DType,
+    big_endian: bool,
+    column_major: bool,
+    shape: Vec<usize>,
+}
+
+pub(super) fn read(reader: &mut Take<impl Read>) -> Result<Array, Fault> {
+    let start = elements::read_header(reader, MAGIC.len() as u64 + 2, LONGEST_HEADER)?;
+    let length = match start.strip_prefix(MAGIC) {
+        Some([1, 0]) => elements::read_length(reader, 2)?,
+        Some([2 | 3, 0]) => elements::read_length(reader, 4)?,
+        Some([major, minor]) => return Err(format!("the header has unknown version {major}.{minor}").into()),
+        _ => return Err("not an npy file: the header lacks NumPy's magic string".into()),
+    };
+    let text = elements::read_header(reader, length, LONGEST_HEADER)?;
+    let Header { dtype, big_endian, column_major, mut shape } = parse(&String::from_utf8_lossy(&text))?;
+    if column_major {
+        shape.reverse();
+    }
+    let array = elements::read(reader, &shape, dtype, big_endian)?;
+    Ok(if column_major { array.t()? } else { array })
+}
+
+pub(super) fn write(writer: &mut impl Write, array: &Array) -> Result<(), Fault> {
+    let order = if array.dtype().size() == 1 { '|' } else { '<' };
+    let (code, shape) = (type_code(array.dtype()), Shape::from(array.shape()));
+    let dict = format!("{{'descr': '{order}{code}', 'fortran_order': False, 'shape': {shape}, }}");
+    let before = MAGIC.len() + 4;
+    let width = (before + dict.len() + 1).next_multiple_of(ALIGNMENT) - before - 1;
+    let text = format!("{dict:width$}\n");
+    let length = u16::try_from(text.len()).expect("32 axes fit a version 1 header");
+    writer.write_all(&[MAGIC, &[1, 0], &length.to_le_bytes(), text.as_bytes()].concat())?;
+    elements::write(writer, array)
+}
+
+fn parse(text: &str) -> Result<Header, Fault> {
+    // A plain header has only its dict and its shape. The parser's time is exponential in the nesting.
+    if text.matches(['{', '(', '[']).count() > 2 {
+        return Err("the header is nested: structured dtypes are not supported".into());
+    }
+    let Ok(Value::Dict(entries)) = text.trim().parse() else {
+        return Err(format!(
+            "the header is not a Python dict: {:.100}",
+            text.trim().escape_debug().to_string()
+        )
+        .into());
+    };
+    let field = |name: &str| {
+        let entry = entries.iter().find(|(key, _)| key.as_string().is_some_and(|key| key == name));
+        entry.map(|(_, value)| value).ok_or_else(|| format!("the header lacks {name:?}"))
+    };
+    let (descr, order, shape) = (field("descr")?, field("fortran_order")?, field("shape")?);
+    let (dtype, big_endian) = (descr.as_string().and_then(|descr| parse_dtype(descr)))
+        .ok_or_else(|| format!("dtype {descr} is not supported: only bools and numbers up to 64 bits are"))?;
+    let length = |length: &Value| usize::try_from(length.as_integer()?).ok();
+    Ok(Header {
+        dtype,
+        big_endian,
+        column_major: order.as_boolean().ok_or_else(|| format!("the header's fortran_order is {order}"))?,
+        shape: (shape.as_tuple().and_then(|lengths| lengths.iter().map(length).collect()))
+            .ok_or_else(|| format!("shape {shape} is not a tuple of lengths"))?,
+    })
+}
+
+/// The dtype that a string such as `<f4` names, and whether it is big-endian.
+fn parse_dtype(descr: &str) -> Option<(DType, bool)> {
+    let code = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr);
+    let dtype = DType::ALL.into_iter().find(|&dtype| type_code(dtype) == code)?;
+    Some((dtype, descr.starts_with('>')))
+}
+
+fn type_code(dtype: DType) -> String {
+    let letter = match dtype.kind() {
+        // NumPy has no bfloat16. MLX and `ml_dtypes` both save it as two raw bytes.
+        _ if dtype == DType::BF16 => 'V',
+        Kind::Bool => 'b',
+        Kind::Unsigned => 'u',
+        Kind::Signed => 'i',
+        Kind::Float => 'f',
+        Kind::Complex => 'c',
+    };
+    format!("{letter}{}", dtype.size())
+}
