@@ -28,6 +28,12 @@ pub(crate) trait Primitive: Send + Sync + 'static {
     /// The op on `size` examples at once. Each input, and the result, has one more axis in front: of length
     /// `size`, or 1 for an input that all examples share. At least one input is not shared.
     fn vmap(&self, inputs: &[Array], size: usize) -> Result<Array>;
+
+    /// Lets the test of the rules prove that it leaves no primitive out.
+    #[cfg(test)]
+    fn type_name(&self) -> &'static str {
+        std::any::type_name::<Self>()
+    }
 }
 
 /// A recorded call of a primitive.

@@ -2,6 +2,8 @@
 //! primitives' rules, which are ordinary ops: so transforms compose in any order.
 
 mod derivatives;
+#[cfg(test)]
+mod rules_test;
 mod tape;
 mod vmap;
 

@@ -1,0 +1,173 @@
+//! Functions that between them use every primitive. Each returns `float64`.
+
+use super::Case;
+use super::Draw::{self, Indices, Reals};
+use crate::*;
+
+const fn any(shape: &'static [usize]) -> Draw {
+    Reals(shape, -2.0, 2.0)
+}
+
+const ANY: Draw = any(&[2, 3]);
+const POSITIVE: Draw = Reals(&[2, 3], 0.5, 2.0);
+const INSIDE_ONE: Draw = Reals(&[2, 3], -0.7, 0.7);
+const ABOVE_ONE: Draw = Reals(&[2, 3], 1.5, 3.0);
+const CUBE: Draw = any(&[2, 3, 4]);
+/// Parts of a complex number that keep clear of every branch cut and pole.
+const PART: Draw = Reals(&[2, 3], 0.3, 0.7);
+
+macro_rules! cases {
+    ($epsilon:expr; $([$($draw:expr),*] |$x:ident| $body:expr;)*) => {
+        vec![$(Case {
+            name: stringify!($body),
+            arguments: vec![$($draw),*],
+            function: |$x| $body,
+            epsilon: $epsilon,
+        }),*]
+    };
+}
+
+pub(super) fn all() -> impl Iterator<Item = Case> {
+    [elementwise(), arrangements(), reductions(), products(), indexing(), complex_numbers()]
+        .into_iter()
+        .flatten()
+}
+
+fn elementwise() -> Vec<Case> {
+    cases! { f64::EPSILON;
+        [ANY] |x| x[0].negative();
+        [ANY] |x| x[0].abs();
+        [ANY] |x| Ok(x[0].sign()? * x[0].floor()? + x[0].ceil()? * x[0].round()? + x[0].trunc()? * &x[0]);
+        [POSITIVE] |x| x[0].sqrt();
+        [POSITIVE] |x| x[0].rsqrt();
+        [ANY] |x| x[0].exp();
+        [ANY] |x| x[0].expm1();
+        [POSITIVE] |x| x[0].log();
+        [POSITIVE] |x| x[0].log2();
+        [POSITIVE] |x| x[0].log10();
+        [POSITIVE] |x| x[0].log1p();
+        [ANY] |x| x[0].sin();
+        [ANY] |x| x[0].cos();
+        [INSIDE_ONE] |x| x[0].tan();
+        [INSIDE_ONE] |x| x[0].asin();
+        [INSIDE_ONE] |x| x[0].acos();
+        [ANY] |x| x[0].atan();
+        [ANY] |x| x[0].sinh();
+        [ANY] |x| x[0].cosh();
+        [ANY] |x| x[0].tanh();
+        [ANY] |x| x[0].asinh();
+        [ABOVE_ONE] |x| x[0].acosh();
+        [INSIDE_ONE] |x| x[0].atanh();
+        [ANY] |x| x[0].erf();
+        [INSIDE_ONE] |x| x[0].erfinv();
+        [ANY] |x| x[0].sigmoid();
+        [ANY, any(&[3])] |x| x[0].add(&x[1]);
+        [any(&[2, 1]), any(&[3])] |x| x[0].sub(&x[1]);
+        [ANY, any(&[])] |x| x[0].mul(&x[1]);
+        [ANY, POSITIVE] |x| x[0].div(&x[1]);
+        [ANY, POSITIVE] |x| Ok(x[0].floor_divide(&x[1])? * &x[0]);
+        [ANY, POSITIVE] |x| x[0].remainder(&x[1]);
+        [POSITIVE, ANY] |x| x[0].pow(&x[1]);
+        [ANY] |x| Ok(with_zeros(&x[0])?.pow(2)? + with_zeros(&x[0])?.pow(1)? + with_zeros(&x[0])?.pow(0)?);
+        [ANY, ANY] |x| x[0].maximum(&x[1])?.square();
+        [ANY, ANY] |x| x[0].minimum(&x[1])?.square();
+        [ANY, POSITIVE] |x| x[0].atan2(&x[1]);
+        [ANY, ANY] |x| x[0].logaddexp(&x[1]);
+        [any(&[3]), ANY, any(&[2, 1])] |x| select(x[0].greater(0)?, x[1].sin()?, x[2].exp()?);
+        [ANY] |x| Ok(x[0].astype(DType::I32)?.astype(DType::F64)? * &x[0]);
+        [ANY] |x| Ok((x[0].view(DType::U8)?.view(DType::U64)? >> 63) * x[0].sin()?);
+        [ANY] |x| Ok(x[0].round()?.stop_gradient()? * x[0].t()?.contiguous()?.t()?.sin()?);
+    }
+}
+
+/// A linear op needs a curved one after it, or its second derivatives would all be zero.
+fn arrangements() -> Vec<Case> {
+    cases! { f64::EPSILON;
+        [CUBE] |x| x[0].reshape(&[4, AUTO])?.sin();
+        [CUBE] |x| x[0].transpose([1, 2, 0])?.reshape(&[24])?.sin();
+        [any(&[3, 1])] |x| x[0].broadcast_to(&[2, 3, 4])?.sin();
+        [CUBE] |x| x[0].slice(&[(1..).into(), Span::ALL.step_by(-2), (1..3).into()])?.sin();
+        [CUBE, any(&[2])] |x| x[0].narrow_update(2, Span::ALL.step_by(-2), &x[1])?.sin();
+        [ANY, any(&[2, 1]), any(&[2, 0])] |x| concatenate(&[x[1].clone(), x[2].clone(), x[0].exp()?], 1)?.sin();
+        [ANY, any(&[])] |x| x[0].pad(&[(1, 0), (2, 1)], &x[1])?.sin();
+        [ANY] |x| x[0].tile(&[2, 1, 2])?.repeat(2, 1)?.roll(1, -1)?.triu(1)?.sin();
+    }
+}
+
+fn reductions() -> Vec<Case> {
+    cases! { f64::EPSILON;
+        [CUBE] |x| x[0].sum([0, 2])?.sin();
+        [CUBE] |x| x[0].prod([0, 2]);
+        [CUBE] |x| with_zeros(&x[0])?.prod(-1);
+        [CUBE] |x| x[0].max(keep(1))?.sin();
+        [CUBE] |x| x[0].min(..)?.sin();
+        [CUBE] |x| x[0].argmax(keep(1))?.mul(x[0].argmin(-1)?.expand_dims(-1)?)?.mul(x[0].sin()?);
+        [CUBE] |x| x[0].var([1, 2], 1.0);
+        [CUBE] |x| x[0].cumsum(1)?.sin();
+        [CUBE] |x| x[0].cumsum(Run::along(2).reversed().exclusive())?.sin();
+        [any(&[2, 5])] |x| x[0].cumprod(1);
+        [any(&[2, 5])] |x| with_zeros(&x[0])?.cumprod(Run::along(1).reversed().exclusive());
+        [any(&[5, 2])] |x| x[0].cummax(0)?.sin();
+        [any(&[5, 2])] |x| x[0].cummin(Run::along(0).reversed().exclusive())?.narrow(0, ..-1)?.sin();
+        [any(&[2, 5])] |x| x[0].logcumsumexp(1);
+        [any(&[2, 5])] |x| x[0].logcumsumexp(Run::along(1).reversed().exclusive())?.narrow(1, ..-1);
+        [CUBE] |x| x[0].softmax(-1);
+        [CUBE] |x| x[0].softmax([0, 2]);
+        [CUBE] |x| x[0].logsumexp(1);
+        [CUBE] |x| x[0].rms_norm(None, 0.1);
+        [CUBE, any(&[4])] |x| x[0].rms_norm(Some(&x[1]), 0.1);
+        [any(&[4]), any(&[4])] |x| x[0].layer_norm(None, Some(&x[1]), 0.1);
+        [CUBE, any(&[4]), any(&[4])] |x| x[0].layer_norm(Some(&x[1]), Some(&x[2]), 0.1);
+    }
+}
+
+fn products() -> Vec<Case> {
+    cases! { f64::EPSILON;
+        [ANY, any(&[3, 4])] |x| x[0].matmul(&x[1])?.sin();
+        [any(&[3]), CUBE] |x| x[0].matmul(&x[1]);
+        [CUBE, any(&[4])] |x| x[0].matmul(&x[1]);
+        [any(&[3]), any(&[3])] |x| x[0].matmul(&x[1]);
+        [any(&[2, 1, 2, 3]), any(&[3, 3, 2])] |x| x[0].matmul(&x[1]);
+        [any(&[2, 0]), any(&[0, 3]), ANY] |x| addmm(&x[2], &x[0], &x[1], 2.0, 0.5)?.sin();
+        [CUBE, any(&[2, 4]), any(&[2])] |x| addmm(&x[2], &x[0], &x[1].t()?, 0.5, -2.0)?.sin();
+        [ANY, any(&[3]), any(&[2])] |x| addmm(&x[2], &x[0], &x[1], 3.0, 0.0);
+    }
+}
+
+fn indexing() -> Vec<Case> {
+    cases! { f64::EPSILON;
+        [any(&[3, 2]), Indices(&[2, 3], 3)] |x| x[0].take_rows(&x[1..])?.sin();
+        [CUBE, Indices(&[4], 2), Indices(&[2, 1], 3)] |x| x[0].take_rows(&x[1..])?.sin();
+        [CUBE, Indices(&[], 3)] |x| x[0].take(&x[1], 1)?.sin();
+        [ANY, Indices(&[2, 5], 3)] |x| x[0].take_along_axis(&x[1], 1)?.sin();
+        [any(&[3, 2]), any(&[5, 1]), Indices(&[5], 3)] |x| x[0].add_rows(&x[2..], &x[1])?.sin();
+        [CUBE] |x| x[0].diagonal(1, 1, 2)?.sin();
+    }
+}
+
+fn complex_numbers() -> Vec<Case> {
+    cases! { f32::EPSILON.into();
+        [PART] |x| x[0].astype(DType::F32)?.sin()?.astype(DType::F64);
+        [PART, PART] |x| parts((z(x)? * x[0].astype(DType::C64)?).conj()? - z(x)?.astype(DType::F32)?);
+        [PART, PART] |x| parts(-z(x)?.square()? / (z(x)? + 1));
+        [PART, PART] |x| parts(z(x)?.abs()? * (z(x)? + 1).sign()?);
+        [PART, PART] |x| parts(z(x)?.exp()? + z(x)?.log()? + z(x)?.sqrt()? + (-z(x)?).sqrt()?);
+        [PART, PART] |x| parts(z(x)?.sin()? + z(x)?.cos()? + z(x)?.tanh()?);
+        [PART, PART] |x| parts(z(x)?.prod(1)? + z(x)?.sum(1)?);
+        [PART, PART] |x| parts(z(x)?.cumprod(1)? + z(x)?.cumsum(0)?);
+        [PART, PART] |x| parts(z(x)?.matmul(&(z(x)? + 1).t()?)?);
+    }
+}
+
+/// Zeros in the first two columns, where products and powers have their awkward derivatives.
+fn with_zeros(x: &Array) -> Result<Array> {
+    x.narrow_update(-1, ..2, 0)
+}
+
+fn z(x: &[Array]) -> Result<Array> {
+    complex(&x[0], &x[1])
+}
+
+fn parts(z: Array) -> Result<Array> {
+    stack(&[z.real()?, z.imag()?], 0)?.astype(DType::F64)
+}
