@@ -218,7 +218,8 @@ impl Fuser<'_> {
     }
 
     fn keeps_order(&self, route: &Route) -> bool {
-        self.views(route).all(|(input, view)| view.is_contiguous() && view.size() == input.iter().product::<usize>())
+        self.views(route)
+            .all(|(input, view)| view.is_contiguous() && view.size() == input.iter().product::<usize>())
     }
 
     fn repeats(&self, route: &Route) -> bool {

@@ -29,6 +29,16 @@ struct Bitcast {
     to: DType,
 }
 
+impl Bitcast {
+    /// Between floating-point types, only pairing `float32` numbers into `complex64` keeps their values.
+    fn derivative(&self, t: &Array, dtype: DType) -> Result<Array> {
+        match (self.from, self.to) {
+            (DType::F32, DType::C64) | (DType::C64, DType::F32) => t.view(dtype),
+            (from, to) => Err(Error::invalid("view", format!("reading {from} as {to} has no derivative"))),
+        }
+    }
+}
+
 impl Primitive for Bitcast {
     fn name(&self) -> &'static str {
         "view"
@@ -53,13 +63,12 @@ impl Primitive for Bitcast {
         Lowering::View(self)
     }
 
-    // Like a cast to an integer, this has no derivative.
-    fn jvp(&self, _: &Call, _: &Tangents) -> Result<Option<Array>> {
-        Ok(None)
+    fn jvp(&self, _: &Call, tangents: &Tangents) -> Result<Option<Array>> {
+        tangents.map_first(|tangent| self.derivative(tangent, self.to))
     }
 
-    fn vjp(&self, _: &Call, _: &Array, _: usize) -> Result<Option<Array>> {
-        Ok(None)
+    fn vjp(&self, _: &Call, cotangent: &Array, _: usize) -> Result<Option<Array>> {
+        self.derivative(cotangent, self.from).map(Some)
     }
 
     fn vmap(&self, inputs: &[Array], _: usize) -> Result<Array> {

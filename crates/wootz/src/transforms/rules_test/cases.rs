@@ -149,6 +149,7 @@ fn complex_numbers() -> Vec<Case> {
     cases! { f32::EPSILON.into();
         [PART] |x| x[0].astype(DType::F32)?.sin()?.astype(DType::F64);
         [PART, PART] |x| parts((z(x)? * x[0].astype(DType::C64)?).conj()? - z(x)?.astype(DType::F32)?);
+        [PART, PART] |x| z(x)?.square()?.view(DType::F32)?.sin()?.astype(DType::F64);
         [PART, PART] |x| parts(-z(x)?.square()? / (z(x)? + 1));
         [PART, PART] |x| parts(z(x)?.abs()? * (z(x)? + 1).sign()?);
         [PART, PART] |x| parts(z(x)?.exp()? + z(x)?.log()? + z(x)?.sqrt()? + (-z(x)?).sqrt()?);
