@@ -3,7 +3,7 @@
 use super::axes::resolve_axis;
 use super::creation::positions;
 use super::transpose::moved;
-use crate::{Array, Axes, DType, Error, Operand, Result, Shape, Span, concatenate, select, tri};
+use crate::{Array, Axes, DType, Error, Operand, Result, Shape, Span, concatenate, eye, select, tri};
 
 /// The arrays, which have one shape, along a new axis.
 pub fn stack(arrays: &[Array], axis: isize) -> Result<Array> {
@@ -123,5 +123,21 @@ impl Array {
         let corner = matrices.slice(&[skipped(offset.saturating_neg()), skipped(offset)])?;
         let steps = positions(&[corner.shape()[0].min(corner.shape()[1])])?;
         corner.take_rows(&[steps.clone(), steps])?.moveaxis(0, -1)
+    }
+
+    /// One diagonal of a matrix; or for a vector, the matrix that has it there and zeros elsewhere.
+    pub fn diag(&self, offset: isize) -> Result<Array> {
+        match self.ndim() {
+            1 => {
+                let gap = offset.unsigned_abs();
+                let columns = self.pad(&[if offset > 0 { (gap, 0) } else { (0, gap) }], 0)?;
+                select(eye(columns.size(), columns.size(), offset, DType::Bool)?, columns, false)
+            }
+            2 => self.diagonal(offset, 0, 1),
+            _ => Err(Error::invalid(
+                "diag",
+                format!("needs a vector or a matrix, not shape {}", self.spec().shape),
+            )),
+        }
     }
 }

@@ -1,0 +1,53 @@
+//! Which Python exception each error becomes.
+
+use pyo3::exceptions::{
+    PyIndexError, PyKeyboardInterrupt, PyMemoryError, PyOverflowError, PyRuntimeError, PyTypeError,
+    PyValueError,
+};
+use pyo3::prelude::*;
+use wootz::Error;
+
+pub type Result<T> = std::result::Result<T, Exception>;
+
+/// A `PyErr` that `?` can also make from the library's errors, which the orphan rule forbids `PyErr` itself.
+pub struct Exception(PyErr);
+
+impl From<Error> for Exception {
+    fn from(error: Error) -> Self {
+        let raise = match error {
+            Error::Axis { .. } | Error::Index { .. } | Error::NoEntries { .. } => PyIndexError::new_err,
+            Error::TooLarge { .. } => PyOverflowError::new_err,
+            Error::OutOfMemory { .. } => PyMemoryError::new_err,
+            Error::File { .. } | Error::Device { .. } => PyRuntimeError::new_err,
+            Error::Interrupted => PyKeyboardInterrupt::new_err,
+            _ => PyValueError::new_err,
+        };
+        Exception(raise(error.to_string()))
+    }
+}
+
+impl From<PyErr> for Exception {
+    fn from(error: PyErr) -> Self {
+        Exception(error)
+    }
+}
+
+impl From<Exception> for PyErr {
+    fn from(exception: Exception) -> Self {
+        exception.0
+    }
+}
+
+pub fn value_error(message: impl Into<String>) -> Exception {
+    PyValueError::new_err(message.into()).into()
+}
+
+pub fn type_error(message: impl Into<String>) -> Exception {
+    PyTypeError::new_err(message.into()).into()
+}
+
+/// Says what was `needed` in place of `object`.
+pub fn expected(needed: &str, object: &Bound<PyAny>) -> String {
+    let name = object.get_type().name();
+    format!("expected {needed}, not {}", name.map_or("that".into(), |name| name.to_string()))
+}

@@ -1,0 +1,103 @@
+//! The ops, under MLX's names and signatures. Each file is a table.
+
+mod creation;
+mod elementwise;
+mod products;
+mod random;
+mod reductions;
+mod shapes;
+
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+use wootz::Array;
+
+use crate::arguments::Object;
+use crate::array::ArrayObject;
+
+/// Defines Python functions, and a function that adds them to a module.
+///
+/// A signature is Python's, with Rust's types. Its closing `..` stands for `stream=None`, and the body runs on
+/// that device. The body gives a `Result` of something [`Returned`]. A default is one token or in parentheses,
+/// since PyO3 would not show an `expr` fragment in `help`.
+macro_rules! ops {
+    ($visibility:vis fn $register:ident; $(
+        $(#[$attribute:meta])*
+        $name:ident($($argument:ident: $Type:ty $(= $default:tt)?, $(/ $slash:tt)? $(* $star:tt)?)* ..)
+            => $body:expr;
+    )*) => {
+        $(
+            #[pyfunction]
+            $(#[$attribute])*
+            #[pyo3(signature = ($($argument $(= $default)?, $(/ $slash)? $(* $star)?)* stream = None))]
+            #[allow(clippy::too_many_arguments, reason = "the signatures are MLX's")]
+            fn $name<'py>(
+                py: Python<'py>,
+                $($argument: $Type,)*
+                stream: Option<$crate::device::Target>,
+            ) -> $crate::error::Result<Bound<'py, PyAny>> {
+                let _scope = stream.map($crate::device::Target::scope);
+                Ok($crate::ops::Returned::into_python($body?, py)?)
+            }
+        )*
+
+        $visibility fn $register(module: &Bound<PyModule>) -> PyResult<()> {
+            $crate::add_functions!(module, $($name),*);
+            Ok(())
+        }
+    };
+}
+use ops;
+
+/// What an op can give.
+trait Returned {
+    fn into_python(self, py: Python) -> PyResult<Object>;
+}
+
+impl Returned for Array {
+    fn into_python(self, py: Python) -> PyResult<Object> {
+        ArrayObject::from(self).into_bound_py_any(py)
+    }
+}
+
+impl Returned for Vec<Array> {
+    fn into_python(self, py: Python) -> PyResult<Object> {
+        ArrayObject::all(self).into_bound_py_any(py)
+    }
+}
+
+/// Arrays that Python gets as a tuple rather than a list.
+struct Tuple(Vec<Array>);
+
+impl Returned for Tuple {
+    fn into_python(self, py: Python) -> PyResult<Object> {
+        PyTuple::new(py, ArrayObject::all(self.0)).map(Bound::into_any)
+    }
+}
+
+/// `array` and its `axis`, or with none named, all the elements in a line and that line's axis.
+fn along(array: &Array, axis: Option<isize>) -> wootz::Result<(Array, isize)> {
+    Ok(match axis {
+        Some(axis) => (array.clone(), axis),
+        None => (array.reshape(&[wootz::AUTO])?, 0),
+    })
+}
+
+pub fn register(core: &Bound<PyModule>) -> PyResult<()> {
+    creation::register(core)?;
+    elementwise::register(core)?;
+    products::register(core)?;
+    reductions::register(core)?;
+    shapes::register(core)?;
+    random::register(&submodule(core, "random", "Random numbers, with MLX's keys.")?)?;
+    reductions::register_fast(&submodule(core, "fast", "Layers that take one pass over memory.")?)
+}
+
+/// A new `wootz.core.NAME`, which `import` finds.
+fn submodule<'py>(core: &Bound<'py, PyModule>, name: &str, doc: &str) -> PyResult<Bound<'py, PyModule>> {
+    let module = PyModule::new(core.py(), &format!("wootz.core.{name}"))?;
+    module.setattr("__doc__", doc)?;
+    core.py().import("sys")?.getattr("modules")?.set_item(module.name()?, &module)?;
+    core.add(name, &module)?;
+    Ok(module)
+}

@@ -1,0 +1,110 @@
+//! Reductions, scans and normalisations.
+
+use pyo3::prelude::*;
+use wootz::{Axes, Run};
+
+use super::{along, ops};
+use crate::arguments::{Ints, Strict, axes};
+use crate::dtype::{Dtype, or};
+use crate::error::{Result, value_error};
+
+/// Reductions along any axes, by default all.
+macro_rules! reductions {
+    ($($name:ident $doc:literal,)*) => {
+        ops! {
+            fn register_reductions;
+            $(#[doc = $doc] $name(a: Strict, /, axis: Option<Ints> = None, keepdims: bool = false, *, ..) =>
+                a.$name(reduced(axis, keepdims));)*
+        }
+    };
+}
+
+/// Running totals along one axis, by default of the flattened array.
+macro_rules! scans {
+    ($($name:ident $($dtype:ident)? $doc:literal,)*) => {
+        ops! {
+            fn register_scans;
+            $(#[doc = $doc] $name(
+                a: Strict, /, axis: Option<isize> = None, *, reverse: bool = false, inclusive: bool = true,
+                $($dtype: Option<Dtype> = None,)? ..
+            ) => {
+                let (a, axis) = along(&a, axis)?;
+                a$(.astype(or($dtype, a.dtype()))?)?.$name(Run { axis, reverse, inclusive })
+            };)*
+        }
+    };
+}
+
+reductions! {
+    all "Whether no element along `axis` is zero.",
+    any "Whether some element along `axis` is not zero.",
+    logsumexp "`log(sum(exp(a)))` along `axis`, without overflow.",
+    max "The greatest element along `axis`, or NaN if there is one. Ties share the gradient.",
+    mean "The mean along `axis`, in floating point.",
+    min "The least element along `axis`, or NaN if there is one. Ties share the gradient.",
+    prod "The product along `axis`. Bool and short integers become 32 bits wide.",
+    sum "The sum along `axis`. Half types add in float32; bool and short integers become 32 bits wide.",
+}
+
+scans! {
+    cummax "Running maxima along `axis`, or of the flattened array.",
+    cummin "Running minima along `axis`, or of the flattened array.",
+    cumprod dtype "Running products along `axis`, or of the flattened array.",
+    cumsum dtype "Running sums along `axis`, or of the flattened array. Half types add in float32.",
+    logcumsumexp "`log(cumsum(exp(a)))`, without overflow.",
+}
+
+ops! {
+    fn register_others;
+
+    /// The place of the first NaN, else of the first greatest element, along `axis` or among all, as uint32.
+    argmax(a: Strict, /, axis: Option<isize> = None, keepdims: bool = false, *, ..) =>
+        a.argmax(reduced(axis.map(Ints::One), keepdims));
+    /// The place of the first NaN, else of the first least element, along `axis` or among all, as uint32.
+    argmin(a: Strict, /, axis: Option<isize> = None, keepdims: bool = false, *, ..) =>
+        a.argmin(reduced(axis.map(Ints::One), keepdims));
+    /// The squared distances from the mean along `axis`, summed, over their count less `ddof`.
+    var(
+        a: Strict, /, axis: Option<Ints> = None, keepdims: bool = false, ddof: isize = 0, *,
+        correction: Option<isize> = None, ..
+    ) => a.var(reduced(axis, keepdims), lost_degrees(ddof, correction)?);
+    /// The square root of `var`.
+    #[pyo3(name = "std")]
+    deviation(
+        a: Strict, /, axis: Option<Ints> = None, keepdims: bool = false, ddof: isize = 0, *,
+        correction: Option<isize> = None, ..
+    ) => a.std(reduced(axis, keepdims), lost_degrees(ddof, correction)?);
+    /// `exp(a) / sum(exp(a))` along `axis`. Half types compute in float32 whatever `precise` says.
+    softmax(a: Strict, /, axis: Option<Ints> = None, *, precise: bool = false, ..) => {
+        let _ = precise;
+        a.softmax(axes(axis))
+    };
+}
+
+ops! {
+    pub fn register_fast;
+
+    /// `x / sqrt(mean(x * x) + eps) * weight` along the last axis. Half types compute in float32.
+    rms_norm(x: Strict, weight: Option<Strict>, eps: f64, *, ..) => x.rms_norm(weight.as_deref(), eps);
+    /// `(x - mean) / sqrt(var + eps) * weight + bias` along the last axis. Half types compute in float32.
+    layer_norm(x: Strict, weight: Option<Strict>, bias: Option<Strict>, eps: f64, *, ..) =>
+        x.layer_norm(weight.as_deref(), bias.as_deref(), eps);
+}
+
+fn reduced(axis: Option<Ints>, keepdims: bool) -> Axes {
+    if keepdims { wootz::keep(axes(axis)) } else { axes(axis) }
+}
+
+/// `correction` is the array API's name for `ddof`.
+fn lost_degrees(ddof: isize, correction: Option<isize>) -> Result<f64> {
+    match correction {
+        Some(_) if ddof != 0 => Err(value_error("give either ddof or correction, not both")),
+        _ => Ok(correction.unwrap_or(ddof) as f64),
+    }
+}
+
+pub fn register(core: &Bound<PyModule>) -> PyResult<()> {
+    register_reductions(core)?;
+    register_scans(core)?;
+    register_others(core)
+}
