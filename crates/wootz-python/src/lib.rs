@@ -8,6 +8,7 @@ mod array;
 mod device;
 mod dtype;
 mod error;
+mod files;
 mod ops;
 mod transforms;
 
@@ -19,9 +20,11 @@ fn _native(core: &Bound<PyModule>) -> PyResult<()> {
     core.add("__version__", env!("CARGO_PKG_VERSION"))?;
     dtype::register(core)?;
     device::register(core)?;
+    files::register(core)?;
     ops::register(core)?;
     transforms::register(core)?;
-    array::register(core)
+    array::register(core)?;
+    core.delattr("__all__") // PyO3 lists the private names too
 }
 
 /// Adds `#[pyfunction]`s to a module.

@@ -8,7 +8,9 @@ from math import pi as pi
 
 from . import _native
 from ._dtypes import *
+from ._files import *
 from ._native import *
+from ._native import __version__ as __version__
 from ._transforms import *
 
 euler_gamma = 0.5772156649015329

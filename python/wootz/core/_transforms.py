@@ -70,7 +70,7 @@ def _differentiate(
     op: str, fun: Callable[..., Any], positions: list[int], names: list[str], args: Any, kwargs: dict[str, Any]
 ) -> tuple[Any, Any]:
     """The value of one call, and its gradient."""
-    if missing := [at for at in positions if at >= len(args)] or [name for name in names if name not in kwargs]:
+    if missing := [*(at for at in positions if at >= len(args)), *(name for name in names if name not in kwargs)]:
         raise ValueError(f"[{op}] the call has no argument {missing[0]!r} to differentiate by")
     chosen = tuple(args[at] for at in positions), {name: kwargs[name] for name in names}
     value = None

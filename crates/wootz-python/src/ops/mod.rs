@@ -18,18 +18,18 @@ use crate::array::ArrayObject;
 /// Defines Python functions, and a function that adds them to a module.
 ///
 /// A signature is Python's, with Rust's types. Its closing `..` stands for `stream=None`, and the body runs on
-/// that device. The body gives a `Result` of something [`Returned`]. A default is one token or in parentheses,
+/// that device. The body gives a `Result` of something [`Returned`]. A default is one token or `Some(..)`,
 /// since PyO3 would not show an `expr` fragment in `help`.
 macro_rules! ops {
     ($visibility:vis fn $register:ident; $(
         $(#[$attribute:meta])*
-        $name:ident($($argument:ident: $Type:ty $(= $default:tt)?, $(/ $slash:tt)? $(* $star:tt)?)* ..)
+        $name:ident($($argument:ident: $Type:ty $(= $default:tt $(($inner:expr))?)?, $(/ $slash:tt)? $(* $star:tt)?)* ..)
             => $body:expr;
     )*) => {
         $(
             #[pyfunction]
             $(#[$attribute])*
-            #[pyo3(signature = ($($argument $(= $default)?, $(/ $slash)? $(* $star)?)* stream = None))]
+            #[pyo3(signature = ($($argument $(= $default $(($inner))?)?, $(/ $slash)? $(* $star)?)* stream = None))]
             #[allow(clippy::too_many_arguments, reason = "the signatures are MLX's")]
             fn $name<'py>(
                 py: Python<'py>,
@@ -48,6 +48,9 @@ macro_rules! ops {
     };
 }
 use ops;
+
+/// The last axis, as one token.
+const LAST: isize = -1;
 
 /// What an op can give.
 trait Returned {
@@ -89,15 +92,21 @@ pub fn register(core: &Bound<PyModule>) -> PyResult<()> {
     products::register(core)?;
     reductions::register(core)?;
     shapes::register(core)?;
-    random::register(&submodule(core, "random", "Random numbers, with MLX's keys.")?)?;
-    reductions::register_fast(&submodule(core, "fast", "Layers that take one pass over memory.")?)
+    add_submodule(core, "random", "Random numbers, with MLX's keys.", random::register)?;
+    add_submodule(core, "fast", "Layers that take one pass over memory.", reductions::register_fast)
 }
 
-/// A new `wootz.core.NAME`, which `import` finds.
-fn submodule<'py>(core: &Bound<'py, PyModule>, name: &str, doc: &str) -> PyResult<Bound<'py, PyModule>> {
+/// Adds `wootz.core.NAME`, where `import` finds it.
+fn add_submodule(
+    core: &Bound<PyModule>,
+    name: &str,
+    doc: &str,
+    fill: fn(&Bound<PyModule>) -> PyResult<()>,
+) -> PyResult<()> {
     let module = PyModule::new(core.py(), &format!("wootz.core.{name}"))?;
+    fill(&module)?;
+    module.delattr("__all__")?;
     module.setattr("__doc__", doc)?;
     core.py().import("sys")?.getattr("modules")?.set_item(module.name()?, &module)?;
-    core.add(name, &module)?;
-    Ok(module)
+    core.add(name, module)
 }

@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use wootz::DType::{F32, I32};
 use wootz::{Array, Operand, Shape, random};
 
-use super::ops;
+use super::{LAST, ops};
 use crate::arguments::{Ints, Loose, Object, Strict, length, operand};
 use crate::array::ArrayObject;
 use crate::dtype::{Dtype, or};
@@ -61,7 +61,7 @@ ops! {
     /// Indices along `axis`, as uint32, each drawn with probability `softmax(logits)`. The other axes of
     /// `logits` broadcast to `shape`; or `num_samples` adds a last axis.
     categorical(
-        logits: Strict, axis: isize = (-1), shape: Option<Ints> = None, num_samples: Option<isize> = None,
+        logits: Strict, axis: isize = LAST, shape: Option<Ints> = None, num_samples: Option<isize> = None,
         key: Option<Strict> = None, ..
     ) => match (shape, num_samples) {
         (Some(_), Some(_)) => return Err(value_error("[categorical] takes shape or num_samples, not both")),

@@ -4,7 +4,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use wootz::Array;
 
-use super::{Returned, Tuple, along, ops};
+use super::{LAST, Returned, Tuple, along, ops};
 use crate::arguments::{Arrays, Ints, Loose, Object, Strict, axes, is_list, length, operand};
 use crate::device::Target;
 use crate::error::{Result, value_error};
@@ -15,7 +15,7 @@ ops! {
     /// The elements, in row-major order, under another shape. One length may be -1, and follows from the rest.
     reshape(a: Strict, /, shape: Ints, *, ..) => a.reshape(&shape.new_shape()?);
     /// Merges the axes from `start_axis` to `end_axis`, both included, into one.
-    flatten(a: Strict, /, start_axis: isize = 0, end_axis: isize = (-1), *, ..) => flattened(&a, start_axis, end_axis);
+    flatten(a: Strict, /, start_axis: isize = 0, end_axis: isize = LAST, *, ..) => flattened(&a, start_axis, end_axis);
     /// Splits one axis into several, one of whose lengths may be -1.
     unflatten(a: Strict, /, axis: isize, shape: Ints, *, ..) => a.unflatten(axis, &shape.new_shape()?);
     /// Inserts axes of length 1, which are numbered as in the result.
@@ -46,12 +46,12 @@ ops! {
     roll(a: Strict, /, shift: Ints, axis: Option<Ints> = None, *, ..) => rolled(&a, &shift, axis);
 
     /// The arrays one after another along `axis`; with `None`, flattened first.
-    concatenate(arrays: Arrays, axis: Option<isize> = (Some(0)), *, ..) => {
+    concatenate(arrays: Arrays, axis: Option<isize> = Some(0), *, ..) => {
         let parts = arrays.0.iter().map(|array| Ok(along(array, axis)?.0));
         wootz::concatenate(&parts.collect::<Result<Vec<_>>>()?, axis.unwrap_or(0))
     };
     /// The arrays, which have one shape, along a new axis.
-    stack(arrays: Arrays, axis: Option<isize> = (Some(0)), *, ..) => wootz::stack(&arrays.0, axis.unwrap_or(0));
+    stack(arrays: Arrays, axis: Option<isize> = Some(0), *, ..) => wootz::stack(&arrays.0, axis.unwrap_or(0));
     /// The entries along `axis`, each without that axis.
     unstack(x: Strict, /, *, axis: isize = 0, ..) => x.unstack(axis).map(Tuple);
     /// Pieces along `axis`: that many equal ones for an integer, or those between the indices of a sequence.
@@ -91,7 +91,7 @@ ops! {
         a.take(&indices, axis)
     };
     /// For each place in `indices`, the element that it names along `axis`. The other axes broadcast.
-    take_along_axis(a: Strict, /, indices: Loose, axis: Option<isize> = (Some(-1)), *, ..) => {
+    take_along_axis(a: Strict, /, indices: Loose, axis: Option<isize> = Some(LAST), *, ..) => {
         let (a, axis) = along(&a, axis)?;
         a.take_along_axis(&indices, axis)
     };
