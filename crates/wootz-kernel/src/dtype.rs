@@ -45,6 +45,7 @@ impl DType {
         [Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64, C64]
     };
 
+    #[inline]
     const fn facts(self) -> (&'static str, Kind, usize) {
         match self {
             Self::Bool => ("bool", Kind::Bool, 1),
@@ -70,11 +71,13 @@ impl DType {
     }
 
     /// The family that this dtype belongs to.
+    #[inline]
     pub const fn kind(self) -> Kind {
         self.facts().1
     }
 
     /// Bytes per element.
+    #[inline]
     pub const fn size(self) -> usize {
         self.facts().2
     }
@@ -95,11 +98,13 @@ impl DType {
     }
 
     /// `float16` or `bfloat16`.
+    #[inline]
     pub const fn is_half(self) -> bool {
         matches!(self, Self::F16 | Self::BF16)
     }
 
     /// The type in which arithmetic and sums are done: `float32` for the half types, else the type itself.
+    #[inline]
     pub const fn widened(self) -> DType {
         if self.is_half() { Self::F32 } else { self }
     }
