@@ -1,5 +1,6 @@
 //! The Rust types that loops compute in: `u8` stands for bool, and `f32` for the half types.
 
+use std::hint::select_unpredictable;
 use std::ops::{Add, Mul, Sub};
 
 use bytemuck::Pod;
@@ -66,13 +67,13 @@ pub fn is_nan<T: PartialOrd>(x: T) -> bool {
 /// `x` if it is greater or NaN, else `y`.
 #[inline(always)]
 pub fn max<T: PartialOrd + Copy>(x: T, y: T) -> T {
-    if (x > y) | is_nan(x) { x } else { y }
+    select_unpredictable((x > y) | is_nan(x), x, y)
 }
 
 /// `x` if it is less or NaN, else `y`.
 #[inline(always)]
 pub fn min<T: PartialOrd + Copy>(x: T, y: T) -> T {
-    if (x < y) | is_nan(x) { x } else { y }
+    select_unpredictable((x < y) | is_nan(x), x, y)
 }
 
 /// `log(eˣ + eʸ)`.

@@ -12,6 +12,9 @@ use super::{Matrix, MatrixMut, copy};
 use crate::runtime::{Allocation, Launch};
 use crate::simd::AnySimd;
 
+/// The runs of a transposed array that share a cache line, if it is of `float32`.
+pub const ACROSS: usize = 16;
+
 /// A rectangle of positions, which does not wrap around: `start % pitch + columns <= pitch` if it has
 /// several rows. Its values are held densely, row after row.
 #[derive(Clone, Copy, Debug)]
@@ -93,6 +96,12 @@ impl Walk {
     /// The length and stride of the longest runs with a constant stride.
     pub fn innermost(&self) -> (usize, isize) {
         self.axes[0]
+    }
+
+    /// Whether neighbours in memory lie across runs and not along them. Then [`ACROSS`] runs are best read
+    /// together.
+    pub fn is_transposed(&self) -> bool {
+        matches!(self.axes[..], [(_, along), (_, 1), ..] if along.unsigned_abs() > 1)
     }
 
     /// The offset of a position.

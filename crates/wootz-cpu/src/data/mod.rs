@@ -4,6 +4,6 @@ mod array;
 mod copy;
 mod matrix;
 
-pub use array::{Array, Block, Walk};
+pub use array::{ACROSS, Array, Block, Walk};
 pub use copy::copy;
 pub use matrix::{Matrix, MatrixMut};

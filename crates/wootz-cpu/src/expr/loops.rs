@@ -58,7 +58,7 @@ pub fn select<T: Pod>(target: impl Target, [condition, x, y]: [&[u8]; 3], out: &
         move || {
             let choices = cast_slice::<_, T>(x).iter().zip(cast_slice(y));
             for ((out, &condition), (&x, &y)) in cast_slice_mut(out).iter_mut().zip(condition).zip(choices) {
-                *out = if condition != 0 { x } else { y };
+                *out = std::hint::select_unpredictable(condition != 0, x, y);
             }
         },
     );

@@ -6,6 +6,8 @@
 
 use std::f64::consts::{FRAC_1_PI, FRAC_1_SQRT_2, LN_2, LOG2_E, LOG10_E};
 
+use std::hint::select_unpredictable as select;
+
 use crate::number::{Number, max};
 use crate::simd::Target;
 
@@ -15,11 +17,6 @@ const ROUNDER: f32 = (3 << 22) as f32;
 const WIDE_ROUNDER: f64 = (3_u64 << 51) as f64;
 /// The magnitude up to which [`sine`] is accurate.
 pub const SINE_LIMIT: f32 = 1e6;
-
-#[inline(always)]
-fn select<T>(condition: bool, yes: T, no: T) -> T {
-    std::hint::select_unpredictable(condition, yes, no)
-}
 
 #[inline(always)]
 fn polynomial<S: Target, T: Number, const N: usize>(x: T, coefficients: [T; N]) -> T {

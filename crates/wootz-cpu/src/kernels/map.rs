@@ -19,7 +19,7 @@ pub fn map(launch: &Launch, map: &Map) -> Result<()> {
     // Positions follow the first output through memory.
     let mut order: SmallVec<[usize; 8]> = (0..layout.rank()).filter(|&axis| layout.shape[axis] > 1).collect();
     order.sort_by_key(|&axis| Reverse(layout.strides[axis].unsigned_abs()));
-    let across = transposed_axis(map, &order);
+    let across = transposed_axis(map, &order).map(|place| longest_if_short(&layout.shape, &order, place));
     if let Some(place) = across {
         let last = order.len() - 1;
         order[place..last].rotate_left(1);
@@ -42,6 +42,16 @@ pub fn map(launch: &Launch, map: &Map) -> Result<()> {
         // SAFETY: the blocks are disjoint, and each is one task's.
         unsafe { program.write(block, &[], scratch) };
     })
+}
+
+/// `place`, unless its axis and the last make too small a patch: then that of the longest other axis.
+fn longest_if_short(shape: &[usize], order: &[usize], place: usize) -> usize {
+    let (length, last) = (|place: usize| shape[order[place]], order.len() - 1);
+    if length(place) * length(last) < SQUARE {
+        (0..last).max_by_key(|&place| length(place)).unwrap_or(place)
+    } else {
+        place
+    }
 }
 
 /// The place in `order` of an axis along which some operand is dense, while it strides along the last.

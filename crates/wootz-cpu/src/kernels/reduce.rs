@@ -1,12 +1,14 @@
 //! Reductions, as a tree: within a block, over the blocks of a segment, and again over the segments'
 //! totals. That keeps long sums accurate, and gives threads work whatever the shape.
 
+use std::hint::select_unpredictable;
+
 use bytemuck::{cast_slice, cast_slice_mut};
 use wootz_kernel::{DType, Reduce, ReduceOp, Result};
 
 use super::slabs::Slabs;
 use super::{folder, for_each_unit};
-use crate::data::Array;
+use crate::data::{ACROSS, Array, Block, Walk};
 use crate::expr::{Program, Step, cast};
 use crate::number::{Number, is_nan, with_number};
 use crate::runtime::{Launch, carve, chunks, piece, scratch_bytes};
@@ -20,96 +22,128 @@ enum Source<'s, 'a> {
     Totals(&'s Array<'a>),
 }
 
+impl Source<'_, '_> {
+    fn values<'v>(&'v self, block: Block, scratch: &'v mut [u8]) -> &'v [u8] {
+        match self {
+            Self::Prologue(program, result) => program.evaluate(block, *result, scratch),
+            Self::Totals(array) => array.borrow(block).expect("a block of totals is contiguous"),
+        }
+    }
+}
+
 /// Runs a [`Reduce`].
 pub fn reduce(launch: &Launch, reduce: &Reduce) -> Result<()> {
-    let extents = reduce.extents();
     let mut program = Program::new(launch, 0..reduce.shape.len());
     let result = program.formula(&reduce.prologue, None)[0];
     let result = program.widen(result);
-    let scratch = program.seal(Slabs::new(extents).capacity(), Some(result));
-    let level = Level { launch, op: reduce.op, dtype: program.dtype(result), extents };
+    let mut level = Level::new(launch, reduce.op, program.dtype(result), reduce.extents());
+    if program.operands().any(Walk::is_transposed) {
+        level.read_across();
+    }
+    let scratch = program.seal(level.slabs.capacity() * level.blocks_read, Some(result));
     level.reduce(&Source::Prologue(&program, result), scratch, &Array::new(launch, &reduce.output))
 }
 
 /// One level of the tree.
-#[derive(Clone, Copy)]
 struct Level<'a> {
     launch: &'a Launch<'a>,
     op: ReduceOp,
     dtype: DType,
     extents: [usize; 3],
+    slabs: Slabs,
+    /// The rows that make one total.
+    segment: usize,
+    /// The blocks of a strip that are read at once.
+    blocks_read: usize,
 }
 
-impl Level<'_> {
-    fn finds_places(&self) -> bool {
-        matches!(self.op, ReduceOp::ArgMax | ReduceOp::ArgMin)
+impl<'a> Level<'a> {
+    fn new(launch: &'a Launch<'a>, op: ReduceOp, dtype: DType, extents: [usize; 3]) -> Self {
+        let slabs = Slabs::new(extents);
+        let segment =
+            if finds_places(op) { extents[1] } else { (SEGMENT[0] * slabs.block[1]).max(SEGMENT[1]) };
+        Level { launch, op, dtype, extents, slabs, segment, blocks_read: 1 }
+    }
+
+    /// Reads several runs at once, which changes no order.
+    fn read_across(&mut self) {
+        match self.extents {
+            [outer, length, 1] if outer > 1 && length <= self.segment => self.slabs = self.slabs.side_by_side(ACROSS),
+            _ => self.blocks_read = ACROSS,
+        }
     }
 
     /// Runs this level and those above it.
     fn reduce(&self, source: &Source, scratch: usize, output: &Array) -> Result<()> {
         let [outer, length, inner] = self.extents;
-        let segment = (SEGMENT[0] * Slabs::new(self.extents).block[1]).max(SEGMENT[1]);
-        if length <= segment || self.finds_places() {
-            return self.fold_segments(source, scratch, length, output);
+        if length <= self.segment {
+            return self.fold_segments(source, scratch, output);
         }
-        let above = Level { extents: [outer, length.div_ceil(segment), inner], ..*self };
+        let above =
+            Level::new(self.launch, self.op, self.dtype, [outer, length.div_ceil(self.segment), inner]);
         let totals = self.launch.allocate(above.extents.iter().product::<usize>() * self.dtype.size())?;
         let totals = Array::every(1, &totals, self.dtype);
-        self.fold_segments(source, scratch, segment, &totals)?;
+        self.fold_segments(source, scratch, &totals)?;
         above.reduce(&Source::Totals(&totals), 0, output)
     }
 
-    /// Writes the total of every `segment` rows.
-    fn fold_segments(
-        &self,
-        source: &Source,
-        source_bytes: usize,
-        segment: usize,
-        output: &Array,
-    ) -> Result<()> {
-        let (simd, size, [_, length, inner]) = (self.launch.simd, self.dtype.size(), self.extents);
-        let (slabs, segments) = (Slabs::new(self.extents), length.div_ceil(segment));
-        let fold = folder(simd, self.op, self.dtype);
-        let parts = [source_bytes, slabs.width() * size, slabs.width() * size];
-        for_each_unit(self.launch, slabs.strips() * segments, scratch_bytes(&parts), |unit, scratch| {
-            let (strip, index) = (slabs.strip(unit / segments), unit % segments);
-            let (columns, width) = (strip.columns.len(), strip.slabs.len() * strip.columns.len());
-            let [registers, latest, totals] = carve(scratch, [source_bytes, width * size, width * size]);
-            let start = (strip.slabs.start * segments + index) * inner + strip.columns.start;
-            // SAFETY: each strip and segment has its own totals, and is one task's.
-            let out = unsafe { output.claim(start..start + width) };
+    /// Writes the total of each segment.
+    fn fold_segments(&self, source: &Source, source_bytes: usize, output: &Array) -> Result<()> {
+        let Level { launch, op, dtype, extents: [_, length, inner], slabs, segment, blocks_read } = *self;
+        let (fold, segments) = (folder(launch.simd, op, dtype), length.div_ceil(segment));
+        let parts = |width: usize| [source_bytes, width * dtype.size(), width * dtype.size()];
+        for_each_unit(
+            launch,
+            slabs.strips() * segments,
+            scratch_bytes(&parts(slabs.width())),
+            |unit, scratch| {
+                let (strip, index) = (slabs.strip(unit / segments), unit % segments);
+                let (columns, width) = (strip.columns.len(), strip.slabs.len() * strip.columns.len());
+                let [registers, latest, totals] = carve(scratch, parts(width));
+                let start = (strip.slabs.start * segments + index) * inner + strip.columns.start;
+                // SAFETY: each strip and segment has its own totals, and is one task's.
+                let out = unsafe { output.claim(start..start + width) };
 
-            for rows in chunks(piece(index, segment, length), slabs.block[1]) {
-                let (block, shape) = (slabs.positions(&strip, rows.clone()), [rows.len(), columns]);
-                let values = match source {
-                    Source::Prologue(program, result) => program.evaluate(block, *result, registers),
-                    Source::Totals(array) => array.borrow(block).expect("totals are contiguous"),
-                };
-                let latest = if rows.len() == 1 {
-                    values
-                } else {
-                    fold.slabs(values, shape, latest);
-                    &*latest
-                };
-                let is_first = rows.start == index * segment;
-                if self.finds_places() {
-                    let search = Search {
-                        values,
-                        shape,
-                        first_row: rows.start,
-                        greatest: self.op == ReduceOp::ArgMax,
-                    };
-                    with_number!(ordered self.dtype, T => search.update::<T>(latest, totals, cast_slice_mut(out)));
+                for read in chunks(piece(index, segment, length), slabs.block[1] * blocks_read) {
+                    let mut unread = source.values(slabs.positions(&strip, read.clone()), registers);
+                    for rows in chunks(read, slabs.block[1]) {
+                        let values =
+                            unread.split_off(..rows.len() * totals.len()).expect("these rows were read");
+                        let shape = [rows.len(), columns];
+                        let latest = if rows.len() == 1 {
+                            values
+                        } else {
+                            fold.slabs(values, shape, latest);
+                            &*latest
+                        };
+                        if finds_places(op) {
+                            let search = Search {
+                                values,
+                                shape,
+                                first_row: rows.start,
+                                greatest: op == ReduceOp::ArgMax,
+                            };
+                            with_number!(ordered dtype, T => search.update::<T>(latest, totals, cast_slice_mut(out)));
+                        }
+                        if rows.start == index * segment {
+                            totals.copy_from_slice(latest)
+                        } else {
+                            fold.accumulate(latest, totals)
+                        }
+                    }
                 }
-                if is_first { totals.copy_from_slice(latest) } else { fold.accumulate(latest, totals) }
-            }
-            if output.dtype().is_half() {
-                cast(simd, [self.dtype, output.dtype()], totals, out);
-            } else if !self.finds_places() {
-                out.copy_from_slice(totals);
-            }
-        })
+                if output.dtype().is_half() {
+                    cast(launch.simd, [dtype, output.dtype()], totals, out);
+                } else if !finds_places(op) {
+                    out.copy_from_slice(totals);
+                }
+            },
+        )
     }
+}
+
+fn finds_places(op: ReduceOp) -> bool {
+    matches!(op, ReduceOp::ArgMax | ReduceOp::ArgMin)
 }
 
 /// A block in which extremes are looked for: only where it beats the blocks before it, which is rare.
@@ -124,16 +158,23 @@ impl Search<'_> {
     /// Updates `places`, given the extremes of this block and of those before it.
     fn update<T: Number + PartialOrd>(&self, latest: &[u8], before: &[u8], places: &mut [u32]) {
         let [rows, columns] = self.shape;
-        let (values, before) = (cast_slice::<_, T>(self.values), cast_slice::<_, T>(before));
-        for (index, ((&new, &old), place)) in
-            cast_slice::<_, T>(latest).iter().zip(before).zip(places).enumerate()
-        {
+        let [values, latest, before] = [self.values, latest, before].map(cast_slice::<_, T>);
+        let improves = |new: T, old: T| {
             let beats = if self.greatest { new > old } else { new < old };
-            if self.first_row == 0 || beats || (is_nan(new) && !is_nan(old)) {
-                let column =
-                    values[index / columns * rows * columns + index % columns..].iter().step_by(columns);
-                *place = (self.first_row + column.take_while(|&&x| x != new && !is_nan(x)).count()) as u32;
-            }
+            (self.first_row == 0) | beats | (is_nan(new) & !is_nan(old))
+        };
+        let candidates = latest.iter().zip(before).zip(places);
+        if rows == 1 {
+            let row = self.first_row as u32;
+            return candidates.for_each(|((&new, &old), place)| {
+                *place = select_unpredictable(improves(new, old), row, *place)
+            });
+        }
+        for (index, ((&new, _), place)) in
+            candidates.enumerate().filter(|(_, ((new, old), _))| improves(**new, **old))
+        {
+            let column = values[index / columns * rows * columns + index % columns..].iter().step_by(columns);
+            *place = (self.first_row + column.take_while(|&&x| x != new && !is_nan(x)).count()) as u32;
         }
     }
 }

@@ -6,7 +6,7 @@ use wootz_kernel::{DType, Result, Rows, RowsOp, View};
 
 use super::fold::fold_row;
 use super::for_each_unit;
-use crate::data::{Array, Block};
+use crate::data::{ACROSS, Array, Block};
 use crate::expr::{BLOCK, cast, math};
 use crate::number::{Number, max};
 use crate::runtime::{Launch, carve, piece, scratch_bytes};
@@ -23,7 +23,7 @@ pub fn rows(launch: &Launch, rows: &Rows) -> Result<()> {
     let results_per_row = if rows.op == RowsOp::LogSumExp { 1 } else { length };
 
     // Short rows go several at a time, so that their exponentials fill whole vectors.
-    let together = (BLOCK / length).clamp(1, count);
+    let together = (BLOCK / length).max(if input.walk().is_transposed() { ACROSS } else { 1 }).min(count);
     let copy_of = |array: Option<&Array>, size: usize| match array {
         Some(array) if dtype.is_half() || array.walk().innermost() != (array.walk().size(), 1) => {
             size * working.size()

@@ -32,6 +32,12 @@ impl Slabs {
         Slabs { extents, block: [slabs, rows, columns] }
     }
 
+    /// The same cut along the middle axis, with at least `slabs` in a block. There must be one column.
+    pub fn side_by_side(mut self, slabs: usize) -> Slabs {
+        self.block[0] = self.block[0].max(slabs).min(self.extents[0]);
+        self
+    }
+
     /// The most positions in a block.
     pub fn capacity(&self) -> usize {
         self.block.iter().product()
@@ -57,6 +63,9 @@ impl Slabs {
     /// The positions of some rows of a strip.
     pub fn positions(&self, strip: &Strip, rows: Range<usize>) -> Block {
         let [_, length, inner] = self.extents;
+        if inner == 1 {
+            return Block::of(strip.slabs.clone(), rows, length);
+        }
         let rows = strip.slabs.start * length + rows.start..(strip.slabs.end - 1) * length + rows.end;
         Block::of(rows, strip.columns.clone(), inner)
     }

@@ -16,7 +16,7 @@ const CALL: f64 = 50.0;
 /// The part of a task by which the last thread is expected to finish late.
 const STRAGGLE: f64 = 0.08;
 /// Reading a byte for the first time in a task.
-const FIRST_READ: f64 = 0.04;
+const FIRST_READ: f64 = 0.1;
 
 /// The time of `plan` for `problem`, already swapped.
 pub fn cycles(plan: &Plan, problem: &Problem, machine: &Machine) -> f64 {
@@ -62,7 +62,7 @@ fn tiles(plan: &Plan, problem: &Problem, machine: &Machine, pack: [bool; 2], pai
     let is_single = problem.dtype.widened().size() == 4;
     let left_cost = match pack[0] {
         true if left.is_dense_along() => per_vector(2.0),
-        true if left.is_dense_across() => 0.5,
+        true if left.is_dense_across() => 0.3,
         true => 1.5,
         // Each step of each panel touches another cache line, and far apart they collide in the cache.
         false if !left.is_dense_along() => columns as f64 * spread(&left, problem) * 0.02,

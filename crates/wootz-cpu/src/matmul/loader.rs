@@ -156,7 +156,16 @@ impl Operand<'_> {
         }
     }
 
-    /// Some lines of the block, counted from its first, which start a panel and end within it.
+    /// The offset from one line to the one `lines` after it, or near enough to fetch that.
+    pub fn panel_stride(&self, lines: usize) -> isize {
+        match self.packing {
+            Packing::None => lines as isize * self.loader.in_place().map_or(0, |whole| whole.strides()[0]),
+            Packing::Lines => (lines * line_pitch(self.steps.len())) as isize,
+            Packing::Panels(width) => (width * self.steps.len()) as isize,
+        }
+    }
+
+    /// Some lines of the block, counted from its first, which lie in one panel.
     #[inline]
     pub fn panel<'b>(&'b self, buffer: &'b [u8], lines: Range<usize>) -> Matrix<'b> {
         let (steps, size) = (self.steps.len(), self.dtype.size());
@@ -170,8 +179,14 @@ impl Operand<'_> {
                 Matrix::new(&buffer[lines.start * pitch * size..], self.dtype, [lines.len(), steps], pitch)
             }
             Packing::Panels(width) => {
-                Matrix::new(&buffer[lines.start * steps * size..], self.dtype, [steps, lines.len()], width)
-                    .transposed()
+                let within = lines.start % width;
+                Matrix::new(
+                    &buffer[((lines.start - within) * steps + within) * size..],
+                    self.dtype,
+                    [steps, lines.len()],
+                    width,
+                )
+                .transposed()
             }
         }
     }

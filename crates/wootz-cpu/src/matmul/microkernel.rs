@@ -4,11 +4,14 @@ use wootz_kernel::{DType, c64};
 
 use crate::data::{Matrix, MatrixMut};
 use crate::number::with_number;
+use crate::runtime::chunks;
 use crate::simd::{AnySimd, Baseline, Lanes, Plain, Simd, prefetch, with_simd};
 
 const MAX_ROWS: usize = 8;
 /// How many steps ahead the right panel is fetched from the second-level cache.
 const AHEAD: isize = 8;
+/// The steps in a cache line of the left panel.
+const STRETCH: usize = 16;
 
 /// The largest tile of a microkernel.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,17 +31,28 @@ impl Tile {
     }
 }
 
+/// `sums = left × rightᵀ`, over the steps that both panels have.
+pub struct Call<'a> {
+    /// A line for each row of `sums`, with any strides.
+    pub left: Matrix<'a>,
+    /// Dense across its lines, which are as many as fill the vectors that cover a row of `sums`.
+    pub right: Matrix<'a>,
+    /// With dense rows.
+    pub sums: MatrixMut<'a>,
+    /// Whether to add the product to what `sums` holds. If not, that is never read.
+    pub accumulate: bool,
+    /// The offset from `left` to the panel that comes after it, which is fetched meanwhile. Only a hint.
+    pub next_left: isize,
+}
+
 /// Multiplies two panels.
 pub trait Microkernel: Sync {
     /// The most that one call computes.
     fn tile(&self) -> Tile;
 
-    /// `sums = left × rightᵀ`, plus what `sums` held if `accumulate` is set; if not, that is never read.
-    ///
-    /// `left` has any strides. `right` is dense across its lines, and has as many as fill the vectors that
-    /// cover a row of `sums`, whose rows are dense. Every element is summed from zero in the order of `k`,
-    /// whatever its place in the tile and the size of the tile.
-    fn multiply(&self, left: Matrix, right: Matrix, sums: MatrixMut, accumulate: bool);
+    /// Every element is summed from zero in the order of the steps, whatever its place in the tile and the
+    /// size of the tile.
+    fn multiply(&self, call: &mut Call);
 }
 
 /// The microkernel for sums of `dtype`; or, given `pairs`, the one that multiplies pairs of `bfloat16`.
@@ -70,8 +84,8 @@ impl<L: Lanes> Microkernel for L {
         Tile { rows: L::TILE_ROWS, vectors: L::TILE_VECTORS, lanes: L::LANES }
     }
 
-    fn multiply(&self, left: Matrix, right: Matrix, sums: MatrixMut, accumulate: bool) {
-        let [rows, columns] = sums.view().shape();
+    fn multiply(&self, call: &mut Call) {
+        let [rows, columns] = call.sums.view().shape();
         let multiply = match (rows <= L::TILE_ROWS / 2, columns.div_ceil(L::LANES)) {
             (true, 1) => multiply_tile::<L, true, 1>,
             (false, 1) => multiply_tile::<L, false, 1>,
@@ -81,70 +95,99 @@ impl<L: Lanes> Microkernel for L {
             (false, 3) if const { L::TILE_VECTORS == 3 } => multiply_tile::<L, false, 3>,
             _ => unreachable!("{columns} columns do not fit a tile"),
         };
-        multiply(*self, left, right, sums, accumulate);
+        multiply(*self, call);
     }
 }
 
 /// Needs `rows · VECTORS + VECTORS + 1` registers: 28 of 32 for AVX-512 and NEON, 15 of 16 for AVX2.
-fn multiply_tile<L: Lanes, const HALF: bool, const VECTORS: usize>(
-    lanes: L,
-    left: Matrix,
-    right: Matrix,
-    mut sums: MatrixMut,
-    accumulate: bool,
-) {
+fn multiply_tile<L: Lanes, const HALF: bool, const VECTORS: usize>(lanes: L, call: &mut Call) {
     lanes.run(
         #[inline(always)]
         move || {
             let height = if HALF { L::TILE_ROWS / 2 } else { L::TILE_ROWS };
-            let ([rows, columns], depth) = (sums.view().shape(), left.shape()[1]);
-            assert!(left.shape()[0] == rows && rows <= height && columns.div_ceil(L::LANES) == VECTORS);
-            assert!(right.shape() == [VECTORS * L::LANES, depth] && right.strides()[0] == 1);
-            assert!([left.dtype().size(), right.dtype().size()] == [size_of::<L::Element>(); 2]);
-
-            // Missing rows repeat the last one, and are not stored.
-            let mut starts = [std::ptr::null::<L::Element>(); MAX_ROWS];
-            for (row, start) in starts.iter_mut().enumerate().take(height) {
-                *start = left.address(row.min(rows - 1), 0);
+            let (sums, [rows, columns]) = (call.sums.view(), call.sums.view().shape());
+            assert!(call.left.shape()[0] == rows && rows <= height && columns > (VECTORS - 1) * L::LANES);
+            assert!(sums.dtype().size() == size_of::<L::Element>() && sums.strides()[1] == 1);
+            for row in 0..rows {
                 for vector in 0..VECTORS {
-                    prefetch::<2>(
-                        sums.view().address::<L::Element>(row.min(rows - 1), vector * L::LANES).cast(),
-                    );
+                    prefetch::<2>(sums.address::<L::Element>(row, vector * L::LANES).cast());
                 }
-            }
-            let mut tile = [[lanes.splat(L::Element::default()); VECTORS]; MAX_ROWS];
-            let (mut along, mut across) = (0, right.address::<L::Element>(0, 0));
-            for _ in 0..depth {
-                let mut vectors = tile[0];
-                for (index, vector) in vectors.iter_mut().enumerate() {
-                    let first = across.wrapping_add(index * L::LANES);
-                    // SAFETY: by the assertions, these are dense elements of `right` at this step.
-                    *vector = lanes.load(unsafe { std::slice::from_raw_parts(first, L::LANES) });
-                    if (index * size_of::<L::Vector>()).is_multiple_of(64) {
-                        prefetch::<1>(first.wrapping_offset(AHEAD * right.strides()[1]).cast());
-                    }
-                }
-                for row in 0..height {
-                    // SAFETY: by the assertions, this is the element of a row of `left` at this step.
-                    let factor = lanes.splat(unsafe { *starts[row].offset(along) });
-                    for index in 0..VECTORS {
-                        tile[row][index] = lanes.mul_add(factor, vectors[index], tile[row][index]);
-                    }
-                }
-                (along, across) = (along + left.strides()[1], across.wrapping_offset(right.strides()[1]));
             }
 
-            for (row, vectors) in tile.iter().enumerate().take(height) {
-                if row < rows {
-                    let row = sums.row_mut::<L::Element>(row);
+            let tile = multiply_panels::<L, VECTORS>(lanes, height, call);
+            if [rows, columns] == [height, VECTORS * L::LANES] {
+                for (row, vectors) in tile.iter().enumerate().take(height) {
                     for (index, &vector) in vectors.iter().enumerate() {
-                        let out = &mut row[index * L::LANES..];
-                        let out = if index + 1 < VECTORS { &mut out[..L::LANES] } else { out };
-                        lanes
-                            .store(if accumulate { lanes.add(lanes.load(out), vector) } else { vector }, out);
+                        let first = sums.address::<L::Element>(row, index * L::LANES).cast_mut();
+                        // SAFETY: these are dense elements of `sums`, which `call` holds exclusively.
+                        store(
+                            lanes,
+                            vector,
+                            unsafe { std::slice::from_raw_parts_mut(first, L::LANES) },
+                            call.accumulate,
+                        );
+                    }
+                }
+            } else {
+                // Indexing a copy leaves the tile itself in registers.
+                for (row, vectors) in std::hint::black_box(tile).iter().enumerate().take(rows) {
+                    for (out, &vector) in call.sums.row_mut(row).chunks_mut(L::LANES).zip(vectors) {
+                        store(lanes, vector, out, call.accumulate);
                     }
                 }
             }
         },
     );
+}
+
+#[inline(always)]
+fn multiply_panels<L: Lanes, const VECTORS: usize>(
+    lanes: L,
+    height: usize,
+    call: &Call,
+) -> [[L::Vector; VECTORS]; MAX_ROWS] {
+    let Call { left, right, next_left, .. } = *call;
+    let ([rows, depth], [left_step, right_step]) =
+        (left.shape(), [left, right].map(|side| side.strides()[1]));
+    assert!(right.shape() == [VECTORS * L::LANES, depth] && right.strides()[0] == 1);
+    assert!([left.dtype().size(), right.dtype().size()] == [size_of::<L::Element>(); 2]);
+
+    // Missing rows repeat the last one, and are not stored.
+    let mut offsets = [0; MAX_ROWS];
+    for (row, offset) in offsets.iter_mut().enumerate().take(height) {
+        *offset = row.min(rows - 1) as isize * left.strides()[0];
+    }
+    let mut tile = [[lanes.splat(L::Element::default()); VECTORS]; MAX_ROWS];
+    let (mut column, mut row) = (left.address::<L::Element>(0, 0), right.address::<L::Element>(0, 0));
+    for steps in chunks(0..depth, STRETCH) {
+        // Staggered, these cover the next panel's cache lines whichever way it is dense.
+        for (index, offset) in offsets.iter().enumerate().take(height) {
+            prefetch::<2>(column.wrapping_offset(next_left + offset + 2 * index as isize * left_step).cast());
+        }
+        for _ in steps {
+            let mut vectors = tile[0];
+            for (index, vector) in vectors.iter_mut().enumerate() {
+                let first = row.wrapping_add(index * L::LANES);
+                // SAFETY: by the assertions, these are dense elements of `right` at this step.
+                *vector = lanes.load(unsafe { std::slice::from_raw_parts(first, L::LANES) });
+                if (index * size_of::<L::Vector>()).is_multiple_of(64) {
+                    prefetch::<1>(first.wrapping_offset(AHEAD * right_step).cast());
+                }
+            }
+            for (sums, &offset) in tile.iter_mut().zip(&offsets).take(height) {
+                // SAFETY: by the assertions, this is the element of a row of `left` at this step.
+                let factor = lanes.splat(unsafe { *column.offset(offset) });
+                for (sum, &vector) in sums.iter_mut().zip(&vectors) {
+                    *sum = lanes.mul_add(factor, vector, *sum);
+                }
+            }
+            (column, row) = (column.wrapping_offset(left_step), row.wrapping_offset(right_step));
+        }
+    }
+    tile
+}
+
+#[inline(always)]
+fn store<L: Lanes>(lanes: L, vector: L::Vector, out: &mut [L::Element], accumulate: bool) {
+    lanes.store(if accumulate { lanes.add(lanes.load(out), vector) } else { vector }, out);
 }

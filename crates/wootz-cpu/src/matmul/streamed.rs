@@ -16,6 +16,8 @@ pub const FEW_ROWS: usize = 4;
 const LINES: usize = 4;
 /// The steps that [`axpys`] reads side by side.
 const STEPS: usize = 8;
+/// How many bytes ahead each stream is fetched, as the hardware stops at the end of a page.
+const AHEAD: usize = 1024;
 
 /// What the tasks of one launch have in common.
 pub struct Streamed<'a, 's> {
@@ -123,7 +125,7 @@ unsafe fn add_products<S: Simd, T: Widen, const ROWS: usize>(
     for line in 0..LINES {
         // SAFETY: the caller's promise.
         let elements = unsafe { lines[line].get_unchecked(range.clone()) };
-        prefetch::<2>(elements.as_ptr().cast::<u8>().wrapping_add(2048));
+        prefetch::<2>(elements.as_ptr().cast::<u8>().wrapping_add(AHEAD));
         let w = T::load(simd, elements);
         for row in 0..ROWS {
             // SAFETY: the caller's promise.
@@ -206,7 +208,9 @@ unsafe fn add_columns<S: Simd, T: Widen, const ROWS: usize, const COUNT: usize>(
     let mut sums = [simd.splat(0.0); ROWS];
     for step in 0..COUNT {
         // SAFETY: the caller's promise.
-        let w = T::load(simd, unsafe { steps[step].get_unchecked(range.clone()) });
+        let elements = unsafe { steps[step].get_unchecked(range.clone()) };
+        prefetch::<2>(elements.as_ptr().cast::<u8>().wrapping_add(AHEAD));
+        let w = T::load(simd, elements);
         for row in 0..ROWS {
             sums[row] = simd.mul_add(simd.splat(factors[row][step]), w, sums[row]);
         }

@@ -7,7 +7,7 @@ use wootz_kernel::DType;
 
 use super::Task;
 use super::loader::{Loader, Operand, Packing, line_pitch};
-use super::microkernel::Microkernel;
+use super::microkernel::{Call, Microkernel};
 use super::plan::Plan;
 use super::sink::Sink;
 use crate::data::MatrixMut;
@@ -44,7 +44,7 @@ impl<'a, 's> Tiled<'a, 's> {
         let (tile, dtype) = (kernel.tile(), sink.dtype());
         let ([rows, columns, depth], block) =
             (plan.task, [plan.block[0], plan.block[1].div_ceil(k_per_step)]);
-        let group = (GROUP * tile.rows).min(rows.next_multiple_of(tile.rows));
+        let group = (GROUP * tile.rows).min(rows.next_multiple_of(2 * tile.rows));
         let (groups, column_blocks) = (rows.div_ceil(group), columns.div_ceil(block[0]));
 
         let left = usize::from(pack[0]) * group * line_pitch(block[1]) * dtype.size();
@@ -74,7 +74,7 @@ impl<'a, 's> Tiled<'a, 's> {
         let left_packing = match self.pack[0] {
             false => Packing::None,
             true if loaders[0].prefers_lines() => Packing::Lines,
-            true => Packing::Panels(tile.rows),
+            true => Packing::Panels(2 * tile.rows),
         };
         let width = tile.columns().min(task.columns.len().next_multiple_of(tile.lanes));
         let right_packing = if self.pack[1] { Packing::Panels(width) } else { Packing::None };
@@ -111,12 +111,15 @@ impl<'a, 's> Tiled<'a, 's> {
                         direct.unwrap_or_else(|| MatrixMut::new(sums_buffer, dtype, shape, shape[1]));
 
                     for rows in chunks(0..shape[0], tile.rows) {
+                        let is_last = part.rows.start + rows.end == task.rows.end;
+                        let next_left = if is_last { 0 } else { left.panel_stride(tile.rows) };
                         let left = left.panel(left_buffer, rows.clone());
                         for columns in chunks(0..shape[1], width) {
                             let padded = columns.start..(columns.end + tile.lanes - 1) & !(tile.lanes - 1);
                             let (right, sums) =
                                 (right.panel(right_buffer, padded), sums.part_mut(rows.clone(), columns));
-                            self.kernel.multiply(left, right, sums, steps.start > task.depth.start);
+                            let accumulate = steps.start > task.depth.start;
+                            self.kernel.multiply(&mut Call { left, right, sums, accumulate, next_left });
                         }
                     }
                     if steps.end == task.depth.end && !self.sink.is_direct() {
