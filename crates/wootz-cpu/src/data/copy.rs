@@ -3,13 +3,15 @@
 use bytemuck::Pod;
 use wootz_kernel::{DType, bf16, f16};
 
-use super::{Matrix, MatrixMut};
+use super::{ACROSS, Matrix, MatrixMut};
 use crate::number::with_number;
 use crate::runtime::chunks;
-use crate::simd::{AnySimd, MAX_LANES, Simd, Widen, with_simd};
+use crate::simd::{AnySimd, MAX_LANES, Simd, Widen, prefetch, with_simd};
 
 /// Along an axis shorter than this, vectors and calls cost more than they save.
 const SHORT: usize = 4;
+/// Rows up to this long end before the hardware starts to prefetch them.
+const NARROW: usize = 64;
 
 /// Copies a matrix into one of the same shape: bit for bit, or widening a half type to `float32`.
 pub fn copy(simd: AnySimd, mut from: Matrix, mut into: MatrixMut) {
@@ -55,7 +57,11 @@ fn copy_as_f32<S: Simd, T: Widen>(simd: S, from: Matrix, mut into: MatrixMut) {
         simd.run(
             #[inline(always)]
             move || {
+                let is_narrow = columns <= NARROW && from.strides()[0].unsigned_abs() > 2 * NARROW;
                 for row in 0..rows {
+                    if is_narrow {
+                        from.prefetch_row(row + ACROSS);
+                    }
                     simd.transfer(
                         from.row(row),
                         into.row_mut(row),
@@ -97,6 +103,7 @@ fn transpose<S: Simd, T: Widen>(simd: S, from: Matrix, mut into: MatrixMut, [row
     let mut square = [simd.splat(0.0); MAX_LANES];
     for (row, vector) in square.iter_mut().enumerate().take(S::LANES) {
         if row < rows {
+            prefetch::<2>(from.address::<T>(row + S::LANES, 0).cast());
             *vector = T::load(simd, &from.row(row)[..columns]);
         }
     }

@@ -6,6 +6,8 @@ use std::ops::Range;
 use bytemuck::Pod;
 use wootz_kernel::DType;
 
+use crate::simd::prefetch;
+
 /// A borrowed matrix with any strides. Every element is aligned and may be read for `'a`.
 #[derive(Clone, Copy)]
 pub struct Matrix<'a> {
@@ -102,6 +104,18 @@ impl<'a> Matrix<'a> {
     #[inline(always)]
     pub fn address<T>(&self, row: usize, column: usize) -> *const T {
         self.start.cast::<T>().wrapping_offset(self.offset(row, column))
+    }
+
+    /// Asks for a dense row, which need not exist, to be brought into the second-level cache.
+    #[inline(always)]
+    pub fn prefetch_row(&self, row: usize) {
+        let size = self.dtype.size();
+        let mut line = self.start.wrapping_offset(self.offset(row, 0) * size as isize);
+        let end = line.wrapping_add(self.shape[1] * size);
+        while line < end {
+            prefetch::<2>(line);
+            line = line.wrapping_add(64);
+        }
     }
 
     /// One row, which must be dense.

@@ -30,9 +30,7 @@ pub fn binary(simd: AnySimd, op: BinaryOp, dtype: DType, operands: [&[u8]; 2], o
         (DType::F64, _) => float::<f64>(op, operands, out),
         (DType::C64, Div) => zip(Baseline, operands, out, complex_quotient),
         (DType::C64, _) => number::<c64>(op, operands, out),
-        (DType::U64, Threefry) => {
-            with_simd!(simd, simd => zip(simd, operands, out, #[inline(always)] |key, counter| threefry(key, counter)));
-        }
+        (DType::U64, Threefry) => with_simd!(simd, simd => random_bits(simd, operands, out)),
         _ => with_number!(integer dtype, T => integer::<T>(op, operands, out)),
     }
     true
@@ -74,6 +72,17 @@ fn log_sum<S: Target>(simd: S, operands: [&[u8]; 2], out: &mut [u8]) {
         out,
         #[inline(always)]
         |x, y| math::log_add_exp::<S>(x, y),
+    );
+}
+
+#[allow(clippy::redundant_closure, reason = "only a closure is sure to be inlined")]
+fn random_bits(simd: impl Target, operands: [&[u8]; 2], out: &mut [u8]) {
+    zip(
+        simd,
+        operands,
+        out,
+        #[inline(always)]
+        |key, counter| threefry(key, counter),
     );
 }
 

@@ -215,3 +215,64 @@ pub fn erf_inv<S: Target>(x: f32) -> f32 {
     }
     x * select(t.abs() > 6.125, tail, middle)
 }
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::{cast_slice, cast_slice_mut};
+    use wootz_kernel::{DType, UnaryOp};
+
+    use crate::Isa;
+    use crate::expr::unary::unary;
+    use crate::simd::AnySimd;
+
+    fn apply(isa: Isa, op: UnaryOp, x: &[f32]) -> Vec<f32> {
+        let mut y = vec![0.0; x.len()];
+        unary(AnySimd::detect(isa).unwrap(), op, DType::F32, cast_slice(x), cast_slice_mut(&mut y));
+        y
+    }
+
+    fn ulps(got: f32, want: f64) -> f64 {
+        let rounded = want as f32;
+        if got.to_bits() == rounded.to_bits() || (got.is_nan() && want.is_nan()) {
+            0.0
+        } else if got.is_finite() && rounded.is_finite() && want != 0.0 {
+            (f64::from(got) - want).abs() / f64::from(rounded.abs().next_up() - rounded.abs())
+        } else {
+            f64::INFINITY
+        }
+    }
+
+    #[test]
+    fn every_function_keeps_to_its_error_over_all_magnitudes_and_in_tails() {
+        type Reference = fn(f64) -> f64;
+        let functions: [(UnaryOp, Reference, f64); 11] = [
+            (UnaryOp::Exp, f64::exp, 1.5),
+            (UnaryOp::Tanh, f64::tanh, 3.0),
+            (UnaryOp::Sigmoid, |x| 1.0 / (1.0 + (-x).exp()), 3.0),
+            (UnaryOp::Erf, libm::erf, 2.0),
+            (UnaryOp::Expm1, f64::exp_m1, 0.7),
+            (UnaryOp::Log, f64::ln, 0.51),
+            (UnaryOp::Log2, f64::log2, 0.51),
+            (UnaryOp::Log10, f64::log10, 0.51),
+            (UnaryOp::Log1p, f64::ln_1p, 0.7),
+            (UnaryOp::Sin, f64::sin, 0.52),
+            (UnaryOp::Cos, f64::cos, 0.52),
+        ];
+        let special = [0.0, 1.0, 88.72283, 88.72284, 103.97, f32::MAX, f32::INFINITY, f32::NAN];
+        let spread = (0..u32::MAX).step_by(65_521).map(f32::from_bits);
+        let dense = (-20_000..20_000).map(|step| step as f32 * 2.7e-4);
+        let x: Vec<_> = special.into_iter().flat_map(|x| [x, -x]).chain(dense).chain(spread).collect();
+        for (op, reference, limit) in functions {
+            let want: Vec<_> = x.iter().map(|&x| reference(x.into())).collect();
+            for isa in Isa::available() {
+                let y = apply(isa, op, &x);
+                for ((&x, &y), &want) in x.iter().zip(&y).zip(&want) {
+                    assert!(ulps(y, want) <= limit, "{op:?}({x:e}) on {isa} is {y:e}, not {want:e}");
+                }
+                for (&x, &y) in x.iter().zip(&y).step_by(37).filter(|(_, y)| !y.is_nan()) {
+                    assert_eq!(apply(isa, op, &[x])[0].to_bits(), y.to_bits(), "{op:?}({x:e}) on {isa}");
+                }
+            }
+        }
+    }
+}

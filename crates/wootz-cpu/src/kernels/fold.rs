@@ -116,6 +116,8 @@ pub fn fold_row<T: Pod>(row: &[T], term: impl Fn(T) -> T, combine: impl Fn(T, T)
                 ways[way] = combine(ways[way], term(chunk[way]));
             }
         }
+        // Without this the compiler sizes the vectors above by the narrow steps below.
+        let mut ways = std::hint::black_box(ways);
         halve::<T, 16>(&mut ways, &combine);
         halve::<T, 8>(&mut ways, &combine);
         halve::<T, 4>(&mut ways, &combine);
@@ -130,7 +132,7 @@ pub fn fold_row<T: Pod>(row: &[T], term: impl Fn(T) -> T, combine: impl Fn(T, T)
 }
 
 #[inline(always)]
-fn halve<T: Pod, const HALF: usize>(ways: &mut [T; WAYS], combine: &impl Fn(T, T) -> T) {
+fn halve<T: Pod, const HALF: usize>(ways: &mut [T], combine: &impl Fn(T, T) -> T) {
     for way in 0..HALF {
         ways[way] = combine(ways[way], ways[way + HALF]);
     }

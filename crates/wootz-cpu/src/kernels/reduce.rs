@@ -68,7 +68,9 @@ impl<'a> Level<'a> {
     /// Reads several runs at once, which changes no order.
     fn read_across(&mut self) {
         match self.extents {
-            [outer, length, 1] if outer > 1 && length <= self.segment => self.slabs = self.slabs.side_by_side(ACROSS),
+            [outer, length, 1] if outer > 1 && length <= self.segment => {
+                self.slabs = self.slabs.side_by_side(ACROSS)
+            }
             _ => self.blocks_read = ACROSS,
         }
     }

@@ -43,6 +43,8 @@ pub struct Call<'a> {
     pub accumulate: bool,
     /// The offset from `left` to the panel that comes after it, which is fetched meanwhile. Only a hint.
     pub next_left: isize,
+    /// Where an epilogue will write the tile, which is fetched meanwhile. Only a hint.
+    pub destination: Option<Matrix<'a>>,
 }
 
 /// Multiplies two panels.
@@ -108,11 +110,6 @@ fn multiply_tile<L: Lanes, const HALF: bool, const VECTORS: usize>(lanes: L, cal
             let (sums, [rows, columns]) = (call.sums.view(), call.sums.view().shape());
             assert!(call.left.shape()[0] == rows && rows <= height && columns > (VECTORS - 1) * L::LANES);
             assert!(sums.dtype().size() == size_of::<L::Element>() && sums.strides()[1] == 1);
-            for row in 0..rows {
-                for vector in 0..VECTORS {
-                    prefetch::<2>(sums.address::<L::Element>(row, vector * L::LANES).cast());
-                }
-            }
 
             let tile = multiply_panels::<L, VECTORS>(lanes, height, call);
             if [rows, columns] == [height, VECTORS * L::LANES] {
@@ -159,7 +156,16 @@ fn multiply_panels<L: Lanes, const VECTORS: usize>(
     }
     let mut tile = [[lanes.splat(L::Element::default()); VECTORS]; MAX_ROWS];
     let (mut column, mut row) = (left.address::<L::Element>(0, 0), right.address::<L::Element>(0, 0));
+    let per_stretch = if depth < MAX_ROWS * STRETCH { 2 } else { 1 };
     for steps in chunks(0..depth, STRETCH) {
+        // A little at a time, as a burst of prefetches would stall the loop.
+        let due = steps.start / STRETCH * per_stretch;
+        for row in due..rows.min(due + per_stretch) {
+            if let Some(destination) = &call.destination {
+                destination.prefetch_row(row);
+            }
+            call.sums.view().prefetch_row(row);
+        }
         // Staggered, these cover the next panel's cache lines whichever way it is dense.
         for (index, offset) in offsets.iter().enumerate().take(height) {
             prefetch::<2>(column.wrapping_offset(next_left + offset + 2 * index as isize * left_step).cast());

@@ -50,7 +50,7 @@ pub fn matmul(launch: &Launch, matmul: &Matmul, problem: &Problem, plan: &Plan) 
     }
     let [rows, columns] = problem.shape();
     let partials =
-        launch.allocate((problem.batch * rows * columns).saturating_mul(splits * sink.dtype().size()))?;
+        launch.allocate((problem.batch * rows * columns).saturating_mul(splits * sink.dtype.size()))?;
     product.multiply(&Sink::dense(launch, &partials, problem))?;
     product.add_up(partials.host_bytes().expect("the CPU's memory is the host's"), splits, &sink)
 }
@@ -73,7 +73,7 @@ impl Product<'_> {
                 streamed.run(&task, sides, scratch)
             });
         };
-        let kernel = microkernel(simd, sink.dtype(), pairs);
+        let kernel = microkernel(simd, sink.dtype, pairs);
         let tiled = Tiled::new(&*kernel, sink, self.plan, pack, if pairs { 2 } else { 1 });
         self.for_each_task(tiled.scratch(), |task, sides, scratch| {
             let [left, right] = sides.map(|side| Strided(simd, side));
@@ -113,11 +113,11 @@ impl Product<'_> {
 
     /// Sums the splits' results in their order.
     fn add_up(&self, partials: &[u8], splits: usize, sink: &Sink) -> Result<()> {
-        let ([height, width], size) = (self.problem.shape(), sink.dtype().size());
-        let fold = folder(self.launch.simd, ReduceOp::Sum, sink.dtype());
+        let ([height, width], size) = (self.problem.shape(), sink.dtype.size());
+        let fold = folder(self.launch.simd, ReduceOp::Sum, sink.dtype);
         let block = [(BLOCK / width).max(1), width.min(BLOCK)];
         let (down, across) = (height.div_ceil(block[0]), width.div_ceil(block[1]));
-        let parts = [BLOCK * size, sink.scratch()];
+        let parts = [BLOCK * size, sink.scratch];
         for_each_unit(
             self.launch,
             self.problem.batch * down * across,

@@ -13,7 +13,10 @@ use super::streamed::FEW_ROWS;
 use crate::{Cpu, Isa};
 
 /// The steps of a block of the right side: enough that loading and storing a tile costs little.
-const BLOCK_STEPS: usize = 512;
+const BLOCK_STEPS: usize = 768;
+/// The same for one that is read in place with its steps far apart: so few that each is a stream for the
+/// hardware to prefetch.
+const SHALLOW_STEPS: usize = 32;
 /// The most steps that are summed in one run, which bounds the rounding error.
 const MOST_STEPS: usize = 4096;
 /// The most lines of a task on either side, which bounds its scratch memory.
@@ -84,13 +87,16 @@ impl Plan {
         let ([rows, columns], Machine { tile, cache, .. }) = (problem.shape(), machine);
         let size = problem.dtype.widened().size();
         let depth = cut(problem.depth, parts[2], usize::MAX, DEPTH_UNIT);
-        let (task, block) = if let Method::Tiles { pairs, .. } = method {
+        let (task, block) = if let Method::Tiles { pack, pairs } = method {
             let rows = cut(rows, parts[0], MOST_LINES, tile.rows);
             let columns = cut(columns, parts[1], MOST_LINES, tile.lanes);
             // A block of the right side takes half the cache; a narrow one is deeper.
             let (elements, k_per_step) = (cache / 2 / size, if pairs { 2 } else { 1 });
             let steps = (elements / 2 / columns.max(4 * tile.lanes))
                 .clamp(BLOCK_STEPS.min(elements / 128), MOST_STEPS);
+            let is_far_apart =
+                !pack[1] && problem.sides[1].strides[1].unsigned_abs() * size * steps > 2 * cache;
+            let steps = if is_far_apart { SHALLOW_STEPS } else { steps };
             let block_depth = cut(depth, 1, steps * k_per_step, DEPTH_UNIT);
             let widest = (elements / block_depth.div_ceil(k_per_step)).min(MOST_LINES / 2);
             ([rows, columns, depth], [cut(columns, 1, widest, tile.columns()), block_depth])
@@ -222,4 +228,87 @@ pub fn best_plan(problem: &Problem, machine: &Machine) -> Plan {
         latest.push_front((*problem, *machine, plan));
         plan
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SERVER: Machine =
+        Machine { threads: 16, cache: 1 << 20, tile: Tile { rows: 8, vectors: 3, lanes: 16 }, pairs: false };
+
+    /// `float32` operands in a layout such as `"nt"`.
+    fn problem([m, n, k]: [usize; 3], layout: &str) -> Problem {
+        let side = |lines: usize, along| Side {
+            lines,
+            strides: if along { [k as isize, 1] } else { [1, lines as isize] },
+            even: true,
+        };
+        let sides = [side(m, layout.starts_with('n')), side(n, layout.ends_with('t'))];
+        Problem { depth: k, sides, batch: 1, batch_axes: 0, dtype: DType::F32 }
+    }
+
+    fn choice(sizes: [usize; 3], layout: &str) -> Plan {
+        best_plan(&problem(sizes, layout), &SERVER)
+    }
+
+    #[test]
+    fn a_small_product_skips_threads_and_packing() {
+        let plan = choice([32, 32, 32], "nn");
+        assert_eq!(plan.to_string(), "tiles, packing nothing, tasks 32x32x32, blocks 32x32");
+        assert_eq!(plan.threads, 1);
+    }
+
+    #[test]
+    fn a_large_product_gives_every_thread_equal_work_and_keeps_k_whole() {
+        for threads in [2, 6, 16, 64] {
+            let problem = problem([4096; 3], "nt");
+            let plan = best_plan(&problem, &Machine { threads, ..SERVER });
+            assert_eq!(
+                (plan.threads, plan.tasks(&problem) % threads, plan.task[2]),
+                (threads, 0, 4096),
+                "{plan}"
+            );
+            assert!(4 * plan.block[0] * plan.block[1] <= SERVER.cache / 2, "{plan}");
+        }
+    }
+
+    #[test]
+    fn a_small_output_with_a_long_sum_splits_k() {
+        let plan = choice([32, 32, 65_536], "nn");
+        assert!(plan.threads == 16 && plan.task[2] <= 65_536 / 16, "{plan}");
+    }
+
+    #[test]
+    fn a_vector_streams_the_matrix_along_whichever_axis_is_dense() {
+        let cases = [
+            ([1, 4096, 4096], "nt", Method::Dots, false),
+            ([1, 4096, 4096], "nn", Method::Axpys, false),
+            ([4096, 1, 4096], "nn", Method::Dots, true),
+            ([4096, 1, 4096], "tn", Method::Axpys, true),
+        ];
+        for (sizes, layout, method, swapped) in cases {
+            let plan = choice(sizes, layout);
+            assert_eq!(
+                (plan.method, plan.swapped, plan.threads),
+                (method, swapped, 16),
+                "{sizes:?} {layout}"
+            );
+        }
+    }
+
+    #[test]
+    fn weights_are_not_packed_for_a_few_rows() {
+        let plan = choice([32, 4096, 4096], "nt");
+        assert!(plan.swapped && matches!(plan.method, Method::Tiles { pack: [false, _], .. }), "{plan}");
+    }
+
+    #[test]
+    fn the_largest_sizes_can_be_planned() {
+        let most = i32::MAX as usize;
+        for sizes in [[most, 1, 1], [1, most, 1], [1, 1, most], [1 << 29, 1 << 29, most]] {
+            let plan = choice(sizes, "nn");
+            assert!(plan.task[0].max(plan.block[0]).max(plan.block[1]) <= MOST_STEPS, "{plan}");
+        }
+    }
 }

@@ -33,7 +33,7 @@ impl<'a, 's> Streamed<'a, 's> {
     pub fn new(simd: AnySimd, sink: &'a Sink<'s>, plan: &'a Plan) -> Self {
         let ([rows, columns, _], size) = (plan.task, size_of::<f32>());
         let sums = rows * columns * size;
-        Streamed { simd, sink, plan, parts: [rows * plan.block[1] * size, sums, sums, sink.scratch()] }
+        Streamed { simd, sink, plan, parts: [rows * plan.block[1] * size, sums, sums, sink.scratch] }
     }
 
     /// The bytes of scratch memory that a task needs.

@@ -41,7 +41,7 @@ impl<'a, 's> Tiled<'a, 's> {
         pack: [bool; 2],
         k_per_step: usize,
     ) -> Self {
-        let (tile, dtype) = (kernel.tile(), sink.dtype());
+        let (tile, dtype) = (kernel.tile(), sink.dtype);
         let ([rows, columns, depth], block) =
             (plan.task, [plan.block[0], plan.block[1].div_ceil(k_per_step)]);
         let group = (GROUP * tile.rows).min(rows.next_multiple_of(2 * tile.rows));
@@ -57,7 +57,7 @@ impl<'a, 's> Tiled<'a, 's> {
             left.max(groups * left_stride),
             right,
             sums.max(groups * column_blocks * sums_stride),
-            sink.scratch(),
+            sink.scratch,
         ];
         Tiled { kernel, sink, dtype, pack, block, left_stride, sums_stride, parts }
     }
@@ -107,6 +107,9 @@ impl<'a, 's> Tiled<'a, 's> {
                     let part = Task { rows, columns: columns.clone(), ..task.clone() };
                     // SAFETY: tasks are disjoint, and this is a part of ours.
                     let direct = unsafe { self.sink.direct(&part) };
+                    let is_finishing = steps.end == task.depth.end && direct.is_none();
+                    // SAFETY: as above.
+                    let destination = unsafe { self.sink.destination(&part) }.filter(|_| is_finishing);
                     let mut sums =
                         direct.unwrap_or_else(|| MatrixMut::new(sums_buffer, dtype, shape, shape[1]));
 
@@ -116,13 +119,22 @@ impl<'a, 's> Tiled<'a, 's> {
                         let left = left.panel(left_buffer, rows.clone());
                         for columns in chunks(0..shape[1], width) {
                             let padded = columns.start..(columns.end + tile.lanes - 1) & !(tile.lanes - 1);
+                            let destination =
+                                destination.map(|whole| whole.part(rows.clone(), columns.clone()));
                             let (right, sums) =
                                 (right.panel(right_buffer, padded), sums.part_mut(rows.clone(), columns));
                             let accumulate = steps.start > task.depth.start;
-                            self.kernel.multiply(&mut Call { left, right, sums, accumulate, next_left });
+                            self.kernel.multiply(&mut Call {
+                                left,
+                                right,
+                                sums,
+                                accumulate,
+                                next_left,
+                                destination,
+                            });
                         }
                     }
-                    if steps.end == task.depth.end && !self.sink.is_direct() {
+                    if is_finishing {
                         // SAFETY: as above.
                         unsafe { self.sink.finish(&part, sums_buffer, registers) };
                     }
