@@ -28,6 +28,7 @@ mod eval;
 mod graph;
 mod host;
 pub mod io;
+pub mod nn;
 mod ops;
 pub mod random;
 mod storage;

@@ -1,0 +1,38 @@
+//! Layers for neural networks.
+//!
+//! A module is a plain struct that is a [`Tree`](crate::Tree) of its parameters, so its fields name them,
+//! and [`eval`](crate::eval) and [`grad`](crate::grad) take it whole. Parameters start random and lazy:
+//! those that [`load_weights`] replaces are never computed.
+//!
+//! ```
+//! use wootz::nn::{Linear, gelu};
+//! use wootz::{Array, DType, Result, Tree, grad, ones, tree};
+//!
+//! #[derive(Clone)]
+//! struct Mlp { up: Linear, down: Linear }
+//! tree!(Mlp { up, down });
+//!
+//! impl Mlp {
+//!     fn forward(&self, x: &Array) -> Result<Array> {
+//!         self.down.forward(&gelu(&self.up.forward(x)?)?)
+//!     }
+//! }
+//!
+//! let mlp = Mlp { up: Linear::new(4, 16, true)?, down: Linear::new(16, 1, false)? };
+//! let x = ones(&[8, 4], DType::F32)?;
+//! let slopes = grad(|mlp: &Mlp| mlp.forward(&x)?.sum(..))(&mlp)?;
+//!
+//! let names: Vec<_> = slopes.named_arrays().into_iter().map(|(name, _)| name).collect();
+//! assert_eq!(names, ["up.weight", "up.bias", "down.weight"]);
+//! # Ok::<(), wootz::Error>(())
+//! ```
+
+mod activations;
+mod layers;
+mod rotary;
+mod weights;
+
+pub use activations::{gelu, gelu_approx, relu, silu};
+pub use layers::{Embedding, Linear, RmsNorm};
+pub use rotary::Rotary;
+pub use weights::load_weights;
