@@ -1,0 +1,158 @@
+//! `wootz generate`: from a prompt to a stream of text.
+
+use std::io::{Write, stderr, stdout};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use tokenizers::{DecodeOptions, DecodeStream, EncodeOptions, Override};
+use wootz::io::{self, Format};
+use wootz::{DType, Device, random, stack};
+
+use crate::chat::ChatTemplate;
+use crate::checkpoint::{Checkpoint, TOKENIZER};
+use crate::hub;
+use crate::llama::{Cache, Config, Llama};
+use crate::sample::Sampler;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// What to say to the model
+    #[arg(required_unless_present = "tokens")]
+    prompt: Option<String>,
+    /// A folder, or the name of a Llama-family model on the Hugging Face hub
+    #[arg(long, default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
+    model: String,
+    /// A system message to put before the prompt
+    #[arg(long, value_name = "TEXT")]
+    system: Option<String>,
+    /// Continue the prompt as it is, without the model's chat template
+    #[arg(long, conflicts_with = "system")]
+    raw: bool,
+    /// Stop after this many tokens
+    #[arg(long, value_name = "N", default_value = "512")]
+    max_tokens: NonZeroUsize,
+    /// cpu, cuda or cuda:N [default: the first GPU that works, else the CPU]
+    #[arg(long)]
+    device: Option<Device>,
+    /// The precision to compute in [default: that of the weights]
+    #[arg(long, value_parser = PossibleValuesParser::new(["float32", "bfloat16", "float16"])
+        .try_map(|name| name.parse::<DType>()))]
+    dtype: Option<DType>,
+    #[command(flatten)]
+    sampler: Sampler,
+    /// Take token ids in place of a prompt, and print ids; needs no tokenizer
+    #[arg(long, value_name = "ID,..", value_delimiter = ',', conflicts_with_all = ["prompt", "system", "raw"],
+        help_heading = "Checking")]
+    tokens: Vec<u32>,
+    /// Save the logits as npy: a float32 row for each token that was chosen
+    #[arg(long, value_name = "FILE", help_heading = "Checking")]
+    save_logits: Option<PathBuf>,
+    /// Go on past the tokens that end an answer
+    #[arg(long, help_heading = "Checking")]
+    ignore_eos: bool,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    options.device.map(Device::make_default).transpose()?;
+    let checkpoint = hub::find(&options.model)?;
+    let config = checkpoint.config()?;
+    let end_tokens = if options.ignore_eos { Vec::new() } else { checkpoint.end_tokens()? };
+    let (prompt, mut printer) = match &options.prompt {
+        Some(text) => encode(text, options, &checkpoint)?,
+        None => (options.tokens.clone(), Printer::Ids { separator: "" }),
+    };
+    let most = room_after(&prompt, &config)?.min(options.max_tokens.get());
+
+    let llama = Llama::load(&config, checkpoint.weights()?, options.dtype).context(options.model.clone())?;
+    let mut cache = Cache::new(&config, prompt.len() + most - 1, llama.dtype())?;
+    options.sampler.seed.map(random::seed).transpose()?;
+    let mut saved = Vec::new();
+    let mut next = |tokens: &[u32]| {
+        let logits = llama.forward(tokens, &mut cache)?;
+        saved.extend(options.save_logits.is_some().then(|| logits.clone()));
+        options.sampler.choose(&logits)
+    };
+
+    let start = Instant::now();
+    let (mut token, mut chosen) = (next(&prompt)?, 1);
+    let prompt_time = start.elapsed();
+    while !end_tokens.contains(&token) {
+        printer.print(token)?;
+        if chosen == most {
+            break;
+        }
+        (token, chosen) = (next(&[token])?, chosen + 1);
+    }
+    let decode_time = start.elapsed() - prompt_time;
+    writeln!(stdout())?;
+
+    if !end_tokens.contains(&token) {
+        let limit = if most == options.max_tokens.get() { "--max-tokens" } else { config.context().1 };
+        writeln!(stderr(), "stopped at the limit set by {limit}")?;
+    }
+    // The first token comes from reading the prompt.
+    let (reading, decoding) = (rate(prompt.len(), prompt_time), rate(chosen - 1, decode_time));
+    writeln!(stderr(), "prompt: {reading}; decode: {decoding}; {} on {}", llama.dtype(), Device::current())?;
+    if let Some(path) = &options.save_logits {
+        io::save_as(path, Format::Npy, stack(&saved, 0)?)?;
+    }
+    Ok(())
+}
+
+/// The prompt's tokens, and a printer for the text that follows them.
+fn encode(text: &str, options: &Options, checkpoint: &Checkpoint) -> Result<(Vec<u32>, Printer)> {
+    let tokenizer = checkpoint.read(TOKENIZER, |json| tokenizers::from_str(json).map_err(|e| anyhow!(e)))?;
+    let template = if options.raw { None } else { ChatTemplate::of(checkpoint)? };
+    let text = match (&template, options.system.as_deref()) {
+        (Some(template), system) => template.render(system, text)?,
+        (None, None) => text.to_string(),
+        (None, Some(_)) => bail!("--system needs a chat template, and this model has none"),
+    };
+    // A template writes the special tokens itself.
+    let mut settings = EncodeOptions::default().with_add_special_tokens(template.is_none());
+    (settings.padding, settings.truncation) = (Override::Off, Override::Off);
+    let tokens = tokenizer.encode(text.as_str(), &settings).wait().map_err(|e| anyhow!(e))?[0].ids().to_vec();
+    // Some tokenizers drop the space that starts a text, which is right for an answer but not for a sequel.
+    let before = if template.is_none() { tokens.clone() } else { Vec::new() };
+    Ok((tokens, Printer::Text(tokenizer.decode_stream(before, DecodeOptions::default()))))
+}
+
+/// How many tokens the model can add to the prompt.
+fn room_after(prompt: &[u32], config: &Config) -> Result<usize> {
+    let (length, (most, limit), vocabulary) = (prompt.len(), config.context(), config.vocab_size);
+    ensure!(length > 0, "the prompt has no tokens");
+    ensure!(length <= most, "the prompt has {length} tokens, more than the model's {limit} of {most}");
+    if let Some(token) = prompt.iter().find(|&&token| token as usize >= vocabulary) {
+        bail!("token {token} is outside the model's vocabulary of {vocabulary}");
+    }
+    Ok(most - length + 1) // the last token is chosen, but never read
+}
+
+fn rate(tokens: usize, time: Duration) -> String {
+    match tokens {
+        0 => "no tokens".to_string(),
+        _ => format!("{tokens} tokens, {:.1} tokens/s", tokens as f64 / time.as_secs_f64()),
+    }
+}
+
+enum Printer {
+    /// It holds back the tokens of a character until that is whole.
+    Text(DecodeStream),
+    Ids {
+        separator: &'static str,
+    },
+}
+
+impl Printer {
+    fn print(&mut self, token: u32) -> Result<()> {
+        let text = match self {
+            Printer::Text(stream) => stream.step(&[token]).map_err(|e| anyhow!(e))?.unwrap_or_default(),
+            Printer::Ids { separator } => format!("{}{token}", std::mem::replace(separator, ",")),
+        };
+        stdout().write_all(text.as_bytes())?;
+        Ok(stdout().flush()?)
+    }
+}

@@ -1,0 +1,59 @@
+//! What a model remembers of a sequence.
+
+use wootz::nn::Rotary;
+use wootz::{Array, DType, Result, tree, zeros};
+
+use super::Config;
+
+/// Room is added for this many tokens at a time, and only then is the cache copied.
+const GROWTH: usize = 256;
+
+/// The keys and values of the tokens so far.
+pub struct Cache {
+    pub(super) layers: Vec<LayerCache>,
+    pub(super) rotary: Rotary,
+}
+
+impl Cache {
+    /// An empty cache for a sequence of up to `longest` tokens.
+    pub fn new(config: &Config, longest: usize, dtype: DType) -> Result<Cache> {
+        let empty = zeros(&[0, config.groups(), config.head_dim()], dtype)?;
+        let layer = LayerCache { keys: empty.clone(), values: empty, length: 0 };
+        Ok(Cache {
+            layers: vec![layer; config.num_hidden_layers],
+            rotary: Rotary::new(&config.rotary_frequencies(), longest, dtype)?,
+        })
+    }
+
+    /// The number of tokens so far.
+    pub fn len(&self) -> usize {
+        self.layers[0].length
+    }
+}
+
+/// Two arrays of `[room, groups, head_dim]`, whose first `length` rows are in use.
+#[derive(Clone)]
+pub(super) struct LayerCache {
+    keys: Array,
+    values: Array,
+    length: usize,
+}
+tree!(LayerCache { keys, values });
+
+impl LayerCache {
+    /// Adds rows, and returns views of all the keys and values.
+    pub(super) fn append(&mut self, keys: &Array, values: &Array) -> Result<(Array, Array)> {
+        let (start, end) = (self.length, self.length + keys.shape()[0]);
+        let append = |stored: &mut Array, rows: &Array| {
+            let room = stored.shape()[0];
+            if end > room {
+                *stored = stored.pad(&[(0, end.next_multiple_of(GROWTH) - room), (0, 0), (0, 0)], 0)?;
+            }
+            // Assigning drops the only handle to the old array, so the update is done in place.
+            *stored = stored.narrow_update(0, start..end, rows)?;
+            stored.narrow(0, ..end)
+        };
+        self.length = end;
+        Ok((append(&mut self.keys, keys)?, append(&mut self.values, values)?))
+    }
+}

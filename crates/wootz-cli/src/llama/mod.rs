@@ -1,0 +1,200 @@
+//! The Llama family of language models.
+//!
+//! Fields have the names of Hugging Face's weights, so a checkpoint fills the model as it is. Activations
+//! are `[tokens, width]`. Nothing here asks for fusion: residual sums, the gated activation and the write
+//! to the value cache all become epilogues of the products before them.
+
+mod cache;
+mod config;
+
+use wootz::io::Arrays;
+use wootz::nn::{Embedding, Linear, RmsNorm, Rotary, load_weights};
+use wootz::{Array, DType, Result, Tree, addmm, eval, full, tree};
+
+pub use cache::Cache;
+use cache::LayerCache;
+pub use config::Config;
+
+/// A long prompt is read this many tokens at a time, so that attention's memory is not quadratic in it.
+const PROMPT_CHUNK: usize = 256;
+
+#[derive(Clone)]
+pub struct Llama {
+    model: Decoder,
+    /// `None` if the output is tied to the embedding.
+    lm_head: Option<Linear>,
+}
+tree!(Llama { model, lm_head });
+
+impl Llama {
+    /// A model with random weights.
+    pub fn new(config: &Config, tied: bool) -> Result<Llama> {
+        let lm_head = (!tied).then(|| Linear::new(config.hidden_size, config.vocab_size, false));
+        Ok(Llama { model: Decoder::new(config)?, lm_head: lm_head.transpose()? })
+    }
+
+    /// A model with these weights, in `dtype` or else in that of their embedding.
+    pub fn load(config: &Config, mut weights: Arrays, dtype: Option<DType>) -> Result<Llama> {
+        weights.retain(|name, _| !name.ends_with("rotary_emb.inv_freq")); // a table that old checkpoints have
+        let tied = config.tie_word_embeddings && !weights.contains_key("lm_head.weight");
+        let mut llama = load_weights(&Llama::new(config, tied)?, weights)?;
+        let dtype = dtype.unwrap_or(llama.dtype());
+        llama = llama.try_map(|_, weight| weight.astype(dtype))?;
+        eval(&llama)?; // nothing holds the originals now, so each is freed as it is converted
+        Ok(llama)
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.model.embed_tokens.weight.dtype()
+    }
+
+    /// Appends `tokens` to the sequence in `cache`, and scores every token that could come next.
+    pub fn forward(&self, mut tokens: &[u32], cache: &mut Cache) -> Result<Array> {
+        while tokens.len() > PROMPT_CHUNK {
+            self.model.forward(&tokens[..PROMPT_CHUNK], cache)?;
+            eval(&cache.layers)?;
+            tokens = &tokens[PROMPT_CHUNK..];
+        }
+        let last = self.model.forward(tokens, cache)?;
+        let lm_head = self.lm_head.clone().unwrap_or_else(|| self.model.embed_tokens.as_linear());
+        lm_head.forward(&last)?.squeeze(0)?.astype(DType::F32)
+    }
+}
+
+#[derive(Clone)]
+struct Decoder {
+    embed_tokens: Embedding,
+    layers: Vec<Layer>,
+    norm: RmsNorm,
+}
+tree!(Decoder { embed_tokens, layers, norm });
+
+/// Where the tokens of one pass stand in the sequence, in the two forms that attention needs.
+struct Positions {
+    rotary: Rotary,
+    /// `[tokens, sequence]`: −∞ where a token would see a later one, else 0.
+    mask: Array,
+}
+
+impl Decoder {
+    fn new(config: &Config) -> Result<Decoder> {
+        Ok(Decoder {
+            embed_tokens: Embedding::new(config.vocab_size, config.hidden_size)?,
+            layers: (0..config.num_hidden_layers).map(|_| Layer::new(config)).collect::<Result<_>>()?,
+            norm: RmsNorm::new(config.hidden_size, config.rms_norm_eps)?,
+        })
+    }
+
+    /// The final state of the last token.
+    fn forward(&self, tokens: &[u32], cache: &mut Cache) -> Result<Array> {
+        let mut x = self.embed_tokens.forward(&Array::from_slice(tokens, &[tokens.len()])?)?;
+        let (start, end) = (cache.len(), cache.len() + tokens.len());
+        let positions = Positions {
+            rotary: cache.rotary.at(start..end)?,
+            mask: full(&[tokens.len(), end], f64::NEG_INFINITY, x.dtype())?.triu(start as isize + 1)?,
+        };
+        for (layer, cache) in self.layers.iter().zip(&mut cache.layers) {
+            x = layer.forward(&x, &positions, cache)?;
+        }
+        self.norm.forward(&x.narrow(0, -1..)?)
+    }
+}
+
+#[derive(Clone)]
+struct Layer {
+    input_layernorm: RmsNorm,
+    self_attn: Attention,
+    post_attention_layernorm: RmsNorm,
+    mlp: Mlp,
+}
+tree!(Layer { input_layernorm, self_attn, post_attention_layernorm, mlp });
+
+impl Layer {
+    fn new(config: &Config) -> Result<Layer> {
+        Ok(Layer {
+            input_layernorm: RmsNorm::new(config.hidden_size, config.rms_norm_eps)?,
+            self_attn: Attention::new(config)?,
+            post_attention_layernorm: RmsNorm::new(config.hidden_size, config.rms_norm_eps)?,
+            mlp: Mlp::new(config)?,
+        })
+    }
+
+    fn forward(&self, x: &Array, positions: &Positions, cache: &mut LayerCache) -> Result<Array> {
+        let x = x + self.self_attn.forward(&self.input_layernorm.forward(x)?, positions, cache)?;
+        Ok(&x + self.mlp.forward(&self.post_attention_layernorm.forward(&x)?)?)
+    }
+}
+
+/// Causal attention in which `heads / groups` consecutive query heads share their keys and values.
+#[derive(Clone)]
+struct Attention {
+    q_proj: Linear,
+    k_proj: Linear,
+    v_proj: Linear,
+    o_proj: Linear,
+    heads: usize,
+    groups: usize,
+    head_dim: usize,
+}
+tree!(Attention { q_proj, k_proj, v_proj, o_proj });
+
+impl Attention {
+    fn new(config: &Config) -> Result<Attention> {
+        let (heads, groups, head_dim) = (config.num_attention_heads, config.groups(), config.head_dim());
+        let projection = |heads| Linear::new(config.hidden_size, heads * head_dim, config.has_qkv_bias());
+        Ok(Attention {
+            q_proj: projection(heads)?,
+            k_proj: projection(groups)?,
+            v_proj: projection(groups)?,
+            o_proj: Linear::new(heads * head_dim, config.hidden_size, config.has_output_bias())?,
+            heads,
+            groups,
+            head_dim,
+        })
+    }
+
+    fn forward(&self, x: &Array, positions: &Positions, cache: &mut LayerCache) -> Result<Array> {
+        let Attention { heads, groups, head_dim, .. } = *self;
+        let project = |linear: &Linear, heads| linear.forward(x)?.unflatten(1, &[heads, head_dim]);
+        let queries = positions.rotary.forward(&project(&self.q_proj, heads)?)?;
+        let keys = positions.rotary.forward(&project(&self.k_proj, groups)?)?;
+        let (keys, values) = cache.append(&keys, &project(&self.v_proj, groups)?)?;
+
+        // Views as `[groups, heads in a group, tokens, head_dim]`. Keys and values have one head in each
+        // group, which the products broadcast.
+        let grouped = |x: Array| x.unflatten(1, &[groups, x.shape()[1] / groups])?.moveaxis(0, 2);
+        let scale = (head_dim as f64).sqrt().recip();
+        let scores = addmm(&positions.mask, &grouped(queries)?, &grouped(keys)?.mt()?, scale, 1.0)?;
+        let attended = scores.softmax(-1)?.matmul(&grouped(values)?)?;
+        self.o_proj.forward(&attended.moveaxis(2, 0)?.flatten(1, -1)?)
+    }
+}
+
+#[derive(Clone)]
+struct Mlp {
+    gate_proj: Linear,
+    up_proj: Linear,
+    down_proj: Linear,
+    activation: fn(&Array) -> Result<Array>,
+}
+tree!(Mlp { gate_proj, up_proj, down_proj });
+
+impl Mlp {
+    fn new(config: &Config) -> Result<Mlp> {
+        let (narrow, wide, bias) = (config.hidden_size, config.intermediate_size, config.mlp_bias);
+        Ok(Mlp {
+            gate_proj: Linear::new(narrow, wide, bias)?,
+            up_proj: Linear::new(narrow, wide, bias)?,
+            down_proj: Linear::new(wide, narrow, bias)?,
+            activation: config.hidden_act.function(),
+        })
+    }
+
+    fn forward(&self, x: &Array) -> Result<Array> {
+        let gate = (self.activation)(&self.gate_proj.forward(x)?)?;
+        self.down_proj.forward(&(gate * self.up_proj.forward(x)?))
+    }
+}
+
+#[cfg(test)]
+mod tests;
