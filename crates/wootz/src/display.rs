@@ -24,7 +24,7 @@ fn write_block(text: &mut String, view: &HostView, shape: &[usize], position: us
     let separator = if inner.is_empty() { ", ".into() } else { format!(",\n{:indent$}", "") };
     let shown = (0..length.min(EDGE)).chain(length.saturating_sub(EDGE).max(EDGE)..length);
     text.push('[');
-    for index in shown.filter(|_| !inner.contains(&0)) {
+    for index in shown {
         if index > 0 {
             text.push_str(&separator);
         }

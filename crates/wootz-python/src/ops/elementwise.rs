@@ -89,9 +89,6 @@ binary_ops! {
     bitwise_xor bitwise_xor "The bits set in exactly one.",
     left_shift left_shift "`a << b`. A count of the type's width or more shifts every bit out.",
     right_shift right_shift "`a >> b`. Signed types fill with their sign.",
-    logical_and logical_and "Whether neither is zero.",
-    logical_or logical_or "Whether either is not zero.",
-    logical_xor logical_xor "Whether exactly one is not zero.",
     equal equal "Whether `a == b`.",
     not_equal not_equal "Whether `a != b`.",
     less less "Whether `a < b`.",
@@ -111,6 +108,12 @@ ops! {
     positive(a: Strict, /, *, ..) => Result::Ok(a.0);
     /// Each element rounded to `decimals` digits after the point; ties go to the even digit.
     round(a: Loose, /, decimals: i32 = 0, *, ..) => a.round_to(decimals);
+    /// Whether neither is zero.
+    logical_and(a: Loose, b: Loose, *, ..) => a.logical_and(b.0);
+    /// Whether either is not zero.
+    logical_or(a: Loose, b: Loose, *, ..) => a.logical_or(b.0);
+    /// Whether exactly one is not zero.
+    logical_xor(a: Loose, b: Loose, *, ..) => a.logical_xor(b.0);
     /// The quotient rounded down, and the remainder.
     divmod(a: &Object, b: &Object, *, ..) =>
         Result::Ok(vec![binary(Array::floor_divide, a, b)?, binary(Array::remainder, a, b)?]);

@@ -18,8 +18,8 @@ use crate::array::ArrayObject;
 /// Defines Python functions, and a function that adds them to a module.
 ///
 /// A signature is Python's, with Rust's types. Its closing `..` stands for `stream=None`, and the body runs on
-/// that device. The body gives a `Result` of something [`Returned`]. A default is one token or `Some(..)`,
-/// since PyO3 would not show an `expr` fragment in `help`.
+/// that device. The body gives a `Result` of something [`Returned`]. A default is one token or `Some(..)`.
+/// PyO3 can show only a literal in `help`, so an op with any other spells out its `text_signature`.
 macro_rules! ops {
     ($visibility:vis fn $register:ident; $(
         $(#[$attribute:meta])*

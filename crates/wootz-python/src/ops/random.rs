@@ -60,6 +60,7 @@ ops! {
     };
     /// Indices along `axis`, as uint32, each drawn with probability `softmax(logits)`. The other axes of
     /// `logits` broadcast to `shape`; or `num_samples` adds a last axis.
+    #[pyo3(text_signature = "(logits, axis=-1, shape=None, num_samples=None, key=None, stream=None)")]
     categorical(
         logits: Strict, axis: isize = LAST, shape: Option<Ints> = None, num_samples: Option<isize> = None,
         key: Option<Strict> = None, ..

@@ -6,7 +6,6 @@ use wootz::{Axes, Run};
 use super::{along, ops};
 use crate::arguments::{Ints, Strict, axes};
 use crate::dtype::{Dtype, or};
-use crate::error::{Result, value_error};
 
 /// Reductions along any axes, by default all.
 macro_rules! reductions {
@@ -64,16 +63,17 @@ ops! {
     argmin(a: Strict, /, axis: Option<isize> = None, keepdims: bool = false, *, ..) =>
         a.argmin(reduced(axis.map(Ints::One), keepdims));
     /// The squared distances from the mean along `axis`, summed, over their count less `ddof`.
+    /// `correction` is the array API's name for that.
     var(
         a: Strict, /, axis: Option<Ints> = None, keepdims: bool = false, ddof: isize = 0, *,
         correction: Option<isize> = None, ..
-    ) => a.var(reduced(axis, keepdims), lost_degrees(ddof, correction)?);
+    ) => a.var(reduced(axis, keepdims), correction.unwrap_or(ddof) as f64);
     /// The square root of `var`.
     #[pyo3(name = "std")]
     deviation(
         a: Strict, /, axis: Option<Ints> = None, keepdims: bool = false, ddof: isize = 0, *,
         correction: Option<isize> = None, ..
-    ) => a.std(reduced(axis, keepdims), lost_degrees(ddof, correction)?);
+    ) => a.std(reduced(axis, keepdims), correction.unwrap_or(ddof) as f64);
     /// `exp(a) / sum(exp(a))` along `axis`. Half types compute in float32 whatever `precise` says.
     softmax(a: Strict, /, axis: Option<Ints> = None, *, precise: bool = false, ..) => {
         let _ = precise;
@@ -93,14 +93,6 @@ ops! {
 
 fn reduced(axis: Option<Ints>, keepdims: bool) -> Axes {
     if keepdims { wootz::keep(axes(axis)) } else { axes(axis) }
-}
-
-/// `correction` is the array API's name for `ddof`.
-fn lost_degrees(ddof: isize, correction: Option<isize>) -> Result<f64> {
-    match correction {
-        Some(_) if ddof != 0 => Err(value_error("give either ddof or correction, not both")),
-        _ => Ok(correction.unwrap_or(ddof) as f64),
-    }
 }
 
 pub fn register(core: &Bound<PyModule>) -> PyResult<()> {

@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use wootz::Array;
+use wootz::{Array, Error};
 
 use super::{LAST, Returned, Tuple, along, ops};
 use crate::arguments::{Arrays, Ints, Loose, Object, Strict, axes, is_list, length, operand};
@@ -15,6 +15,7 @@ ops! {
     /// The elements, in row-major order, under another shape. One length may be -1, and follows from the rest.
     reshape(a: Strict, /, shape: Ints, *, ..) => a.reshape(&shape.new_shape()?);
     /// Merges the axes from `start_axis` to `end_axis`, both included, into one.
+    #[pyo3(text_signature = "(a, /, start_axis=0, end_axis=-1, *, stream=None)")]
     flatten(a: Strict, /, start_axis: isize = 0, end_axis: isize = LAST, *, ..) => flattened(&a, start_axis, end_axis);
     /// Splits one axis into several, one of whose lengths may be -1.
     unflatten(a: Strict, /, axis: isize, shape: Ints, *, ..) => a.unflatten(axis, &shape.new_shape()?);
@@ -46,11 +47,13 @@ ops! {
     roll(a: Strict, /, shift: Ints, axis: Option<Ints> = None, *, ..) => rolled(&a, &shift, axis);
 
     /// The arrays one after another along `axis`; with `None`, flattened first.
+    #[pyo3(text_signature = "(arrays, axis=0, *, stream=None)")]
     concatenate(arrays: Arrays, axis: Option<isize> = Some(0), *, ..) => {
         let parts = arrays.0.iter().map(|array| Ok(along(array, axis)?.0));
         wootz::concatenate(&parts.collect::<Result<Vec<_>>>()?, axis.unwrap_or(0))
     };
     /// The arrays, which have one shape, along a new axis.
+    #[pyo3(text_signature = "(arrays, axis=0, *, stream=None)")]
     stack(arrays: Arrays, axis: Option<isize> = Some(0), *, ..) => wootz::stack(&arrays.0, axis.unwrap_or(0));
     /// The entries along `axis`, each without that axis.
     unstack(x: Strict, /, *, axis: isize = 0, ..) => x.unstack(axis).map(Tuple);
@@ -91,6 +94,7 @@ ops! {
         a.take(&indices, axis)
     };
     /// For each place in `indices`, the element that it names along `axis`. The other axes broadcast.
+    #[pyo3(text_signature = "(a, /, indices, axis=-1, *, stream=None)")]
     take_along_axis(a: Strict, /, indices: Loose, axis: Option<isize> = Some(LAST), *, ..) => {
         let (a, axis) = along(&a, axis)?;
         a.take_along_axis(&indices, axis)
@@ -119,6 +123,9 @@ fn broadcast_shapes<'py>(shapes: &Bound<'py, PyTuple>) -> Result<Bound<'py, PyTu
 /// As in MLX, a range of axes that reaches past either end is clamped.
 fn flattened(array: &Array, first: isize, last: isize) -> wootz::Result<Array> {
     let rank = array.ndim() as isize;
+    if rank > 0 && (first >= rank || last < -rank) {
+        return Err(Error::invalid("flatten", format!("none of {rank} axes lies from {first} to {last}")));
+    }
     array.flatten(first.max(-rank), last.min(rank - 1))
 }
 

@@ -8,11 +8,11 @@ use crate::{Array, Axes, DType, Error, Operand, Result, Shape, Span, concatenate
 /// The arrays, which have one shape, along a new axis.
 pub fn stack(arrays: &[Array], axis: isize) -> Result<Array> {
     let first = arrays.first().ok_or_else(|| Error::invalid("stack", "needs at least one array"))?;
-    resolve_axis("stack", axis, first.ndim() + 1)?;
     if let Some(other) = arrays.iter().find(|other| other.shape() != first.shape()) {
         let reason = format!("shapes {} and {} differ", first.spec().shape, other.spec().shape);
         return Err(Error::invalid("stack", reason));
     }
+    resolve_axis("stack", axis, first.ndim() + 1)?;
     concatenate(&arrays.iter().map(|array| array.expand_dims(axis)).collect::<Result<Vec<_>>>()?, axis)
 }
 
@@ -109,14 +109,13 @@ impl Array {
     }
 
     fn lower_triangle(&self, op: &'static str, diagonal: isize) -> Result<Array> {
-        let &[.., rows, columns] = self.shape() else {
-            return Err(Error::invalid(op, format!("needs matrices, not shape {}", self.spec().shape)));
-        };
+        let [rows, columns] = self.matrix_shape(op)?;
         tri(rows, columns, diagonal, DType::Bool)
     }
 
     /// One diagonal of the matrices that two axes span, as the last axis of the result.
     pub fn diagonal(&self, offset: isize, row_axis: isize, column_axis: isize) -> Result<Array> {
+        self.matrix_shape("diagonal")?;
         let axes = Axes::from([row_axis, column_axis]).resolve("diagonal", self.ndim())?;
         let skipped = |count: isize| Span::from(count.max(0)..);
         let matrices = self.permuted(moved(self.ndim(), &axes, 0))?;

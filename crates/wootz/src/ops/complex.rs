@@ -5,9 +5,9 @@
 
 use std::f64::consts::{FRAC_PI_2, LN_2, LN_10};
 
-use wootz_kernel::{BinaryOp, UnaryOp};
+use wootz_kernel::{BinaryOp, ReduceOp, UnaryOp};
 
-use crate::{Array, DType, Error, Operand, Result, c64, select};
+use crate::{Array, Axes, DType, Error, Operand, Result, c64, keep, select};
 
 /// The `complex64` numbers with these real and imaginary parts.
 pub fn complex(real: impl Into<Operand>, imag: impl Into<Operand>) -> Result<Array> {
@@ -36,8 +36,8 @@ pub(super) fn unary(name: &'static str, op: UnaryOp, z: &Array) -> Result<Array>
         Exp => complex(x.exp()? * y.cos()?, x.exp()? * y.sin()?),
         Expm1 => complex(x.expm1()? * y.cos()? - 2 * (&y / 2).sin()?.square()?, x.exp()? * y.sin()?),
         Log => complex(z.abs()?.log()?, y.atan2(x)?),
-        Log2 => Ok(z.log()? / LN_2),
-        Log10 => Ok(z.log()? / LN_10),
+        Log2 => over_real(&z.log()?, LN_2),
+        Log10 => over_real(&z.log()?, LN_10),
         Log1p => {
             let near_zero = (&x * (2 + &x) + &y * &y).log1p()? / 2;
             complex(select(z.abs()?.less(0.5)?, near_zero, (1 + z).abs()?.log()?)?, y.atan2(1 + x)?)
@@ -46,12 +46,14 @@ pub(super) fn unary(name: &'static str, op: UnaryOp, z: &Array) -> Result<Array>
         Cosh => complex(x.cosh()? * y.cos()?, x.sinh()? * y.sin()?),
         Tanh => Ok(complex(x.tanh()?, y.tan()?)? / complex(1, x.tanh()? * y.tan()?)?),
         Asinh => {
-            // It is odd, and the formula cancels on the left.
-            let side = select(x.less(0)?, -1, 1)?;
-            Ok((z * &side + (z * z + 1).sqrt()?).log()? * side)
+            // It is odd, and the formula cancels on the left. Working in parts keeps the signs of zeros.
+            let side = side(&x)?;
+            let (x, y) = (x * &side, y * &side);
+            let root = complex(&x * &x - &y * &y + 1, 2 * &x * &y)?.sqrt()?;
+            over_real(&(complex(x, y)? + root).log()?, side)
         }
         Acosh => (z + (z + 1).sqrt()? * (z - 1).sqrt()?).log(),
-        Atanh => Ok((z.log1p()? - (-z).log1p()?) / 2),
+        Atanh => over_real(&(z.log1p()? - (-z).log1p()?), 2),
         Sin => rotated(Array::sinh),
         Cos => times_i(z.clone())?.cosh(),
         Tan => rotated(Array::tanh),
@@ -74,10 +76,41 @@ pub(super) fn binary(name: &'static str, op: BinaryOp, z: &Array, w: &Array) -> 
         BinaryOp::Pow => {
             let is_zero = z.equal(0)?;
             let power = (w * select(&is_zero, c64::ONE, z)?.log()?).exp()?;
-            select(is_zero, w.equal(0)?, power)
+            let of_zero = select(w.real()?.greater(0)? | w.equal(0)?, w.equal(0)?, f64::NAN)?;
+            select(is_zero, of_zero, power)
+        }
+        BinaryOp::LogAddExp => {
+            let (greater, lesser) = (z.maximum(w)?, z.minimum(w)?);
+            let sum = &greater + (&lesser - &greater).exp()?.log1p()?;
+            select(lesser.real()?.isneginf()?, greater, sum)
+        }
+        BinaryOp::And | BinaryOp::Or | BinaryOp::Xor | BinaryOp::Shl | BinaryOp::Shr => {
+            Err(Error::DType { op: name, found: DType::C64, needed: "bool or integers" })
         }
         _ => Err(Error::DType { op: name, found: DType::C64, needed: "real numbers" }),
     }
+}
+
+/// The greatest or least along `axes`, or its place, in the order of [`binary`].
+pub(super) fn extreme(name: &'static str, op: ReduceOp, z: &Array, axes: &Axes) -> Result<Array> {
+    let (by_value, loser) = match op {
+        ReduceOp::Max | ReduceOp::ArgMax => (ReduceOp::Max, f64::NEG_INFINITY),
+        _ => (ReduceOp::Min, f64::INFINITY),
+    };
+    let x = select(z.isnan()?, f64::NAN, z.real()?)?;
+    let best = x.reduce(name, by_value, &keep(axes.clone()))?;
+    let y = select(x.equal(&best)?, z.imag()?, select(x.isnan()?, &x, loser)?)?.reduce(name, op, axes)?;
+    if op == by_value { complex(best.reshape(y.shape())?, y) } else { Ok(y) }
+}
+
+/// `z` over a real number. As a complex divisor, that would turn an infinite part into NaN.
+fn over_real(z: &Array, divisor: impl Into<Operand> + Clone) -> Result<Array> {
+    complex(z.real()?.div(divisor.clone())?, z.imag()?.div(divisor)?)
+}
+
+/// -1 or 1. On a branch cut the sign of zero says which side is meant.
+fn side(x: &Array) -> Result<Array> {
+    select(x.less(0)? | x.reciprocal()?.less(0)?, -1, 1)
 }
 
 /// `sqrt(x² + y²)`, scaled so that the squares neither overflow nor vanish.
@@ -94,6 +127,6 @@ fn sqrt(z: &Array, x: &Array, y: &Array) -> Result<Array> {
     let on_left = x.less(0)?;
     let larger = (z.abs()? / 2 + select(&on_left, -x, x)? / 2).sqrt()?;
     let smaller = y / select(larger.equal(0)?, 1, 2 * &larger)?;
-    let side = select(y.less(0)? | y.reciprocal()?.less(0)?, -1, 1)?; // -0 lies below the cut
+    let side = side(y)?;
     select(on_left, complex(&smaller * &side, &larger * side)?, complex(&larger, &smaller)?)
 }

@@ -58,6 +58,12 @@ pub fn arange(
     }
     let working = if dtype.is_inexact() { dtype.widened() } else { DType::I64 };
     let mut numbers = positions(&[count as usize])?.astype(working)?;
+    // As in NumPy, integers go in the steps between the first two of them.
+    let step = match (start, step) {
+        (Scalar::Int(_), Scalar::Int(_)) => step,
+        _ if dtype.is_integer() => ((start.real() + step.real()).trunc() - start.real().trunc()).into(),
+        _ => step,
+    };
     if step.real() != 1.0 {
         numbers = numbers.mul(step.cast(working))?;
     }

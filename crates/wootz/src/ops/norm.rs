@@ -28,7 +28,9 @@ impl Array {
         eps: f64,
     ) -> Result<Array> {
         let inputs = [self].into_iter().chain(weight).chain(bias);
-        let dtype = inexact(inputs.clone().fold(self.dtype(), |dtype, input| dtype.promote(input.dtype())));
+        // As in MLX, a bias joins the promotion only beside a weight.
+        let promoted = weight.into_iter().chain(weight.and(bias));
+        let dtype = inexact(promoted.fold(self.dtype(), |dtype, input| dtype.promote(input.dtype())));
         let inputs = inputs.map(|input| input.astype(dtype)).collect::<Result<Inputs>>()?;
         Array::apply(
             Norm { centred, eps, weight: weight.map(|_| 1), bias: bias.map(|_| inputs.len() - 1) },

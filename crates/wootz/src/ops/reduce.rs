@@ -12,12 +12,12 @@ impl Array {
     /// The sum along `axes`, in a fixed order. Half types add in `float32`; bool and short integers become
     /// 32 bits wide.
     pub fn sum(&self, axes: impl Into<Axes>) -> Result<Array> {
-        self.astype(counting(self.dtype()))?.reduce("sum", ReduceOp::Sum, &axes.into())
+        self.total("sum", ReduceOp::Sum, &axes.into())
     }
 
     /// The product along `axes`, in the dtype of a [`sum`](Self::sum).
     pub fn prod(&self, axes: impl Into<Axes>) -> Result<Array> {
-        self.astype(counting(self.dtype()))?.reduce("prod", ReduceOp::Prod, &axes.into())
+        self.total("prod", ReduceOp::Prod, &axes.into())
     }
 
     /// The greatest element along `axes`, or NaN if there is one. Ties share the gradient.
@@ -50,13 +50,19 @@ impl Array {
         self.astype(DType::Bool)?.reduce_or("any", ReduceOp::Max, &axes.into(), Some(0))
     }
 
-    fn reduce(&self, name: &'static str, op: ReduceOp, axes: &Axes) -> Result<Array> {
+    /// As in MLX, a total along no axes is the array itself, in its own dtype.
+    fn total(&self, name: &'static str, op: ReduceOp, axes: &Axes) -> Result<Array> {
+        if axes.count().unwrap_or(self.ndim()) == 0 {
+            return Ok(self.clone());
+        }
+        self.astype(counting(self.dtype()))?.reduce(name, op, axes)
+    }
+
+    pub(super) fn reduce(&self, name: &'static str, op: ReduceOp, axes: &Axes) -> Result<Array> {
         let of_nothing = match op {
             ReduceOp::Sum => Some(0),
             ReduceOp::Prod => Some(1),
-            _ if self.dtype() == DType::C64 => {
-                return Err(Error::DType { op: name, found: DType::C64, needed: "real numbers" });
-            }
+            _ if self.dtype() == DType::C64 => return super::complex::extreme(name, op, self, axes),
             _ => None,
         };
         self.reduce_or(name, op, axes, of_nothing)

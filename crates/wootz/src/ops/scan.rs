@@ -6,7 +6,7 @@ use super::binary::logaddexp_share;
 use super::operand::inexact;
 use crate::eval::StepBuilder;
 use crate::graph::{Call, KernelRule, Lowering, Primitive, Spec, Tangents};
-use crate::{Array, DType, Error, Result};
+use crate::{Array, DType, Result, Scalar, c64, full};
 
 /// How a running total goes. An axis converts to the forward, inclusive run along it.
 ///
@@ -45,21 +45,40 @@ impl Run {
 
     /// Each element moved `distance` places on, with zeros behind.
     fn shift(self, x: &Array, distance: usize) -> Result<Array> {
+        self.shift_filling(x, distance, 0.into())
+    }
+
+    fn shift_filling(self, x: &Array, distance: usize, behind: Scalar) -> Result<Array> {
         let kept = x.dim(self.axis)?.saturating_sub(distance);
         let (from, to) = if self.reverse { (distance, 0) } else { (0, distance) };
-        x.zeros_like()?.narrow_update(self.axis, to..to + kept, x.narrow(self.axis, from..from + kept)?)
+        let moved = x.narrow(self.axis, from..from + kept)?;
+        full(x.shape(), behind, x.dtype())?.narrow_update(self.axis, to..to + kept, moved)
+    }
+
+    /// A running total composed of elementwise ops, for those that the kernels lack.
+    fn by_doubling(self, x: &Array, combine: Combine, of_nothing: c64) -> Result<Array> {
+        let first = self.shift_filling(x, usize::from(!self.inclusive), of_nothing.into())?;
+        doublings(x.dim(self.axis)?).try_fold(first, |totals, reach| {
+            combine(&totals, self.shift_filling(&totals, reach, of_nothing.into())?)
+        })
     }
 
     /// Solves `d[i] = carry[i] · d[i - 1] + term[i]` by doubling the reach of each element at every step.
     /// It divides by nothing, so zeros do no harm.
     fn recurrence(self, mut carry: Array, mut term: Array) -> Result<Array> {
-        let length = term.dim(self.axis)?;
-        for reach in (0..).map(|doubling| 1 << doubling).take_while(|&reach| reach < length) {
+        for reach in doublings(term.dim(self.axis)?) {
             term = &carry * self.shift(&term, reach)? + term;
             carry = self.shift(&carry, reach)? * carry;
         }
         Ok(term)
     }
+}
+
+type Combine = fn(&Array, Array) -> Result<Array>;
+
+/// The powers of two below `length`.
+fn doublings(length: usize) -> impl Iterator<Item = usize> {
+    (0..).map(|doubling| 1 << doubling).take_while(move |&reach| reach < length)
 }
 
 impl From<isize> for Run {
@@ -97,7 +116,13 @@ impl Array {
 
     fn scan(&self, name: &'static str, op: ScanOp, run: Run) -> Result<Array> {
         let run = Run { axis: self.axis(name, run.axis)? as isize, ..run };
-        Array::apply(Scan { name, op, run }, [self.clone()])
+        let (combine, of_nothing): (Combine, _) = match (self.dtype(), op) {
+            (DType::C64, ScanOp::Max) => (Array::maximum, c64::new(-f32::INFINITY, -f32::INFINITY)),
+            (DType::C64, ScanOp::Min) => (Array::minimum, c64::new(f32::INFINITY, f32::INFINITY)),
+            (DType::C64, ScanOp::LogAddExp) => (Array::logaddexp, c64::new(-f32::INFINITY, 0.0)),
+            _ => return Array::apply(Scan { name, op, run }, [self.clone()]),
+        };
+        run.by_doubling(self, combine, of_nothing)
     }
 }
 
@@ -132,9 +157,6 @@ impl Primitive for Scan {
     }
 
     fn infer(&self, inputs: &[Array]) -> Result<Spec> {
-        if inputs[0].dtype() == DType::C64 && !matches!(self.op, ScanOp::Sum | ScanOp::Prod) {
-            return Err(Error::DType { op: self.name, found: DType::C64, needed: "real numbers" });
-        }
         Ok(inputs[0].spec().clone())
     }
 

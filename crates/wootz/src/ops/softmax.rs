@@ -8,16 +8,14 @@ use super::reduce::reduced_shape;
 use super::transpose::moved;
 use crate::eval::StepBuilder;
 use crate::graph::{Call, KernelRule, Lowering, Primitive, Spec, Tangents};
-use crate::{Array, Axes, DType, Error, Result, full, keep};
+use crate::{Array, Axes, DType, Result, full, keep};
 
 impl Array {
     /// `exp(x) / sum(exp(x))` along `axes`, without overflow. Half types compute in `float32`.
     pub fn softmax(&self, axes: impl Into<Axes>) -> Result<Array> {
         let axes = axes.into().resolve("softmax", self.ndim())?;
         let (gathered, order) = self.with_axes_last(&axes)?;
-        Array::apply(Exponential::Softmax, [gathered.as_rows(axes.len())?])?
-            .reshape(gathered.shape())?
-            .unpermuted(&order)
+        Exponential::Softmax.of(gathered.as_rows(axes.len())?)?.reshape(gathered.shape())?.unpermuted(&order)
     }
 
     /// `log(sum(exp(x)))` along `axes`, without overflow. Half types compute in `float32`.
@@ -29,7 +27,7 @@ impl Array {
         if rows.size() == 0 {
             return full(&shape, f64::NEG_INFINITY, rows.dtype());
         }
-        Array::apply(Exponential::LogSumExp, [rows])?.reshape(&shape)
+        Exponential::LogSumExp.of(rows)?.reshape(&shape)
     }
 
     fn with_axes_last(&self, axes: &[usize]) -> Result<(Array, AxisList)> {
@@ -51,6 +49,22 @@ enum Exponential {
     LogSumExp,
 }
 
+impl Exponential {
+    fn of(self, rows: Array) -> Result<Array> {
+        if rows.dtype() != DType::C64 {
+            return Array::apply(self, [rows]);
+        }
+        if rows.size() == 0 {
+            return Ok(rows);
+        }
+        // The kernel is for real numbers.
+        let largest = rows.max(keep(-1))?.stop_gradient()?;
+        let terms = (rows - &largest).exp()?;
+        let total = terms.sum(keep(-1))?;
+        Ok(if self == Self::Softmax { terms / total } else { total.log()? + largest })
+    }
+}
+
 /// Softmax's Jacobian, `diag(y) - y·yᵀ`, times `t`. It is symmetric, so this serves both directions.
 fn softmax_jacobian(y: &Array, t: &Array) -> Result<Array> {
     let wide = |x: &Array| x.astype(x.dtype().widened());
@@ -66,9 +80,6 @@ impl Primitive for Exponential {
     fn infer(&self, inputs: &[Array]) -> Result<Spec> {
         let x = &inputs[0];
         match self {
-            _ if x.dtype() == DType::C64 => {
-                Err(Error::DType { op: self.name(), found: x.dtype(), needed: "real numbers" })
-            }
             Self::Softmax => Ok(x.spec().clone()),
             Self::LogSumExp => Ok(Spec::new(reduced_shape(x.shape(), &[x.ndim() - 1], true), x.dtype())),
         }

@@ -9,12 +9,14 @@ use crate::{Array, Axes, Error, Result, Shape};
 impl Array {
     /// The array whose axes are `axes` of this one, in that order. Each must be named once.
     pub fn transpose(&self, axes: impl Into<Axes>) -> Result<Array> {
-        let order = axes.into().resolve("transpose", self.ndim())?;
-        if order.len() != self.ndim() {
-            let reason = format!("got {} axes for shape {}", order.len(), self.spec().shape);
-            return Err(Error::invalid("transpose", reason));
+        let axes = axes.into();
+        if let Some(count) = axes.count().filter(|&count| count != self.ndim()) {
+            return Err(Error::invalid(
+                "transpose",
+                format!("got {count} axes for shape {}", self.spec().shape),
+            ));
         }
-        self.permuted(order)
+        self.permuted(axes.resolve("transpose", self.ndim())?)
     }
 
     /// All axes in reverse order: a matrix's transpose.
@@ -24,7 +26,14 @@ impl Array {
 
     /// The last two axes exchanged: each matrix of a batch transposed.
     pub fn mt(&self) -> Result<Array> {
+        self.matrix_shape("matrix_transpose")?;
         self.swapaxes(-2, -1)
+    }
+
+    /// The lengths of the last two axes, which `op` needs.
+    pub(super) fn matrix_shape(&self, op: &'static str) -> Result<[usize; 2]> {
+        let too_few = || Error::invalid(op, format!("needs matrices, not shape {}", self.spec().shape));
+        self.shape().last_chunk().copied().ok_or_else(too_few)
     }
 
     /// Two axes exchanged.
