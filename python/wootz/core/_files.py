@@ -44,7 +44,7 @@ def load(
         format = os.path.splitext(name)[1].removeprefix(".")
         if not format:
             raise ValueError("[load] the file's name has no extension; pass format='npy', 'npz' or 'safetensors'")
-    if return_metadata and format.lower() != "safetensors":
+    if return_metadata and format != "safetensors":
         raise ValueError(f"[load] only safetensors has metadata, not {format}")
     arrays, metadata = _native._load(file, format)
     return (arrays, metadata) if return_metadata else arrays

@@ -1,0 +1,128 @@
+"""Signatures, printing, the facts about dtypes, and what unusual calls give."""
+
+import ast
+import inspect
+import re
+
+import mlx.core
+import numpy as np
+import pytest
+import wootz.core
+from draws import DTYPES
+
+OUR_OWN = {"explain", "set_allow_tf32", "allow_tf32"}
+CATEGORIES = ["generic", "number", "inexact", "floating", "complexfloating", "integer", "signedinteger", "unsignedinteger"]
+
+
+def both(function):
+    return [function(mx) for mx in (wootz.core, mlx.core)]
+
+
+def functions():
+    for ours, theirs in zip(*both(lambda mx: (mx, mx.random, mx.fast))):
+        for name, value in vars(ours).items():
+            if inspect.isroutine(value) and not name.startswith("_") and name not in OUR_OWN:
+                yield name, value, getattr(theirs, name)
+
+
+def test_calls_that_fit_mlx_signatures_fit_ours():
+    checked = 0
+    for name, ours, theirs in functions():
+        if not (documented := re.match(rf"{name}\(.*", theirs.__doc__)):
+            continue  # another name for some function
+        wanted = ast.parse(f"def {documented[0]}: ...").body[0].args
+        found = inspect.signature(ours).parameters
+        positional = [p.name for p in found.values() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        assert len(positional) == len(wanted.posonlyargs + wanted.args), name
+        assert positional[len(wanted.posonlyargs) :] == [argument.arg for argument in wanted.args], name
+        for argument in wanted.args + wanted.kwonlyargs:
+            assert found[argument.arg].kind != inspect.Parameter.POSITIONAL_ONLY, name
+        defaults = [*zip(wanted.args[::-1], wanted.defaults[::-1]), *zip(wanted.kwonlyargs, wanted.kw_defaults)]
+        for argument, default in defaults:
+            if isinstance(default, ast.Constant):
+                assert found[argument.arg].default in (default.value, None), (name, argument.arg)
+        checked += 1
+    assert checked > 150
+
+
+def test_dtype_facts():
+    def facts(mx):
+        dtypes = [getattr(mx, name) for name in DTYPES]
+        kinds = dtypes + [getattr(mx, name) for name in CATEGORIES]
+        floats = [mx.finfo(dtype) for dtype in dtypes if mx.issubdtype(dtype, mx.inexact)]
+        integers = [mx.iinfo(dtype) for dtype in dtypes if mx.issubdtype(dtype, mx.integer)]
+        return (
+            [(str(dtype).rpartition(".")[2], dtype.size) for dtype in dtypes],
+            [mx.issubdtype(a, b) for a in kinds for b in kinds],
+            [dtypes.index(mx.result_type(a, b)) for a in dtypes for b in dtypes],
+            [(repr(info), info.bits, info.min, info.max) for info in floats + integers],
+            [(info.eps, info.smallest_normal) for info in floats],
+            (mx.e, mx.pi, mx.inf, mx.euler_gamma, mx.newaxis),
+        )
+
+    ours, theirs = both(facts)
+    assert ours == theirs
+
+
+def test_printing(agree):
+    agree(lambda mx, d: mx.array(list(repr(d.array(special=True)).encode())), count=400)
+
+
+CALLS = """
+mx.array(300, mx.uint8); mx.array([2**40, 1.5]); mx.array([True, 2]); mx.array([2**40]); mx.array([]); mx.array(1j)
+mx.array([a, [1.5, 2, 3]]); mx.array([mx.array(1, mx.int8), 2]); mx.array(np.int8(2)); mx.array(np.float64(2))
+mx.array(b"ab"); mx.array([0.1], mx.float64).item(); mx.array([[1], [1, 2]]); mx.array([1, [2]]); mx.array([[], []])
+mx.array("a"); mx.array(None); mx.array(["a"]); mx.array(range(3)); mx.array(np.ones(2, np.complex128))
+mx.exp(1); mx.exp([1]); mx.exp(np.ones(2)); mx.sum(1); mx.add(1, 2.5); mx.add(2**40, 1); mx.add(None, a)
+a + [1]; a + "a"; a + None; a == "a"; a != "a"; a < "a"; a @ 2; a.astype(mx.float16) * np.float64(2)
+mx.zeros(-1); mx.zeros(2**31); mx.zeros(None); a.reshape(-2); a.sum(1.0); a.sum(1); a.sum((0, 0)); a[:0].max()
+mx.sum(mx.array(True)); mx.arange(3, step=2); mx.arange(stop=3); mx.arange(2**40, 2**40 + 2); mx.arange(True)
+mx.full(2, 300, mx.uint8); mx.eye(-1); mx.repeat(a, -1); mx.concatenate([]); mx.concatenate([1]); mx.take(m, 1, 1)
+mx.var(m, ddof=1); mx.std(m, correction=1); mx.var(m, ddof=1, correction=1); mx.cumsum(a, dtype=mx.float16)
+float(a); int(mx.array([2.5])); int(mx.array(1j)); complex(mx.array(2)); bool(a); bool(a[:1]); a.item(); m.tolist()
+[5, 6][mx.array(1)]; [5, 6][mx.array(1.0)]; [5, 6][mx.array([1])]; len(m); len(a[0]); list(m); list(a[0]); 2 in a
+f"{mx.array(2.5):.3f}"; f"{f:.3f}"; f"{f}"; f"{mx.array(2.5)}"; bytes(m.T); (m.nbytes, m.itemsize, m.size, m.ndim)
+a[1.0]; a["a"]; a[True]; a[[]]; a[[0, 1.0]]; a[[[0], [1]]]; a[a[0] :]; a[1.0:]; a[0, 0]; a[..., ...]; a[np.int8(1)]
+m[(0, 1), 0]; a[range(2)]; m.transpose(1, 0); m.transpose(); m.reshape(3, 2); mx.broadcast_shapes((2, 1), (3,))
+mx.finfo(mx.int8); mx.iinfo(mx.bool_); mx.result_type(); mx.result_type(a, 1.0); mx.unstack(a); mx.divmod(a, 2)
+mx.Device(mx.cpu) == mx.cpu; mx.cpu == mx.Device(mx.cpu, 0); mx.cpu == mx.gpu; mx.Device(mx.cpu); mx.cpu
+mx.default_stream(mx.cpu).device; mx.device_count(mx.cpu); mx.is_available(mx.cpu); mx.floating
+mx.random.key(-1); mx.random.key(2**64); mx.random.uniform(f); mx.random.bernoulli(1); mx.random.normal(key=a)
+mx.random.uniform(dtype=mx.int32); mx.random.categorical(f, shape=(2,), num_samples=4); len(mx.random.state)
+mx.grad(mx.sum)(1.0); mx.grad(lambda x: 1.0)(f); mx.grad(lambda x: x[:1])(f); mx.grad(lambda x: (x.sum(), x))(f)
+mx.grad(mx.sum, 1)(f); mx.grad(mx.sum, -1)(f); mx.grad(mx.sum, (0,))(f); mx.grad(mx.sum, (0, 0)); mx.grad(mx.sum, ())
+mx.grad(lambda x, y: (2 * x + y).sum(), (1, 0))(f, f); mx.grad(lambda x: x.sum(), argnames="x")(x=f)
+mx.grad(lambda x, y: (x * y).sum(), 0, ["y"])(f, y=2 * f); mx.grad(lambda x: x.sum(), argnames="y")(x=f)
+mx.value_and_grad(lambda x: (x.sum(), {"x": x}, "a"))(f); mx.value_and_grad(lambda x: [x.sum()])(f)
+mx.vjp(mx.sum, [f], [f]); mx.jvp(mx.sum, [f], []); mx.vmap(mx.add)(f, 2); mx.vmap(mx.add)(f, a); mx.vmap(abs, 3)(f)
+mx.vmap(abs, 0, 3)(f); mx.vmap(lambda x: (x, 1))(f); mx.vmap(lambda x: x["a"], {"a": 0})({"a": f}); mx.vmap(abs, "a")(f)
+mx.vmap(lambda x: x[0], (0, None))((f, f)); mx.vmap(abs, (0, 0))(f); mx.vmap(abs, (0,), (0,))(f)
+mx.vmap(lambda x: mx.array(x.item()))(f); mx.vmap(lambda x: (x, f))(a)
+mx.load("missing.npy"); mx.load("missing.x"); mx.load(3); mx.save("missing/folder", f); mx.save(3, f)
+"""
+
+
+@pytest.mark.parametrize("call", re.split("; |\n", CALLS.strip()))
+def test_call(call, tmp_path, monkeypatch):
+    def result(mx):
+        names = dict(mx=mx, np=np, a=mx.array([1, 2, 3]), f=mx.array([1.0, 2.0]), m=mx.arange(6).reshape(2, 3))
+        try:
+            return repr(eval(call, names))
+        except (ValueError, IndexError, TypeError, OverflowError, RuntimeError) as error:
+            return type(error)
+
+    monkeypatch.chdir(tmp_path)
+    ours, theirs = both(result)
+    assert ours == theirs
+
+
+@pytest.mark.parametrize("extension", ["npy", "npz", "safetensors"])
+def test_each_library_reads_the_files_of_the_other(extension, tmp_path):
+    path = str(tmp_path / f"file.{extension}")
+    for writer, reader in (wootz.core, mlx.core), (mlx.core, wootz.core):
+        for name in set(DTYPES) - {"float64"}:
+            a = writer.arange(6).reshape(2, 3).T.astype(getattr(writer, name))
+            save = {"npy": writer.save, "npz": writer.savez, "safetensors": writer.save_safetensors}[extension]
+            save(path, {"arr_0": a} if extension == "safetensors" else a)
+            loaded = reader.load(path)
+            assert repr(loaded if extension == "npy" else loaded["arr_0"]) == repr(a)

@@ -1,0 +1,69 @@
+"""The package as a whole: its import, its documentation and its stubs."""
+
+import importlib
+import inspect
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import wootz.core as mx
+from not_built import NOT_BUILT
+
+ROOT = Path(__file__).parent.parent
+
+
+def python(*arguments, **options):
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=False, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_import_loads_neither_numpy_nor_a_driver():
+    modules = python("-c", "import sys, wootz.core.random, wootz.core.fast; print(*sys.modules)").split()
+    assert "wootz.core.fast" in modules and "numpy" not in modules
+    if sys.platform == "linux":
+        libraries = python("-c", "import wootz.core; print(open('/proc/self/maps').read())")
+        assert "libc" in libraries and not re.search("libcuda|libnvrtc", libraries)
+
+
+def test_every_nvidia_folder_is_offered_as_a_place_for_nvrtc(tmp_path, monkeypatch):
+    folders, offered = [tmp_path / site / "nvidia" for site in "ab"], []
+    for folder in folders:
+        folder.mkdir(parents=True)
+    monkeypatch.setattr(sys, "path", [str(folder.parent) for folder in folders])
+    monkeypatch.setattr(mx._native, "_add_nvrtc_folder", offered.append)
+    importlib.reload(mx)
+    assert offered == [str(folder) for folder in folders]
+
+
+def test_every_function_has_a_docstring_of_its_own():
+    members = {
+        value
+        for owner in (mx, mx.random, mx.fast, mx.array, mx.ArrayAt)
+        for name, value in inspect.getmembers(owner)
+        if not name.startswith("_") and (callable(value) or inspect.isdatadescriptor(value))
+    }
+    docstrings = [member.__doc__ for member in members]
+    assert len(docstrings) > 150 and all(docstrings) and len(set(docstrings)) == len(docstrings)
+
+
+def test_the_stubs_match_the_module(tmp_path):
+    installed = Path(mx.__file__).parents[1]
+    assert (installed / "py.typed").exists()
+    path = os.pathsep.join(os.path.abspath(folder) for folder in sys.path)
+    python("-m", "mypy.stubtest", "wootz", cwd=tmp_path, env=os.environ | {"PYTHONPATH": path})
+
+
+@pytest.mark.parametrize("case", NOT_BUILT)
+def test_a_case_is_left_out_only_while_its_op_is_missing(case):
+    with pytest.raises((AttributeError, ValueError), match="has no attribute|no index arrays"):
+        NOT_BUILT[case]()
+
+
+def test_the_examples_in_the_manual_run(tmp_path):
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    assert examples
+    python("-c", "\n".join(examples), cwd=tmp_path)
