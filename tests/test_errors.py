@@ -122,6 +122,24 @@ def any_value(rng, name, vast):
     return kinds[kind if rng.random() < 0.7 else rng.choice(list(kinds))]()
 
 
+def transformed(rng, function, args, kwargs, result):
+    """The `result` of a call, or that of some transform of the call by its first argument."""
+    if not (args and isinstance(x := args[0], mx.array) and isinstance(result, mx.array)):
+        return result
+
+    def of_first(x):
+        return function(x, *args[1:], **kwargs)
+
+    return rng.choice(
+        [
+            lambda: result,
+            lambda: mx.vjp(of_first, [x], [result])[1][0],
+            lambda: mx.jvp(of_first, [x], [x])[1][0],
+            lambda: mx.vmap(of_first)(mx.broadcast_to(x, (rng.randrange(3), *x.shape))),
+        ]
+    )()
+
+
 def callables():
     for module in mx, mx.random, mx.fast:
         for name, value in vars(module).items():
@@ -148,11 +166,12 @@ def test_no_arguments_cause_a_panic(function):
         if function in vars(operator).values() and not isinstance(args[0], mx.array):
             continue
         try:
-            result = function(*args, **kwargs)
+            plain = function(*args, **kwargs)
+            result = transformed(rng, function, args, kwargs, plain)
             given = [
                 item for value in [*args, *kwargs.values()] for item in (value if type(value) is list else [value])
             ]
-            arrays = [value for value in [result, *given] if isinstance(value, mx.array)]
+            arrays = [value for value in [plain, result, *given] if isinstance(value, mx.array)]
             mx.explain(result)
             if all(max(array.shape, default=0) < 1000 for array in arrays):
                 mx.eval(result)

@@ -11,7 +11,16 @@ import wootz.core
 from draws import DTYPES
 
 OUR_OWN = {"explain", "set_allow_tf32", "allow_tf32"}
-CATEGORIES = ["generic", "number", "inexact", "floating", "complexfloating", "integer", "signedinteger", "unsignedinteger"]
+CATEGORIES = [
+    "generic",
+    "number",
+    "inexact",
+    "floating",
+    "complexfloating",
+    "integer",
+    "signedinteger",
+    "unsignedinteger",
+]
 
 
 def both(function):
