@@ -1,56 +1,18 @@
 //! The CUDA back end of wootz.
+//!
+//! A kernel description passes through three stages, of which only the last needs a GPU:
+//!
+//! 1. `plan` turns it and a [`Gpu`] into launches, each a variant of a template in `kernels/` with its
+//!    arguments.
+//! 2. `compile` turns a variant that has not been seen before into machine code, with NVRTC.
+//! 3. `runtime` owns the device: its memory, its queue and the loaded code.
 
-use std::path::PathBuf;
+mod compile;
+mod gpu;
+mod launch;
+mod plan;
+mod runtime;
 
-use wootz_kernel::{Backend, Buffer, Error, Kernel, Limits, MemoryUsage, PendingCheck, Result};
-
-/// How many CUDA devices this process can use.
-pub fn device_count() -> usize {
-    0
-}
-
-/// Adds a Python `nvidia` namespace folder to those searched for NVRTC.
-pub fn add_nvrtc_folder(_folder: PathBuf) {}
-
-/// One CUDA device.
-pub enum Cuda {}
-
-impl Cuda {
-    /// Opens the device with this index.
-    pub fn open(index: usize) -> Result<Cuda> {
-        Err(Error::Device { device: format!("cuda:{index}"), reason: "no such device".into() })
-    }
-}
-
-impl Backend for Cuda {
-    fn description(&self) -> String {
-        match *self {}
-    }
-    fn limits(&self) -> Limits {
-        match *self {}
-    }
-    fn allocate(&self, _: usize) -> Result<Buffer> {
-        match *self {}
-    }
-    fn upload(&self, _: &[u8]) -> Result<Buffer> {
-        match *self {}
-    }
-    fn download(&self, _: &Buffer, _: usize, _: &mut [u8]) -> Result<()> {
-        match *self {}
-    }
-    fn plans(&self, _: &Kernel) -> Vec<String> {
-        match *self {}
-    }
-    unsafe fn launch(&self, _: &Kernel, _: &[Buffer], _: usize) -> Result<Option<PendingCheck>> {
-        match *self {}
-    }
-    fn synchronize(&self) -> Result<()> {
-        match *self {}
-    }
-    fn memory_usage(&self) -> MemoryUsage {
-        match *self {}
-    }
-    fn clear_cache(&self) {
-        match *self {}
-    }
-}
+pub use compile::{Compiled, Compiler, Program, add_nvrtc_folder};
+pub use gpu::Gpu;
+pub use runtime::{Cuda, device_count};

@@ -1,0 +1,165 @@
+// GEMV: x W for up to eight rows of x.
+// Work:     a block owns a strip of Step::COLUMNS outputs over one split of K. Its warps, as many as it was launched
+//           with, take K in turn; their sums meet in shared memory.
+// Cost:     bound by memory bandwidth: W is read once, straight into registers.
+// Requires: where a step reads vectors, they are aligned, and a vector along K does not cross its end.
+// Numerics: wide sums in a fixed order, alike for every output.
+#pragma once
+#include "epilogue.cuh"
+#include "schedule.cuh"
+
+// A matrix whose rows run along K: x itself, or W transposed.
+template <class T> struct Lines {
+  const T* data;
+  i64 row_stride, k_stride;
+  u64 rows;
+
+  // Rows past the end repeat the last one.
+  const T* row(u32 i) const { return data + min(i, u32(rows) - 1) * row_stride; }
+};
+
+// A step's sum(x, w, column, first, end, to) has a whole warp add its share of those depths into to[ROWS][COLUMNS].
+
+// For half types with K contiguous. A dot product does not care how K is ordered, so 16-byte loads go straight into
+// mma.sync fragments: no conversions, and eight rows of x for the price of one.
+template <class T, int UNROLL> struct TensorDots {
+  static constexpr int ROWS = 8, COLUMNS = 16;
+
+  static __forceinline__ void sum(Lines<T> x, Lines<T> w, u32 column, u32 first, u32 end, float (&to)[ROWS][COLUMNS]) {
+    const u32 row = lane_id() / 4, quarter = lane_id() % 4;
+    const T *const upper = w.row(column + row), *const lower = w.row(column + row + 8), *const input = x.row(row);
+    float sums[4] = {};
+#pragma unroll 1
+    for (u32 k = first + warp_id() * 64 * UNROLL; k < end; k += blockDim.x / 32 * 64 * UNROLL) {
+      const u32 at = k + quarter * 8;
+      uint4 a[2 * UNROLL], b[2 * UNROLL], v[2 * UNROLL];
+#pragma unroll
+      for (int u = 0; u < 2 * UNROLL; ++u) {
+        const bool exists = 32 * u < int(end - at);
+        a[u] = bit_cast<uint4>(load_if<8, true>(upper + at + 32 * u, exists));
+        b[u] = bit_cast<uint4>(load_if<8, true>(lower + at + 32 * u, exists));
+        v[u] = bit_cast<uint4>(load_if<8>(input + at + 32 * u, exists));
+      }
+#pragma unroll
+      for (int u = 0; u < 2 * UNROLL; ++u) {
+        mma<T>(sums, {a[u].x, b[u].x, a[u].y, b[u].y}, {v[u].x, v[u].y});
+        mma<T>(sums, {a[u].z, b[u].z, a[u].w, b[u].w}, {v[u].z, v[u].w});
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) to[2 * quarter + i % 2][row + i / 2 * 8] = sums[i];
+  }
+};
+
+// The sum over the lanes that are a multiple of FIRST apart.
+template <int FIRST, class W> __forceinline__ W sum_lanes(W sum) {
+#pragma unroll
+  for (int distance = FIRST; distance < 32; distance *= 2) sum = op::Add::of(sum, shuffle_xor(sum, distance));
+  return sum;
+}
+
+// For any type, with W running along K. The lanes span K, WIDTH elements each.
+template <class T, int ROWS_, int WIDTH, int UNROLL> struct Dots {
+  static constexpr int ROWS = ROWS_, COLUMNS = 4;
+
+  static __forceinline__ void sum(Lines<T> x, Lines<T> w, u32 column, u32 first, u32 end, Wide<T> (&to)[ROWS][COLUMNS]) {
+    Wide<T> sums[ROWS][COLUMNS] = {};
+    for (u32 k = first + threadIdx.x * WIDTH; k < end; k += UNROLL * blockDim.x * WIDTH) {
+      Vector<T, WIDTH> weights[UNROLL][COLUMNS], inputs[UNROLL][ROWS];
+#pragma unroll
+      for (int u = 0; u < UNROLL; ++u) {
+        const u32 at = k + u * blockDim.x * WIDTH;
+#pragma unroll
+        for (int c = 0; c < COLUMNS; ++c) weights[u][c] = load_if<WIDTH, true>(w.row(column + c) + at * (WIDTH > 1 ? 1 : w.k_stride), at < end);
+#pragma unroll
+        for (int r = 0; r < ROWS; ++r) inputs[u][r] = load_if<WIDTH>(x.row(r) + at * (WIDTH > 1 ? 1 : x.k_stride), at < end);
+      }
+#pragma unroll
+      for (int i = 0; i < UNROLL * WIDTH; ++i)
+#pragma unroll
+        for (int j = 0; j < ROWS * COLUMNS; ++j) {
+          const int u = i / WIDTH, r = j / COLUMNS, c = j % COLUMNS;
+          sums[r][c] = multiply_add(widen(inputs[u][r][i % WIDTH]), widen(weights[u][c][i % WIDTH]), sums[r][c]);
+        }
+    }
+#pragma unroll
+    for (int j = 0; j < ROWS * COLUMNS; ++j) {
+      const Wide<T> sum = sum_lanes<1>(sums[j / COLUMNS][j % COLUMNS]);
+      if (lane_id() == 0) to[j / COLUMNS][j % COLUMNS] = sum;
+    }
+  }
+};
+
+// For any type, with W running along N. LANES lanes span the strip, and each such group takes DEPTH lines of W at a
+// time. x is read element by element, so it may have any length and strides, as attention's weights do.
+template <class T, int ROWS_, int WIDTH, int LANES, int DEPTH> struct ScaledLines {
+  static constexpr int ROWS = ROWS_, COLUMNS = WIDTH * LANES;
+
+  static __forceinline__ void sum(Lines<T> x, Lines<T> w, u32 column, u32 first, u32 end, Wide<T> (&to)[ROWS][COLUMNS]) {
+    const u32 in_strip = threadIdx.x % LANES * WIDTH;
+    const T* const strip = w.row(column + in_strip < u32(w.rows) ? column + in_strip : column);
+    Wide<T> sums[ROWS][WIDTH] = {};
+    for (u32 k = first + threadIdx.x / LANES * DEPTH; k < end; k += blockDim.x / LANES * DEPTH) {
+      Vector<T, WIDTH> weights[DEPTH];
+      Vector<T, 1> inputs[DEPTH][ROWS];
+      const T* line = strip + k * w.k_stride;
+#pragma unroll
+      for (int d = 0; d < DEPTH; ++d, line += w.k_stride) weights[d] = load_if<WIDTH, true>(line, k + d < end);
+#pragma unroll
+      for (int r = 0; r < ROWS; ++r) {
+        const T* input = x.row(r) + k * x.k_stride;
+#pragma unroll
+        for (int d = 0; d < DEPTH; ++d, input += x.k_stride) inputs[d][r] = load_if<1>(input, k + d < end);
+      }
+#pragma unroll
+      for (int d = 0; d < DEPTH; ++d)
+#pragma unroll
+        for (int j = 0; j < ROWS * WIDTH; ++j) {
+          const int r = j / WIDTH, c = j % WIDTH;
+          sums[r][c] = multiply_add(widen(inputs[d][r][0]), widen(weights[d][c]), sums[r][c]);
+        }
+    }
+#pragma unroll
+    for (int j = 0; j < ROWS * WIDTH; ++j) {
+      const Wide<T> sum = sum_lanes<LANES>(sums[j / WIDTH][j % WIDTH]);
+      if (lane_id() < LANES) to[j / WIDTH][in_strip + j % WIDTH] = sum;
+    }
+  }
+};
+
+template <class T, class Step, int BATCH_RANK, class Epilogue> struct Gemv {
+  static constexpr int THREADS = 512, RESIDENT = 1;
+
+  Lines<T> x;
+  Batches<BATCH_RANK> x_batches;
+  Lines<T> w;
+  Batches<BATCH_RANK> w_batches;
+  DenseWalk walk;
+  Epilogue epilogue;
+  Divisor strips, batches;
+  u32 transposed;  // whether x is the product's second operand, so that its rows are the output's columns
+
+  __forceinline__ void run() const {
+    u32 plane = blockIdx.x;
+    const u32 first_column = strips.peel(plane) * Step::COLUMNS;
+    u32 split = plane;
+    const int batch = batches.peel(split);
+    const Range depths = walk.depths(split);
+    Lines<T> my_x = x, my_w = w;
+    my_x.data += x_batches.offset(batch), my_w.data += w_batches.offset(batch);
+
+    using Sums = Wide<T>[Step::ROWS][Step::COLUMNS];
+    Sums* const by_warp = &shared_at<Sums>(dynamic_shared());
+    Step::sum(my_x, my_w, first_column, depths.first, depths.first + depths.count, by_warp[threadIdx.x / 32]);
+    __syncthreads();
+
+#pragma unroll 1
+    for (u32 i = threadIdx.x; i < u32(x.rows) * Step::COLUMNS; i += blockDim.x) {
+      const int row = i / Step::COLUMNS, in_strip = i % Step::COLUMNS, column = first_column + in_strip;
+      Wide<T> sum = by_warp[0][row][in_strip];
+#pragma unroll 4
+      for (u32 warp = 1; warp < blockDim.x / 32; ++warp) sum = op::Add::of(sum, by_warp[warp][row][in_strip]);
+      epilogue.finish({int(plane), transposed ? column : row, transposed ? row : column}, splat<1>(sum));
+    }
+  }
+};

@@ -1,0 +1,70 @@
+//! What the planners know of a device.
+
+use wootz_kernel::{Kernel, Result};
+
+use crate::launch::DryRun;
+use crate::{Program, plan};
+
+/// A device as the planners see it. Rates are per clock cycle.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Gpu {
+    /// The compute capability whose instructions plans may use, such as 90.
+    pub arch: u32,
+    /// The number of multiprocessors.
+    pub sms: usize,
+    /// The most shared memory that one block may have, in bytes.
+    pub shared_per_block: usize,
+    /// The shared memory of a multiprocessor, in bytes.
+    pub shared_per_sm: usize,
+    /// The bytes that memory delivers.
+    pub bandwidth: f64,
+    /// The `float32` multiply-adds of a multiprocessor.
+    pub fma_rate: f64,
+    /// Its multiply-adds of half types by `mma.sync`.
+    pub mma_rate: f64,
+}
+
+impl Gpu {
+    /// The H100 SXM.
+    pub const H100: Gpu = Gpu {
+        arch: 90,
+        sms: 132,
+        shared_per_block: 227 << 10,
+        shared_per_sm: 228 << 10,
+        bandwidth: 1693.0,
+        fma_rate: 128.0,
+        mma_rate: 1300.0,
+    };
+
+    /// The same card, kept to the instructions and the shared memory of an older one.
+    pub fn acting_as(self, arch: u32) -> Gpu {
+        let shared = match arch {
+            ..80 => 64 << 10,
+            80..90 => 99 << 10,
+            _ => self.shared_per_block,
+        };
+        Gpu { arch: arch.min(self.arch), shared_per_block: shared.min(self.shared_per_block), ..self }
+    }
+
+    /// Every legal plan for `kernel`, in words, starting with the one that the cost model picks.
+    pub fn plans(&self, kernel: &Kernel) -> Vec<String> {
+        plan::describe(kernel, self)
+    }
+
+    /// The programs that one of those plans launches, in order.
+    pub fn programs(&self, kernel: &Kernel, plan: usize) -> Result<Vec<Program>> {
+        let mut queue = DryRun { gpu: self, programs: Vec::new() };
+        plan::enqueue(kernel, self, plan, &mut queue)?;
+        Ok(queue.programs)
+    }
+
+    /// `wgmma` exists on Hopper alone: later cards replaced it.
+    pub(crate) fn has_wgmma(&self) -> bool {
+        self.arch == 90
+    }
+
+    /// Whether it has `cp.async`, and `mma.sync` for both half types and TF32.
+    pub(crate) fn has_mma(&self) -> bool {
+        self.arch >= 80
+    }
+}

@@ -1,0 +1,249 @@
+//! What a plan becomes: launches of kernel variants, on a queue that may or may not have a GPU behind it.
+
+use std::hash::{Hash, Hasher};
+
+use smallvec::SmallVec;
+use wootz_kernel::{DType, Error, Result, View};
+
+use crate::{Gpu, Program};
+
+/// Everything that decides a kernel's code, and nothing else: two values that hash alike share it.
+pub trait Variant: Hash {
+    /// The kernel's name in profiles.
+    const NAME: &str;
+    /// The file in `kernels/` that holds its template.
+    const HEADER: &str;
+
+    /// C++ that ends by defining `Kernel`: a struct whose fields are the arguments, with a method `run`.
+    fn source(&self) -> String;
+}
+
+/// The exact stream of a variant's `Hash`, so that looking it up neither clones nor renders anything.
+#[derive(Default)]
+pub struct Key(SmallVec<[u8; 256]>);
+
+impl Key {
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Hasher for Key {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    fn write_u8(&mut self, byte: u8) {
+        self.0.push(byte);
+    }
+
+    /// Lengths and discriminants come this way, and nearly all fit one byte.
+    fn write_usize(&mut self, number: usize) {
+        self.0.push(number.min(255) as u8);
+        if number >= 255 {
+            self.write(&number.to_ne_bytes());
+        }
+    }
+
+    fn finish(&self) -> u64 {
+        unreachable!("a key is compared by its bytes")
+    }
+}
+
+/// The bytes of a kernel's struct, written field by field as C++ lays them out.
+///
+/// Every program asserts that its struct has this size.
+#[derive(Default)]
+pub struct Args {
+    bytes: SmallVec<[u8; 1024]>,
+    has_tensor_map: bool,
+}
+
+impl Args {
+    /// The most that a launch may carry.
+    const LIMIT: usize = 4096;
+
+    /// Pads to a multiple of `alignment`, as the start or the end of a nested struct does.
+    pub fn align(&mut self, alignment: usize) -> &mut Args {
+        self.bytes.resize(self.bytes.len().next_multiple_of(alignment), 0);
+        self
+    }
+
+    pub fn field<const N: usize>(&mut self, bytes: [u8; N]) -> &mut Args {
+        self.align(N).bytes.extend_from_slice(&bytes);
+        self
+    }
+
+    /// A 32-bit field. The value is known to fit, as a signed or an unsigned number.
+    pub fn narrow(&mut self, value: usize) -> &mut Args {
+        self.field((value as u32).to_ne_bytes())
+    }
+
+    /// A 64-bit field.
+    pub fn wide(&mut self, value: usize) -> &mut Args {
+        self.pointer(value as u64)
+    }
+
+    pub fn pointer(&mut self, address: u64) -> &mut Args {
+        self.field(address.to_ne_bytes())
+    }
+
+    /// A signed field of 64 bits if `wide`, else of 32.
+    pub fn index(&mut self, value: isize, wide: bool) -> &mut Args {
+        if wide { self.wide(value as usize) } else { self.narrow(value as usize) }
+    }
+
+    /// The `Divisor` of operands.cuh.
+    pub fn divisor(&mut self, value: usize) -> &mut Args {
+        let (multiplier, shift) = reciprocal(value);
+        self.wide(value).narrow(multiplier).narrow(shift)
+    }
+
+    pub fn tensor_map(&mut self, words: [u64; 16]) -> &mut Args {
+        self.has_tensor_map = true;
+        self.align(64).bytes.extend(words.into_iter().flat_map(u64::to_ne_bytes));
+        self
+    }
+}
+
+/// `n * multiplier >> shift` is `n / value` for any `n` below 2³¹.
+fn reciprocal(value: usize) -> (usize, usize) {
+    let value = value.min(1 << 31);
+    let shift = 31 + value.next_power_of_two().ilog2() as usize;
+    (if value.is_power_of_two() { 1 << 31 } else { (1 << shift) / value + 1 }, shift)
+}
+
+/// How many threads a launch has, and what they share.
+#[derive(Clone, Copy)]
+pub struct Grid {
+    pub blocks: usize,
+    pub layers: usize,
+    pub threads: usize,
+    pub shared_bytes: usize,
+    pub cluster: usize,
+}
+
+impl Grid {
+    pub fn new(blocks: usize, threads: usize) -> Grid {
+        Grid { blocks, layers: 1, threads, shared_bytes: 0, cluster: 1 }
+    }
+}
+
+/// A three-dimensional tensor of 16-bit elements that TMA reads in boxes, under the 128-byte swizzle.
+pub struct TensorMap {
+    pub address: u64,
+    /// Innermost first.
+    pub lengths: [usize; 3],
+    /// Of the outer two axes, in elements.
+    pub strides: [usize; 2],
+    /// Along the inner two axes.
+    pub box_lengths: [usize; 2],
+}
+
+/// One launch, ready for the driver.
+pub struct Launch<'a> {
+    pub key: &'a Key,
+    /// Renders the source, which is needed only if the key is new.
+    pub program: &'a dyn Fn(&Gpu) -> Program,
+    pub grid: Grid,
+    pub args: &'a [u8],
+}
+
+/// What a plan may ask for while it enqueues its launches.
+pub trait Queue {
+    /// Where a buffer starts, which is on a multiple of 256.
+    fn base(&self, buffer: usize) -> u64;
+
+    /// A further buffer, which lasts until the plan's launches have run.
+    fn scratch(&mut self, bytes: usize) -> Result<usize>;
+
+    /// The address of a fresh `Report` (indexing.cuh) on these index arrays, for axes of these lengths.
+    fn index_report(&mut self, indices: &[View], lengths: &[usize]) -> Result<u64>;
+
+    fn encode(&self, map: &TensorMap) -> Result<[u64; 16]>;
+
+    fn submit(&mut self, launch: Launch) -> Result<()>;
+}
+
+impl dyn Queue + '_ {
+    pub fn address(&self, buffer: usize, dtype: DType, offset: usize) -> u64 {
+        self.base(buffer) + (offset * dtype.size()) as u64
+    }
+
+    /// Where the first element of a view lies.
+    pub fn start_of(&self, view: &View) -> u64 {
+        self.address(view.buffer, view.dtype, view.layout.offset)
+    }
+
+    pub fn launch<V: Variant>(&mut self, variant: &V, grid: Grid, args: &mut Args) -> Result<()> {
+        let args = &args.align(if args.has_tensor_map { 64 } else { 8 }).bytes;
+        if grid.blocks > i32::MAX as usize || args.len() > Args::LIMIT {
+            let (blocks, bytes) = (grid.blocks, args.len());
+            let reason = format!("{blocks} blocks with {bytes} bytes of arguments are too many for CUDA");
+            return Err(Error::invalid(V::NAME, reason));
+        }
+        let mut key = Key::default();
+        (V::NAME, variant).hash(&mut key);
+        let program = &|gpu: &Gpu| Program::new(V::NAME, V::HEADER, &variant.source(), args.len(), gpu);
+        self.submit(Launch { key: &key, program, grid, args })
+    }
+}
+
+/// A queue that only collects programs.
+pub struct DryRun<'a> {
+    pub gpu: &'a Gpu,
+    pub programs: Vec<Program>,
+}
+
+impl Queue for DryRun<'_> {
+    fn base(&self, _: usize) -> u64 {
+        0
+    }
+
+    fn scratch(&mut self, _: usize) -> Result<usize> {
+        Ok(0)
+    }
+
+    fn index_report(&mut self, _: &[View], _: &[usize]) -> Result<u64> {
+        Ok(0)
+    }
+
+    fn encode(&self, _: &TensorMap) -> Result<[u64; 16]> {
+        Ok([0; 16])
+    }
+
+    fn submit(&mut self, launch: Launch) -> Result<()> {
+        self.programs.push((launch.program)(self.gpu));
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reciprocal_divides_exactly_up_to_the_limit() {
+        let top = (1 << 31) - 1;
+        for value in (1..2000).chain([65_537, (1 << 30) + 1, top - 1, top, top + 1, 5 << 31]) {
+            let (multiplier, shift) = reciprocal(value);
+            assert!(multiplier < 1 << 32);
+            let last_multiple = top / value * value;
+            for n in [0, value - 1, value, last_multiple.saturating_sub(1), last_multiple, top] {
+                let n = n.min(top);
+                assert_eq!((n * multiplier) >> shift, n / value, "{n} / {value}");
+            }
+        }
+    }
+
+    #[test]
+    fn keys_tell_apart_numbers_that_share_a_first_byte() {
+        let key = |numbers: &[usize]| {
+            let mut key = Key::default();
+            numbers.iter().for_each(|number| number.hash(&mut key));
+            key.0
+        };
+        let keys = [key(&[254]), key(&[255]), key(&[256]), key(&[511]), key(&[255, 0])];
+        assert!(keys.iter().enumerate().all(|(i, key)| !keys[..i].contains(key)));
+    }
+}

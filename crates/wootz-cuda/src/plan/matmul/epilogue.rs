@@ -1,0 +1,146 @@
+//! The host's side of epilogue.cuh and split_k.cuh.
+
+use wootz_kernel::{Addend, DType, Formula, Matmul, Result, Scalar, View};
+
+use super::product::Product;
+use crate::launch::{Args, Grid, Queue, Variant};
+use crate::plan::formula::{Bound, Signature};
+use crate::plan::render::{HEAVY, type_name, weight};
+use crate::plan::space::{Access, Space, vector_width};
+use crate::plan::team::Team;
+
+pub struct Epilogue<'a> {
+    formula: Bound<'a>,
+    dtype: DType,
+    /// `alpha` and `beta`, unless the sums are rounded as they are.
+    factors: Option<[f64; 2]>,
+    rows: usize,
+    columns: usize,
+}
+
+impl<'a> Epilogue<'a> {
+    /// The one that `matmul` asks for.
+    pub fn of(matmul: &'a Matmul, product: &Product) -> Epilogue<'a> {
+        let Matmul { alpha, addend, epilogue, outputs, .. } = matmul;
+        Self::new(epilogue, outputs, product.dtype, *alpha, addend.as_ref(), product)
+    }
+
+    /// The one that stores sums of `dtype` by `formula`, in planes that are as large as the product's.
+    pub fn new(
+        formula: &'a Formula,
+        outputs: &[View],
+        dtype: DType,
+        alpha: f64,
+        addend: Option<&Addend>,
+        product: &Product,
+    ) -> Epilogue<'a> {
+        let (c, shape) = (addend.map(|addend| &addend.c), &outputs[0].layout.shape);
+        let formula = Bound::new(formula, c, outputs, |layouts| Space::of_lines(shape, layouts.cloned()));
+        let factors = addend.map(|addend| [alpha, addend.beta]).or((alpha != 1.0).then_some([alpha, 0.0]));
+        Epilogue { formula, dtype, factors, rows: product.a.rows, columns: product.b.rows }
+    }
+
+    fn width(&self, most: usize) -> usize {
+        let width = self.formula.store_width(most.min(vector_width(self.dtype)));
+        if self.columns.is_multiple_of(width) { width } else { 1 }
+    }
+
+    /// What it adds to a tile's time.
+    pub fn effort(&self) -> Effort {
+        let signature = self.formula.signature(self.width(8));
+        Effort {
+            is_vectorised: signature.width > 1,
+            operations: weight(signature.expr).min(4 * HEAVY),
+            further_operands: signature
+                .operands
+                .iter()
+                .map(|operand| match operand.access {
+                    Access::OneLine | Access::Repeated => 0.25,
+                    _ => 1.0,
+                })
+                .sum::<f64>()
+                - 1.0,
+        }
+    }
+
+    /// Writes the `Epilogue`, for vectors of at most `most_width`.
+    pub fn write(&self, most_width: usize, args: &mut Args, queue: &dyn Queue) -> EpilogueType<'a> {
+        self.formula.write(args, queue);
+        for factor in self.factors.unwrap_or_default() {
+            args.field(Scalar::Float(factor).to_bytes(if self.dtype == DType::F64 {
+                DType::F64
+            } else {
+                DType::F32
+            }));
+        }
+        args.narrow(self.rows).narrow(self.columns);
+        EpilogueType {
+            formula: self.formula.signature(self.width(most_width)),
+            dtype: self.dtype,
+            scaled: self.factors.is_some(),
+        }
+    }
+
+    /// Enqueues the sum of `splits` sets of partial sums, and this epilogue after it.
+    pub fn enqueue_after_sum(&self, partials: &View, splits: usize, queue: &mut dyn Queue) -> Result<()> {
+        const THREADS: usize = 128;
+        let mut args = Args::default();
+        let epilogue = self.write(vector_width(partials.dtype), &mut args, queue);
+        let width = epilogue.formula.width;
+        let (vectors, size) =
+            (partials.layout.size() / splits / width, splits.div_ceil(4).next_power_of_two().min(32));
+        let team = Team { size, spacing: (32 / size).max(4) };
+        team.write(args.pointer(queue.start_of(partials)).divisor(self.columns / width).divisor(self.rows));
+        args.narrow(vectors).narrow(splits);
+        queue.launch(&SumVariant(epilogue), Grid::new(team.blocks(vectors, THREADS), THREADS), &mut args)
+    }
+}
+
+/// An epilogue as the cost model sees it.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Effort {
+    pub is_vectorised: bool,
+    pub operations: usize,
+    /// Beyond the one output. A vector counts for less than a matrix.
+    pub further_operands: f64,
+}
+
+impl Effort {
+    /// That of storing the product densely, which depends on its operands alone.
+    pub fn plain(product: &Product) -> Effort {
+        let is_vectorised = product.b.rows.is_multiple_of(vector_width(product.dtype));
+        Effort { is_vectorised, operations: 0, further_operands: 0.0 }
+    }
+}
+
+/// All that the code of an epilogue depends on.
+#[derive(Hash)]
+pub struct EpilogueType<'a> {
+    formula: Signature<'a>,
+    dtype: DType,
+    scaled: bool,
+}
+
+impl EpilogueType<'_> {
+    /// Defines `Ending`.
+    pub fn render(&self) -> String {
+        format!(
+            "{}using Ending = Epilogue<{}, Formula, {}>;\n",
+            self.formula.render(),
+            type_name(self.dtype),
+            self.scaled
+        )
+    }
+}
+
+#[derive(Hash)]
+struct SumVariant<'a>(EpilogueType<'a>);
+
+impl Variant for SumVariant<'_> {
+    const NAME: &'static str = "sum_splits";
+    const HEADER: &'static str = "split_k.cuh";
+
+    fn source(&self) -> String {
+        self.0.render() + "using Kernel = SumSplits<Ending>;"
+    }
+}

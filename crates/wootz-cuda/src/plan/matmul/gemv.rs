@@ -1,0 +1,207 @@
+//! Plans for gemv.cuh.
+
+use std::fmt;
+
+use smallvec::{SmallVec, smallvec};
+use wootz_kernel::{DType, Result};
+
+use super::epilogue::{Epilogue, EpilogueType};
+use super::product::{Matrix, Product};
+use super::schedule::Splits;
+use super::{MatmulPlan, Path, cost};
+use crate::Gpu;
+use crate::launch::{Args, Grid, Queue, Variant};
+use crate::plan::render::type_name;
+use crate::plan::space::vector_width;
+
+const MOST_ROWS: usize = 8;
+
+/// The steps of gemv.cuh, under their own names.
+#[derive(Clone, Copy, Hash)]
+enum Step {
+    TensorDots { unroll: usize },
+    Dots { rows: usize, width: usize, unroll: usize },
+    ScaledLines { rows: usize, width: usize, lanes: usize, depth: usize },
+}
+
+impl Step {
+    /// Those that can multiply the few rows of `x` by `w`.
+    fn candidates(dtype: DType, x: &Matrix, w: &Matrix, gpu: &Gpu) -> SmallVec<[Step; 3]> {
+        let (rows, width) = (x.rows.next_power_of_two(), vector_width(dtype));
+        let has_vectors =
+            |matrix: &Matrix, k_major| matrix.aligned_lines(width).is_some_and(|l| l.k_major == k_major);
+        if !w.is_k_major() {
+            let depth = (32 / rows).min(16) / dtype.size().div_ceil(4);
+            let lines = |width, lanes| Step::ScaledLines { rows, width, lanes, depth };
+            return if has_vectors(w, false) {
+                smallvec![lines(width, 8), lines(width, 4)]
+            } else {
+                smallvec![lines(1, 32)]
+            };
+        }
+        if !(has_vectors(w, true) && has_vectors(x, true) && w.depth.is_multiple_of(width)) {
+            smallvec![Step::Dots { rows, width: 1, unroll: if dtype.size() < 8 { 4 } else { 1 } }]
+        } else if dtype.is_half() && gpu.has_mma() {
+            [1, 2, 4].into_iter().map(|unroll| Step::TensorDots { unroll }).collect()
+        } else {
+            smallvec![Step::Dots { rows, width, unroll: if rows > 2 { 1 } else { 2 } }]
+        }
+    }
+
+    /// The rows and columns of a block's sums.
+    fn shape(self) -> [usize; 2] {
+        match self {
+            Self::TensorDots { .. } => [MOST_ROWS, 16],
+            Self::Dots { rows, .. } => [rows, 4],
+            Self::ScaledLines { rows, width, lanes, .. } => [rows, width * lanes],
+        }
+    }
+
+    /// How much of K a warp has in flight.
+    fn depth(self) -> usize {
+        match self {
+            Self::TensorDots { unroll } => 64 * unroll,
+            Self::Dots { width, unroll, .. } => 32 * width * unroll,
+            Self::ScaledLines { lanes, depth, .. } => 32 / lanes * depth,
+        }
+    }
+
+    /// About how many instructions a warp issues for each element of `w`, times 32.
+    fn instructions(self) -> f64 {
+        match self {
+            Self::TensorDots { .. } => 1.0,
+            Self::Dots { rows, width, .. } => (1 + rows) as f64 * (1.0 + 1.5 / width as f64),
+            Self::ScaledLines { rows, width, .. } => (1 + rows) as f64 * (1.0 + 4.0 / width as f64),
+        }
+    }
+
+    /// How many warps the registers of a multiprocessor hold.
+    fn resident_warps(self) -> usize {
+        match self {
+            Self::TensorDots { unroll: 1 } => 36,
+            Self::TensorDots { unroll: 2 } => 24,
+            _ => 16,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Gemv {
+    step: Step,
+    warps: usize,
+    /// Whether the few rows are `b`'s.
+    transposed: bool,
+}
+
+pub(super) fn offer_plans(product: &Product, gpu: &Gpu, offer: &mut impl FnMut(MatmulPlan)) {
+    let transposed = product.b.rows < product.a.rows;
+    let [x, w] = product.operands(transposed);
+    if x.rows > MOST_ROWS {
+        return;
+    }
+    let memory = cost::of_memory(product, gpu);
+    for step in Step::candidates(product.dtype, x, w, gpu) {
+        let strips = w.rows.div_ceil(step.shape()[1]) * product.batch.size();
+        // A split has to keep a block's warps busy, so only a long K has any.
+        let slots = if w.depth >= 32 * step.depth() { 2 * gpu.sms } else { 0 };
+        for splits in Splits::candidates(product, strips, slots, 64) {
+            let most_warps = splits.depth.div_ceil(step.depth()).next_power_of_two().min(16);
+            for warps in [most_warps, most_warps / 2, most_warps / 4].into_iter().filter(|&warps| warps > 0) {
+                let gemv = Gemv { step, warps, transposed };
+                let cycles = gemv.cycles(product.dtype, strips * splits.count, splits.depth, memory, gpu);
+                offer(MatmulPlan { path: Path::Gemv(gemv), splits, repacks: [false; 2], cycles });
+            }
+        }
+    }
+}
+
+const ROUND_TRIP: f64 = 1520.0;
+const EACH_BLOCK: f64 = 444.0;
+const EACH_WARP: f64 = 57.3;
+/// The bytes that one multiprocessor can fetch in a cycle.
+const SM_BANDWIDTH: f64 = 27.5;
+const EACH_INSTRUCTION: f64 = 2.23;
+/// What memory loses when a strip is narrower than a cache line.
+const NARROW_STRIPS: f64 = 0.0544;
+
+impl Gemv {
+    fn cycles(self, dtype: DType, blocks: usize, depth: usize, memory: f64, gpu: &Gpu) -> f64 {
+        let (per_sm, columns) = (blocks.div_ceil(gpu.sms), self.step.shape()[1]);
+        let trips = depth.div_ceil(self.warps * self.step.depth());
+        let waves = per_sm.div_ceil(self.step.resident_warps() / self.warps);
+        let latency = waves as f64 * (trips as f64 * ROUND_TRIP + EACH_BLOCK + self.warps as f64 * EACH_WARP);
+        let each =
+            (dtype.size() as f64 / SM_BANDWIDTH).max(self.step.instructions() * EACH_INSTRUCTION / 128.0);
+        let is_narrow = matches!(self.step, Step::ScaledLines { .. }) && columns * dtype.size() < 128;
+        let memory = memory * if is_narrow { 1.0 + NARROW_STRIPS } else { 1.0 };
+        cost::with_memory(cost::overlapped(latency, (per_sm * depth * columns) as f64 * each), memory)
+    }
+
+    pub fn enqueue(
+        self,
+        product: &Product,
+        splits: Splits,
+        epilogue: &Epilogue,
+        queue: &mut dyn Queue,
+    ) -> Result<()> {
+        let (dtype, operands, [rows, columns]) =
+            (product.dtype, product.operands(self.transposed), self.step.shape());
+        let (strips, batches) = (operands[1].rows.div_ceil(columns), product.batch.size());
+        let mut args = Args::default();
+        for matrix in operands {
+            args.pointer(queue.address(matrix.buffer, dtype, matrix.offset));
+            args.index(matrix.row_stride, true).index(matrix.k_stride, true).wide(matrix.rows);
+            product.write_batches(matrix, 1, &mut args);
+        }
+        splits.write(product, &mut args);
+        let epilogue = epilogue.write(1, &mut args, queue);
+        args.divisor(strips).divisor(batches).narrow(self.transposed.into());
+        let shared_bytes = self.warps * rows * columns * dtype.widened().size();
+        let grid = Grid { shared_bytes, ..Grid::new(strips * batches * splits.count, 32 * self.warps) };
+        queue.launch(
+            &GemvVariant { dtype, step: self.step, batch_rank: product.batch.len(), epilogue },
+            grid,
+            &mut args,
+        )
+    }
+}
+
+impl fmt::Display for Gemv {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let how = match self.step {
+            Step::TensorDots { .. } => "along K by mma.sync",
+            Step::Dots { .. } => "along K",
+            Step::ScaledLines { .. } => "across K",
+        };
+        write!(f, "gemv {how}, {} warps of {}x{}", self.warps, self.step.shape()[1], self.step.depth())
+    }
+}
+
+#[derive(Hash)]
+struct GemvVariant<'a> {
+    dtype: DType,
+    step: Step,
+    batch_rank: usize,
+    epilogue: EpilogueType<'a>,
+}
+
+impl Variant for GemvVariant<'_> {
+    const NAME: &'static str = "gemv";
+    const HEADER: &'static str = "gemv.cuh";
+
+    fn source(&self) -> String {
+        let element = type_name(self.dtype);
+        let step = match self.step {
+            Step::TensorDots { unroll } => format!("TensorDots<{element}, {unroll}>"),
+            Step::Dots { rows, width, unroll } => format!("Dots<{element}, {rows}, {width}, {unroll}>"),
+            Step::ScaledLines { rows, width, lanes, depth } => {
+                format!("ScaledLines<{element}, {rows}, {width}, {lanes}, {depth}>")
+            }
+        };
+        format!(
+            "{}using Kernel = Gemv<{element}, {step}, {}, Ending>;",
+            self.epilogue.render(),
+            self.batch_rank
+        )
+    }
+}

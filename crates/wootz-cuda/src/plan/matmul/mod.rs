@@ -1,0 +1,138 @@
+//! Plans for matrix products: list the legal ones of every path, cost each, and take the cheapest.
+//!
+//! The path and the splits of K fix the order of the sums, so they are chosen from the operands alone.
+
+mod cost;
+mod epilogue;
+mod gemv;
+mod multistage;
+mod product;
+mod schedule;
+mod wgmma;
+
+use std::fmt;
+
+use wootz_kernel::{Formula, Layout, Matmul, Result, View};
+
+use self::epilogue::{Effort, Epilogue};
+use self::gemv::Gemv;
+use self::multistage::Multistage;
+use self::product::Product;
+use self::schedule::Splits;
+use self::wgmma::Wgmma;
+use super::{Job, Plans};
+use crate::Gpu;
+use crate::launch::Queue;
+
+/// Up to this many rows or columns, no tile beats GEMV.
+const ALWAYS_GEMV: usize = 4;
+
+#[derive(Clone, Copy)]
+enum Path {
+    Gemv(Gemv),
+    Multistage(Multistage),
+    Wgmma(Wgmma),
+}
+
+#[derive(Clone, Copy)]
+pub struct MatmulPlan {
+    path: Path,
+    splits: Splits,
+    /// Whether `a`, and whether `b`, is first copied into lines that the path can read.
+    repacks: [bool; 2],
+    cycles: f64,
+}
+
+pub struct MatmulJob<'a> {
+    product: Product,
+    epilogue: Epilogue<'a>,
+}
+
+impl<'a> MatmulJob<'a> {
+    pub fn new(matmul: &'a Matmul) -> MatmulJob<'a> {
+        let product = Product::new(matmul);
+        MatmulJob { epilogue: Epilogue::of(matmul, &product), product }
+    }
+
+    /// Puts first the tile that suits the epilogue best, among those that give the same bits as the first.
+    fn retile(&self, plans: &mut [MatmulPlan], gpu: &Gpu) {
+        let unsplit = |plan: &MatmulPlan| match plan.path {
+            Path::Wgmma(tile) if plan.splits.count == 1 => Some(tile),
+            _ => None,
+        };
+        let Some(first) = unsplit(&plans[0]) else { return };
+        let effort = self.epilogue.effort();
+        let rivals = plans.iter().enumerate().filter_map(|(index, plan)| {
+            let tile = unsplit(plan).filter(|tile| tile.swap == first.swap)?;
+            Some((index, tile.cycles(&self.product, plan.splits, effort, gpu)))
+        });
+        if let Some((best, _)) = rivals.min_by(|x, y| x.1.total_cmp(&y.1)) {
+            plans.swap(0, best);
+        }
+    }
+}
+
+impl Job for MatmulJob<'_> {
+    type Plan = MatmulPlan;
+
+    fn plans(&self, gpu: &Gpu) -> Plans<MatmulPlan> {
+        let (product, mut plans) = (&self.product, Plans::new());
+        let mut offer = |plan: MatmulPlan| {
+            plans.push(MatmulPlan { cycles: plan.cycles + cost::of_helpers(product, &plan, gpu), ..plan });
+        };
+        gemv::offer_plans(product, gpu, &mut offer);
+        if product.a.rows.min(product.b.rows) > ALWAYS_GEMV {
+            let has_wgmma = wgmma::takes(product, gpu);
+            if has_wgmma {
+                wgmma::offer_plans(product, Effort::plain(product), gpu, &mut offer);
+            }
+            multistage::offer_plans(product, has_wgmma, gpu, &mut offer);
+        }
+        plans.sort_by(|x, y| x.cycles.total_cmp(&y.cycles));
+        self.retile(&mut plans, gpu);
+        plans
+    }
+
+    fn enqueue(self, plan: &MatmulPlan, gpu: &Gpu, queue: &mut dyn Queue) -> Result<()> {
+        let MatmulJob { mut product, epilogue } = self;
+        if plan.repacks[0] {
+            product.a = product.repack(&product.a, gpu, queue)?;
+        }
+        if plan.repacks[1] {
+            product.b = product.repack(&product.b, gpu, queue)?;
+        }
+        let multiply = |epilogue: &Epilogue, queue: &mut dyn Queue| match plan.path {
+            Path::Gemv(gemv) => gemv.enqueue(&product, plan.splits, epilogue, queue),
+            Path::Multistage(tile) => tile.enqueue(&product, plan.splits, epilogue, gpu, queue),
+            Path::Wgmma(tile) => tile.enqueue(&product, plan.splits, epilogue, gpu, queue),
+        };
+        if plan.splits.count == 1 {
+            return multiply(&epilogue, queue);
+        }
+
+        let ([m, n, _], dtype) = (product.sizes(), product.dtype.widened());
+        let layout = Layout::contiguous(&[plan.splits.count * product.batch.size() * m, n]);
+        let partials = [View { buffer: queue.scratch(layout.size() * dtype.size())?, dtype, layout }];
+        multiply(&Epilogue::new(&Formula::product(dtype), &partials, dtype, 1.0, None, &product), queue)?;
+        epilogue.enqueue_after_sum(&partials[0], plan.splits.count, queue)
+    }
+}
+
+impl fmt::Display for MatmulPlan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.path {
+            Path::Gemv(gemv) => gemv.fmt(f)?,
+            Path::Multistage(tile) => tile.fmt(f)?,
+            Path::Wgmma(tile) => tile.fmt(f)?,
+        }
+        if self.splits.count > 1 {
+            write!(f, ", K in {} splits", self.splits.count)?;
+        }
+        f.write_str(match self.repacks {
+            [false, false] => "",
+            [true, false] => ", a repacked",
+            [false, true] => ", b repacked",
+            [true, true] => ", a and b repacked",
+        })
+    }
+}

@@ -1,0 +1,296 @@
+//! Plans for multistage.cuh.
+
+use std::fmt;
+
+use wootz_kernel::{DType, Result};
+
+use super::epilogue::{Epilogue, EpilogueType};
+use super::product::{Matrix, Product};
+use super::schedule::{Splits, TileOrder};
+use super::{MatmulPlan, Path, cost};
+use crate::Gpu;
+use crate::launch::{Args, Grid, Queue, Variant};
+use crate::plan::render::{index_name, type_name};
+
+/// The steps of multistage_steps.cuh, under their own names.
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+enum Step {
+    Fma,
+    Mma,
+}
+
+#[derive(Clone, Copy, Hash)]
+pub struct Multistage {
+    step: Step,
+    m: usize,
+    n: usize,
+    k: usize,
+    warps: [usize; 2],
+    stages: usize,
+    /// The blocks that the registers of a multiprocessor are to hold.
+    resident: usize,
+}
+
+const fn tile(
+    step: Step,
+    [m, n, k]: [usize; 3],
+    warps: [usize; 2],
+    stages: usize,
+    resident: usize,
+) -> Multistage {
+    Multistage { step, m, n, k, warps, stages, resident }
+}
+
+const HALF_TILES: &[Multistage] = &[
+    tile(Step::Mma, [128, 256, 32], [2, 4], 4, 1),
+    tile(Step::Mma, [128, 128, 64], [2, 2], 3, 2),
+    tile(Step::Mma, [128, 64, 64], [2, 2], 4, 2),
+    tile(Step::Mma, [64, 64, 64], [2, 2], 4, 3),
+    tile(Step::Mma, [32, 32, 128], [2, 2], 4, 3),
+    tile(Step::Mma, [16, 32, 256], [1, 2], 4, 2),
+];
+const TF32_TILES: &[Multistage] = &[
+    tile(Step::Mma, [128, 128, 16], [2, 2], 4, 2),
+    tile(Step::Mma, [64, 64, 32], [2, 2], 3, 3),
+    tile(Step::Mma, [32, 32, 64], [2, 2], 4, 3),
+];
+/// For `float32`, with `cp.async`.
+const FLOAT_TILES: &[Multistage] = &[
+    tile(Step::Fma, [128, 256, 16], [2, 4], 3, 1),
+    tile(Step::Fma, [128, 256, 16], [2, 4], 4, 1),
+    tile(Step::Fma, [128, 256, 8], [2, 4], 4, 1),
+    tile(Step::Fma, [128, 128, 16], [2, 2], 3, 2),
+    tile(Step::Fma, [128, 128, 16], [4, 2], 3, 2),
+    tile(Step::Fma, [128, 128, 16], [2, 4], 4, 2),
+    tile(Step::Fma, [128, 128, 32], [4, 2], 2, 2),
+    tile(Step::Fma, [128, 64, 16], [2, 2], 4, 3),
+    tile(Step::Fma, [64, 64, 16], [2, 2], 4, 4),
+    tile(Step::Fma, [32, 32, 32], [2, 1], 4, 4),
+];
+/// For the other types and for older cards, where copies may need registers.
+const GENERAL_TILES: &[Multistage] = &[
+    tile(Step::Fma, [128, 128, 8], [4, 2], 2, 1),
+    tile(Step::Fma, [64, 64, 8], [2, 2], 2, 2),
+    tile(Step::Fma, [32, 32, 8], [2, 1], 2, 4),
+];
+
+fn tiles_for(product: &Product, gpu: &Gpu) -> &'static [Multistage] {
+    match product.dtype {
+        _ if !gpu.has_mma() => &GENERAL_TILES[usize::from(product.dtype.size() == 8)..],
+        DType::F16 | DType::BF16 => HALF_TILES,
+        DType::F32 if product.allow_tf32 => TF32_TILES,
+        DType::F32 => FLOAT_TILES,
+        dtype => &GENERAL_TILES[usize::from(dtype.size() == 8)..],
+    }
+}
+
+/// With `only_small`, the larger tiles are left to a faster path.
+pub(super) fn offer_plans(
+    product: &Product,
+    only_small: bool,
+    gpu: &Gpu,
+    offer: &mut impl FnMut(MatmulPlan),
+) {
+    let ([m, n, _], memory) = (product.sizes(), cost::of_memory(product, gpu));
+    for tile in tiles_for(product, gpu) {
+        let is_small = tile.m <= 64;
+        let is_mostly_empty = tile.m >= 2 * m.max(17) || tile.n >= 2 * n.max(17);
+        if is_mostly_empty
+            || only_small && tile.m > 16
+            || tile.m == 16 && m > 16
+            || tile.shared_bytes(product) > gpu.shared_per_block
+        {
+            continue;
+        }
+        let repacks = product.operands(false).map(|matrix| match tile.step {
+            Step::Fma => matrix.lines().is_none(),
+            Step::Mma => matrix.aligned_lines(16 / product.dtype.size()).is_none(),
+        });
+        let tiles = m.div_ceil(tile.m) * n.div_ceil(tile.n) * product.batch.size();
+        let resident = tile.resident.min(gpu.shared_per_sm / (tile.shared_bytes(product) + 1024)).max(1);
+        for splits in Splits::candidates(product, tiles, gpu.sms * resident, tile.k) {
+            if is_small || 2 * tiles * splits.count >= gpu.sms {
+                let cycles = cost::with_memory(
+                    tile.cycles(product, tiles * splits.count, splits.depth, resident, gpu),
+                    memory,
+                );
+                offer(MatmulPlan { path: Path::Multistage(*tile), splits, repacks, cycles });
+            }
+        }
+    }
+}
+
+/// Filling the ring, and the least that a turn of it takes.
+const FIRST_STAGES: f64 = 2170.0;
+const EACH_STAGE: f64 = 217.0;
+/// The bytes that one multiprocessor can fetch in a cycle, and what it adds to transpose an element.
+const SM_BANDWIDTH: f64 = 30.7;
+const EACH_TRANSPOSED: f64 = 0.211;
+/// For each step: the time of its arithmetic over the nominal one, and of reading a fragment over a product.
+const FMA_WEIGHTS: [f64; 2] = [0.845, 7.47];
+const MMA_WEIGHTS: [f64; 2] = [1.23, 9.69];
+/// How many warps' worth of work goes into waiting.
+const IDLE_WARPS: f64 = 1.61;
+const EACH_STORE: f64 = 0.0805;
+
+impl Multistage {
+    fn threads(self) -> usize {
+        32 * self.warps[0] * self.warps[1]
+    }
+
+    /// For the ring of stages, which then serves as the warps' slabs.
+    fn shared_bytes(self, product: &Product) -> usize {
+        let tile = |rows: usize, matrix: &Matrix| match (self.step, matrix.is_k_major()) {
+            (Step::Fma, k_major) => (rows + 4 * usize::from(k_major)) * self.k,
+            (Step::Mma, _) if product.dtype.is_half() => rows * self.k,
+            (Step::Mma, true) => rows * (self.k + 4),
+            (Step::Mma, false) => (rows + 8) * self.k,
+        };
+        let ring = self.stages * (tile(self.m, &product.a) + tile(self.n, &product.b)) * product.dtype.size();
+        ring.max(self.threads() / 2 * (self.n / self.warps[1] + 8) * product.dtype.widened().size())
+    }
+
+    /// The time of the busiest multiprocessor, were memory as a whole no limit.
+    fn cycles(self, product: &Product, blocks: usize, depth: usize, resident: usize, gpu: &Gpu) -> f64 {
+        let (per_sm, stages, size) =
+            (blocks.div_ceil(gpu.sms), depth.div_ceil(self.k), product.dtype.size() as f64);
+        let [m, n, depth, waves] =
+            [self.m, self.n, stages * self.k, per_sm.div_ceil(resident)].map(|x| x as f64);
+        let along_k = m * f64::from(product.a.is_k_major()) + n * f64::from(product.b.is_k_major());
+        let (rate, [products, fragment], transposed) = match self.step {
+            Step::Fma => (gpu.fma_rate * 4.0 / size.max(4.0), FMA_WEIGHTS, along_k),
+            Step::Mma => (gpu.mma_rate * 2.0 / size, MMA_WEIGHTS, 0.0),
+        };
+        let fragments = fragment * (self.warps[0] as f64 / m + self.warps[1] as f64 / n);
+        let warps = (per_sm.min(resident) * self.threads() / 32) as f64;
+        let arithmetic = m * n / rate * (products + fragments) * (1.0 + IDLE_WARPS / warps);
+        let feeding = (m + n) * size / SM_BANDWIDTH + transposed * EACH_TRANSPOSED;
+        let work = per_sm as f64 * (depth * cost::overlapped(arithmetic, feeding) + m * n * EACH_STORE);
+        cost::overlapped(work, waves * stages as f64 * EACH_STAGE) + waves * FIRST_STAGES
+    }
+
+    /// Writes the `Matrix` that feeds `rows` rows of each tile.
+    fn write_loader(
+        self,
+        product: &Product,
+        matrix: &Matrix,
+        rows: usize,
+        gpu: &Gpu,
+        args: &mut Args,
+    ) -> Loader {
+        let (lines, size) = (matrix.lines().expect("other operands are repacked"), product.dtype.size());
+        let has_vectors = match self.step {
+            Step::Mma => true,
+            Step::Fma => {
+                product.dtype == DType::F32
+                    && gpu.has_mma()
+                    && !lines.k_major
+                    && matrix.aligned_lines(4).is_some()
+            }
+        };
+        let width = if has_vectors { 16 / size } else { 1 };
+        let (length, count) = if lines.k_major { (self.k, rows) } else { (rows, self.k) };
+        // Eight lanes to a line, or a warp where that takes less than a cache line; and enough for all to have one.
+        let least_lanes = if has_vectors || lines.k_major { 8 } else { 32 };
+        let lanes = least_lanes.max(self.threads() / count).min(length / width);
+        let line_bytes = lines.pitch * size as isize;
+        let wide = i32::try_from(line_bytes).is_err();
+        product.write_batches(matrix, 1, args);
+        args.index(line_bytes, wide).narrow(matrix.rows).align(8);
+        Loader {
+            k_major: lines.k_major,
+            width,
+            lanes,
+            ragged: lines.k_major && !lines.length.is_multiple_of(width),
+            wide,
+        }
+    }
+
+    pub fn enqueue(
+        self,
+        product: &Product,
+        splits: Splits,
+        epilogue: &Epilogue,
+        gpu: &Gpu,
+        queue: &mut dyn Queue,
+    ) -> Result<()> {
+        let ([m, n, _], dtype, mut args) = (product.sizes(), product.dtype, Args::default());
+        let loaders = [(&product.a, self.m), (&product.b, self.n)].map(|(matrix, rows)| {
+            self.write_loader(
+                product,
+                matrix,
+                rows,
+                gpu,
+                args.pointer(queue.address(matrix.buffer, dtype, matrix.offset)),
+            )
+        });
+        splits.write(product, &mut args);
+        let (rows, columns, batches) = (m.div_ceil(self.m), n.div_ceil(self.n), product.batch.size());
+        let order = TileOrder { rows, columns, batches, splits: splits.count, band: 16 };
+        order.write(&mut args)?;
+        let (epilogue, shared_bytes) = (epilogue.write(8, &mut args, queue), self.shared_bytes(product));
+        let variant = MultistageVariant {
+            tile: self,
+            dtype,
+            loaders,
+            batch_rank: product.batch.len(),
+            epilogue,
+            shared_bytes,
+        };
+        queue.launch(&variant, Grid { shared_bytes, ..Grid::new(order.size(), self.threads()) }, &mut args)
+    }
+}
+
+impl fmt::Display for Multistage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let step = if self.step == Step::Mma { "mma.sync" } else { "multiply-add" };
+        write!(
+            f,
+            "{step} {}x{}x{}, {}x{} warps, {} stages",
+            self.m, self.n, self.k, self.warps[0], self.warps[1], self.stages
+        )
+    }
+}
+
+#[derive(Clone, Copy, Hash)]
+struct Loader {
+    k_major: bool,
+    width: usize,
+    lanes: usize,
+    ragged: bool,
+    wide: bool,
+}
+
+#[derive(Hash)]
+struct MultistageVariant<'a> {
+    tile: Multistage,
+    dtype: DType,
+    loaders: [Loader; 2],
+    batch_rank: usize,
+    epilogue: EpilogueType<'a>,
+    shared_bytes: usize,
+}
+
+impl Variant for MultistageVariant<'_> {
+    const NAME: &'static str = "multistage";
+    const HEADER: &'static str = "multistage.cuh";
+
+    fn source(&self) -> String {
+        let Multistage { step, m, n, k, warps: [warps_m, warps_n], stages, resident } = self.tile;
+        let element = type_name(self.dtype);
+        let [a, b] = self.loaders.map(|Loader { k_major, width, lanes, ragged, wide }| {
+            format!(
+                "Matrix<Copies<{element}, {k_major}, {width}, {lanes}, {ragged}>, {}, {}>",
+                index_name(wide),
+                self.batch_rank
+            )
+        });
+        format!(
+            "{}using A = {a};\nusing B = {b};\n\
+             using Step = {step:?}<Tiling<{element}, {m}, {n}, {k}, {warps_m}, {warps_n}, {stages}, {resident}>, \
+             A::K_MAJOR, B::K_MAJOR>;\nusing Kernel = Multistage<Step, A, B, Ending, {}>;",
+            self.epilogue.render(),
+            self.shared_bytes
+        )
+    }
+}

@@ -1,0 +1,333 @@
+//! Plans for wgmma.cuh.
+
+use std::fmt;
+
+use wootz_kernel::{DType, Result};
+
+use super::epilogue::{Effort, Epilogue, EpilogueType};
+use super::product::{Lines, Matrix, Product};
+use super::schedule::{Splits, TileOrder};
+use super::{MatmulPlan, Path, cost};
+use crate::Gpu;
+use crate::launch::{Args, Grid, Queue, TensorMap, Variant};
+use crate::plan::render::{HEAVY, type_name};
+
+/// The depth of a stage: one line of the 128-byte swizzle.
+const DEPTH: usize = 64;
+
+#[derive(Clone, Copy, Hash)]
+pub struct Wgmma {
+    m: usize,
+    n: usize,
+    pingpong: bool,
+    cluster: [usize; 2],
+    /// Whether it computes the transposed product. That puts few rows on the N side, which can be narrow.
+    pub swap: bool,
+}
+
+const fn tile(m: usize, n: usize, cluster: [usize; 2]) -> Wgmma {
+    Wgmma { m, n, pingpong: false, cluster, swap: false }
+}
+
+const fn pingpong(m: usize, n: usize, cluster: [usize; 2]) -> Wgmma {
+    Wgmma { pingpong: true, ..tile(m, n, cluster) }
+}
+
+const fn swapped(m: usize, n: usize) -> Wgmma {
+    Wgmma { swap: true, ..tile(m, n, ALONE) }
+}
+
+const ALONE: [usize; 2] = [1, 1];
+
+/// Many widths, so that some number of tiles comes close to filling whole waves.
+const TILES: &[Wgmma] = &[
+    tile(128, 256, [2, 1]),
+    tile(128, 256, ALONE),
+    tile(256, 192, [1, 2]),
+    tile(256, 176, [1, 2]),
+    tile(256, 144, [1, 2]),
+    tile(128, 192, [2, 1]),
+    tile(128, 192, ALONE),
+    tile(128, 160, ALONE),
+    tile(128, 128, ALONE),
+    tile(128, 96, ALONE),
+    tile(128, 64, ALONE),
+    pingpong(128, 128, [2, 1]),
+    pingpong(128, 128, ALONE),
+    pingpong(64, 192, [2, 1]),
+    pingpong(64, 128, ALONE),
+    tile(64, 128, ALONE),
+    tile(64, 64, ALONE),
+    tile(64, 32, ALONE),
+    swapped(128, 32),
+    swapped(64, 32),
+    swapped(64, 16),
+];
+
+/// Whether the path exists for this product. Longer axes could overflow the coordinates of a tile.
+pub(super) fn takes(product: &Product, gpu: &Gpu) -> bool {
+    gpu.has_wgmma() && product.dtype.is_half() && product.sizes().iter().all(|&length| length <= 1 << 30)
+}
+
+/// An operand as a tensor map sees it, with all its batch axes folded into one.
+struct Mapped {
+    lines: Lines,
+    batch_stride: usize,
+    batch_length: usize,
+}
+
+impl Mapped {
+    fn new(product: &Product, matrix: &Matrix) -> Option<Mapped> {
+        const STRIDE_LIMIT: usize = 1 << 39;
+        let lines = matrix
+            .aligned_lines(8)
+            .filter(|lines| (lines.length..STRIDE_LIMIT).contains(&(lines.pitch as usize)))?;
+        let (mut common, mut reach) = (0, 0);
+        for (&length, &stride) in product.batch.iter().zip(&matrix.batch_strides) {
+            let stride = usize::try_from(stride).ok()?;
+            (common, reach) = (gcd(common, stride), reach + (length - 1) * stride);
+        }
+        let batch_stride = if common == 0 { lines.pitch as usize } else { common };
+        let batch_length = reach / batch_stride + 1;
+        (batch_stride < STRIDE_LIMIT && batch_length < 1 << 31).then_some(Mapped {
+            lines,
+            batch_stride,
+            batch_length,
+        })
+    }
+}
+
+fn gcd(x: usize, y: usize) -> usize {
+    if y == 0 { x } else { gcd(y, x % y) }
+}
+
+pub(super) fn offer_plans(product: &Product, effort: Effort, gpu: &Gpu, offer: &mut impl FnMut(MatmulPlan)) {
+    let repacks = product.operands(false).map(|matrix| Mapped::new(product, matrix).is_none());
+    for tile in TILES.iter().filter(|tile| tile.suits(product)) {
+        let tiles = tile.order(product, 1).size() * tile.cluster_size();
+        for splits in Splits::candidates(product, tiles, gpu.sms, DEPTH) {
+            // A tile is pointless if it leaves most of the card idle, or one of its consumers.
+            let blocks = tiles * splits.count;
+            if if tile.pingpong {
+                blocks > gpu.sms
+            } else {
+                tile.m * tile.n <= 64 * 64 || 3 * blocks >= gpu.sms
+            } {
+                offer(MatmulPlan {
+                    path: Path::Wgmma(*tile),
+                    splits,
+                    repacks,
+                    cycles: tile.cycles(product, splits, effort, gpu),
+                });
+            }
+        }
+    }
+}
+
+/// Until the first stage has landed, and what a cluster adds to that.
+const FIRST_STAGE: f64 = 1400.0;
+const CLUSTER_START: f64 = 2000.0;
+/// The least that a stage takes.
+const EACH_STAGE: f64 = 187.0;
+/// The time of the arithmetic over the nominal one, on an idle card and what a busy one adds: its clock falls.
+const ARITHMETIC: [f64; 2] = [0.983, 0.112];
+/// Likewise the time to fetch a line, and what a line takes from the arithmetic of a busy card.
+const EACH_LINE: [f64; 2] = [1.06, 0.68];
+const LINE_POWER: f64 = 0.524;
+/// What it adds that a line straddles cache lines, and that it straddles their sectors too.
+const STRADDLING: [f64; 2] = [0.496, 0.905];
+/// TMA is slow to fill a row beyond the matrix with zeros.
+const EACH_MISSING_ROW: f64 = 4.26;
+/// For 128 outputs: storing them, and what each part of an [`Effort`] adds.
+const STORE: f64 = 6.64;
+const UNVECTORISED_STORE: f64 = 13.0;
+const PARTIAL_STORE: f64 = 8.63;
+const EACH_OPERATION: f64 = 0.79;
+const EACH_OPERAND: f64 = 5.03;
+/// The share of the stores that competes with the other consumer's multiplies, in pingpong.
+const PINGPONG_STORES: f64 = 0.601;
+/// What deferring cannot hide: rounding 128 outputs, and this share of the epilogue's effort.
+const ROUNDING: f64 = 1.19;
+const UNDEFERRED: f64 = 0.405;
+/// How much of its idle time a partial last wave wins back.
+const PARTIAL_WAVE: f64 = 0.187;
+
+impl Wgmma {
+    fn consumers(self) -> usize {
+        if self.pingpong || self.m > 64 { 2 } else { 1 }
+    }
+
+    fn cluster_size(self) -> usize {
+        self.cluster[0] * self.cluster[1]
+    }
+
+    /// For each operand, its rows in a tile and how many blocks share the fetching of them.
+    fn slices(self) -> [(usize, usize); 2] {
+        [(self.m, self.cluster[1]), (self.n, self.cluster[0])]
+    }
+
+    fn suits(self, product: &Product) -> bool {
+        let [first, second] = product.operands(self.swap);
+        let [rows, columns] = [self.m * self.cluster[0], self.n * self.cluster[1]];
+        let is_mostly_empty = rows >= 2 * first.rows.max(33) || columns >= 2 * second.rows.max(33);
+        let has_few_rows =
+            second.rows <= self.n && self.n < 2 * second.rows.max(9) && second.rows < first.rows;
+        (second.is_k_major() || self.n.is_multiple_of(64)) && !is_mostly_empty && (!self.swap || has_few_rows)
+    }
+
+    fn order(self, product: &Product, splits: usize) -> TileOrder {
+        let ([first, second], [high, wide]) = (product.operands(self.swap), self.cluster);
+        let (rows, columns) = (first.rows.div_ceil(self.m * high), second.rows.div_ceil(self.n * wide));
+        TileOrder { rows, columns, batches: product.batch.size(), splits, band: 16 / high }
+    }
+
+    /// As many stages as fit, and the bytes of the `Pipeline` with them.
+    fn pipeline(self, gpu: &Gpu) -> (usize, usize) {
+        let (stage, fixed) = ((self.m + self.n) * DEPTH * 2 + 16, self.consumers() * 4 * 2048 + 16);
+        let stages = ((gpu.shared_per_block - fixed) / stage).min(20);
+        (stages, fixed + stages * stage)
+    }
+
+    /// The time of one stage, when `busy` is the share of the card that works.
+    fn stage_cycles(self, product: &Product, busy: f64) -> f64 {
+        let (mut lines, mut feeding) = (0.0, 0.0);
+        for (matrix, (rows, parts)) in product.operands(self.swap).into_iter().zip(self.slices()) {
+            // Lines that are not aligned at all have been repacked.
+            let pitch = matrix.aligned_lines(8).map_or(0, |lines| lines.pitch);
+            let straddling =
+                STRADDLING[0] * f64::from(pitch % 64 != 0) + STRADDLING[1] * f64::from(pitch % 16 != 0);
+            let missing = if matrix.is_k_major() { rows.saturating_sub(matrix.rows) } else { 0 };
+            let mine = (rows / parts) as f64;
+            lines += mine;
+            feeding += mine * (1.0 + straddling) * (EACH_LINE[0] + busy * EACH_LINE[1])
+                + missing as f64 * EACH_MISSING_ROW;
+        }
+        let arithmetic = (self.m * self.n / 32) as f64 * (ARITHMETIC[0] + busy * ARITHMETIC[1])
+            + busy * lines * LINE_POWER;
+        cost::overlapped(cost::overlapped(arithmetic, EACH_STAGE), feeding)
+    }
+
+    pub fn cycles(self, product: &Product, splits: Splits, effort: Effort, gpu: &Gpu) -> f64 {
+        let load = self.order(product, splits.count).size() as f64 / (gpu.sms / self.cluster_size()) as f64;
+        let waves = if load > 1.0 { load.ceil() - PARTIAL_WAVE * (load.ceil() - load) } else { 1.0 };
+        let multiplying = splits.depth.div_ceil(DEPTH) as f64 * self.stage_cycles(product, load.min(1.0));
+        let outputs = (self.m * self.n / 128) as f64;
+        let further = UNVECTORISED_STORE * f64::from(!effort.is_vectorised)
+            + PARTIAL_STORE * f64::from(splits.count > 1)
+            + EACH_OPERATION * effort.operations as f64
+            + EACH_OPERAND * effort.further_operands;
+        let storing = outputs * (STORE + further);
+        let defers = self.consumers() == 2
+            && self.m * self.n <= 128 * 256
+            && splits.count == 1
+            && effort.operations < HEAVY;
+        let work = if self.pingpong {
+            waves * cost::overlapped(multiplying, PINGPONG_STORES * storing) + storing
+        } else if defers {
+            waves * (cost::overlapped(multiplying, storing) + outputs * (ROUNDING + UNDEFERRED * further))
+                + storing
+        } else {
+            waves * (multiplying + storing)
+        };
+        FIRST_STAGE
+            + CLUSTER_START * f64::from(self.cluster != ALONE)
+            + cost::with_memory(work, cost::of_memory(product, gpu))
+    }
+
+    pub fn enqueue(
+        self,
+        product: &Product,
+        splits: Splits,
+        epilogue: &Epilogue,
+        gpu: &Gpu,
+        queue: &mut dyn Queue,
+    ) -> Result<()> {
+        let (operands, dtype, mut args) = (product.operands(self.swap), product.dtype, Args::default());
+        for (matrix, (rows, parts)) in operands.into_iter().zip(self.slices()) {
+            let Mapped { lines, batch_stride, batch_length } =
+                Mapped::new(product, matrix).expect("other operands are repacked");
+            let map = TensorMap {
+                address: queue.address(matrix.buffer, dtype, matrix.offset),
+                lengths: [lines.length, lines.count, batch_length],
+                strides: [lines.pitch as usize, batch_stride],
+                box_lengths: [64, if lines.k_major { rows } else { DEPTH } / parts],
+            };
+            product.write_batches(matrix, batch_stride, args.tensor_map(queue.encode(&map)?));
+            args.align(64);
+        }
+        splits.write(product, &mut args);
+        let order = self.order(product, splits.count);
+        order.write(&mut args)?;
+        let (epilogue, (stages, shared_bytes)) = (epilogue.write(8, &mut args, queue), self.pipeline(gpu));
+        let (k_major, batch_rank, cluster) =
+            (operands.map(Matrix::is_k_major), product.batch.len(), self.cluster_size());
+        let grid = Grid::new(order.size().min(gpu.sms / cluster) * cluster, 128 * (self.consumers() + 1));
+        let variant = WgmmaVariant { tile: self, dtype, k_major, batch_rank, epilogue, stages, shared_bytes };
+        queue.launch(&variant, Grid { shared_bytes, cluster, ..grid }, &mut args)
+    }
+}
+
+impl fmt::Display for Wgmma {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "wgmma {}x{}", self.m, self.n)?;
+        if self.cluster != ALONE {
+            write!(f, " in clusters of {}x{}", self.cluster[0], self.cluster[1])?;
+        }
+        write!(
+            f,
+            "{}{}",
+            if self.pingpong { ", pingpong" } else { "" },
+            if self.swap { ", transposed" } else { "" }
+        )
+    }
+}
+
+#[derive(Hash)]
+struct WgmmaVariant<'a> {
+    tile: Wgmma,
+    dtype: DType,
+    k_major: [bool; 2],
+    batch_rank: usize,
+    epilogue: EpilogueType<'a>,
+    stages: usize,
+    shared_bytes: usize,
+}
+
+/// Defines `Multiply`. The instruction names every accumulator register, so each N needs its own text.
+fn render_multiply(dtype: DType, n: usize) -> String {
+    let (element, count) = (type_name(dtype), n / 2);
+    let list = |item: fn(usize) -> String| (0..count).map(item).collect::<Vec<_>>().join(",");
+    let (registers, operands) = (list(|i| format!("%{i}")), list(|i| format!("\"+f\"(d[{i}])")));
+    let [accumulate, a, b, transpose_a, transpose_b] = [0, 1, 2, 3, 4].map(|i| count + i);
+    format!(
+        r#"struct Multiply {{
+  template <int TRANSPOSE_A, int TRANSPOSE_B>
+  static __forceinline__ void issue(float (&d)[{count}], u64 a, u64 b, bool accumulate) {{
+    asm volatile("{{ .reg .pred p; setp.ne.u32 p, %{accumulate}, 0;"
+                 "  wgmma.mma_async.sync.aligned.m64n{n}k16.f32.{element}.{element} {{{registers}}},"
+                 "  %{a}, %{b}, p, 1, 1, %{transpose_a}, %{transpose_b}; }}"
+                 : {operands}
+                 : "r"(u32(accumulate)), "l"(a), "l"(b), "n"(TRANSPOSE_A), "n"(TRANSPOSE_B));
+  }}
+}};
+"#
+    )
+}
+
+impl Variant for WgmmaVariant<'_> {
+    const NAME: &'static str = "wgmma";
+    const HEADER: &'static str = "wgmma.cuh";
+
+    fn source(&self) -> String {
+        let Self { tile, batch_rank, stages, shared_bytes, .. } = self;
+        let Wgmma { m, n, pingpong, cluster: [high, wide], swap } = tile;
+        let [a, b] = self.k_major.map(|k_major| if k_major { "KMajorMatrix" } else { "MnMajorMatrix" });
+        format!(
+            "{}{}using Shape = Tiling<Multiply, {m}, {n}, {DEPTH}, {stages}, {}, {pingpong}, {high}, {wide}, {swap}>;\n\
+             using Kernel = Wgmma<Shape, {a}<{batch_rank}>, {b}<{batch_rank}>, DenseWalk, Ending, {shared_bytes}>;",
+            self.epilogue.render(),
+            render_multiply(self.dtype, *n),
+            tile.consumers()
+        )
+    }
+}

@@ -1,0 +1,68 @@
+//! The planners: pure functions from a kernel description and a [`Gpu`] to plans, and from a plan to launches.
+
+mod formula;
+mod indexing;
+mod map;
+mod matmul;
+mod reduce;
+mod render;
+mod rows;
+mod scan;
+mod space;
+mod team;
+
+use std::fmt::Display;
+
+use smallvec::SmallVec;
+use wootz_kernel::{Error, Kernel, Result};
+
+use crate::Gpu;
+use crate::launch::Queue;
+
+/// A kernel description in the form that its planner works on.
+trait Job {
+    type Plan: Display;
+
+    /// Every legal plan, the best first. There is at least one.
+    fn plans(&self, gpu: &Gpu) -> Plans<Self::Plan>;
+
+    fn enqueue(self, plan: &Self::Plan, gpu: &Gpu, queue: &mut dyn Queue) -> Result<()>;
+
+    fn run(self, index: usize, gpu: &Gpu, queue: &mut dyn Queue) -> Result<()>
+    where
+        Self: Sized,
+    {
+        let plans = self.plans(gpu);
+        let missing = || Error::invalid("launch", format!("there is no plan {index} among {}", plans.len()));
+        self.enqueue(plans.get(index).ok_or_else(missing)?, gpu, queue)
+    }
+}
+
+type Plans<P> = SmallVec<[P; 16]>;
+
+/// Evaluates `$body` with `$job` standing for the [`Job`] of a kernel.
+macro_rules! with_job {
+    ($kernel:expr, $job:ident => $body:expr) => {
+        match $kernel {
+            Kernel::Map(map) => with_job!(@ $job = map::MapJob::new(map), $body),
+            Kernel::Reduce(reduce) => with_job!(@ $job = reduce, $body),
+            Kernel::Scan(scan) => with_job!(@ $job = scan, $body),
+            Kernel::Rows(rows) => with_job!(@ $job = rows, $body),
+            Kernel::Matmul(matmul) => with_job!(@ $job = matmul::MatmulJob::new(matmul), $body),
+            Kernel::Gather(gather) => with_job!(@ $job = indexing::GatherJob::new(gather), $body),
+            Kernel::Scatter(scatter) => with_job!(@ $job = scatter, $body),
+        }
+    };
+    (@ $job:ident = $value:expr, $body:expr) => {{
+        let $job = $value;
+        $body
+    }};
+}
+
+pub fn describe(kernel: &Kernel, gpu: &Gpu) -> Vec<String> {
+    with_job!(kernel, job => job.plans(gpu).iter().map(ToString::to_string).collect())
+}
+
+pub fn enqueue(kernel: &Kernel, gpu: &Gpu, plan: usize, queue: &mut dyn Queue) -> Result<()> {
+    with_job!(kernel, job => job.run(plan, gpu, queue))
+}

@@ -1,0 +1,322 @@
+//! The CUDA driver, which is loaded on first use: finding devices, and safe calls on one of them.
+
+use std::ffi::{CString, c_int, c_void};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use std::{mem, ptr};
+
+use cudarc::driver::sys::CUdevice_attribute::*;
+use cudarc::driver::{DriverError, result, sys};
+use wootz_kernel::{Error, Result};
+
+use crate::Gpu;
+use crate::launch::{Grid, TensorMap};
+
+static FORKED: AtomicBool = AtomicBool::new(false);
+
+/// Whether this process was forked from one that had started CUDA, which leaves the driver unusable.
+pub fn is_forked() -> bool {
+    FORKED.load(Ordering::Relaxed)
+}
+
+/// How many CUDA devices this process can use: none without a driver, or after a fork.
+pub fn device_count() -> usize {
+    static COUNT: LazyLock<usize> = LazyLock::new(|| {
+        // SAFETY: this only tries to open the driver's library, without which every other call panics.
+        let present = unsafe { sys::is_culib_present() };
+        let count = present.then(|| result::init().and_then(|()| result::device::get_count()));
+        count.and_then(Result::ok).unwrap_or(0) as usize
+    });
+    #[cfg(unix)]
+    {
+        static WATCH: std::sync::Once = std::sync::Once::new();
+        extern "C" fn in_child() {
+            FORKED.store(true, Ordering::Relaxed);
+        }
+        // SAFETY: the handler only stores to an atomic, which a forked child may do.
+        WATCH.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
+    }
+    if is_forked() { 0 } else { *COUNT }
+}
+
+/// A handle that the driver lets any thread use.
+#[derive(Clone, Copy)]
+pub struct Handle<T>(T);
+
+// SAFETY: the driver's objects do their own locking, and only its handles are wrapped.
+unsafe impl<T> Send for Handle<T> {}
+// SAFETY: as above.
+unsafe impl<T> Sync for Handle<T> {}
+
+pub type Function = Handle<sys::CUfunction>;
+pub type Event = Handle<sys::CUevent>;
+
+/// One device, with the one stream on which all its work is queued.
+///
+/// It uses the primary context, which other libraries in the process share. Handles that it gives out
+/// are never destroyed, so they stay valid.
+pub struct Driver {
+    pub name: String,
+    pub memory_bytes: usize,
+    pub cuda_major: u32,
+    pub gpu: Gpu,
+    index: usize,
+    context: Handle<sys::CUcontext>,
+    stream: Handle<sys::CUstream>,
+}
+
+pub fn failure(index: usize, reason: impl Into<String>) -> Error {
+    Error::Device { device: format!("cuda:{index}"), reason: reason.into() }
+}
+
+fn explain(error: DriverError) -> String {
+    let text = error.error_string().map(|text| text.to_string_lossy()).unwrap_or_default();
+    format!("{text} ({:?})", error.0)
+}
+
+const AFTER_FORK: &str = "CUDA cannot be used in a process that was forked after it had started";
+
+impl Driver {
+    pub fn open(index: usize) -> Result<Driver> {
+        let count = device_count();
+        if index >= count {
+            let reason =
+                if is_forked() { AFTER_FORK.into() } else { format!("there are {count} CUDA devices") };
+            return Err(failure(index, reason));
+        }
+        let mut driver = Self::query(index).map_err(|error| failure(index, explain(error)))?;
+        let (major, arch) = (driver.cuda_major, driver.gpu.arch);
+        if major < 12 {
+            return Err(failure(
+                index,
+                format!("the driver is for CUDA {major}; install version 525 or later"),
+            ));
+        } else if arch < 75 {
+            return Err(failure(
+                index,
+                format!("the {} is sm_{arch}, and sm_75 is the oldest supported", driver.name),
+            ));
+        }
+        driver.stream =
+            Handle(driver.call(|| result::stream::create(result::stream::StreamKind::NonBlocking))?);
+        Ok(driver)
+    }
+
+    fn query(index: usize) -> Result<Driver, DriverError> {
+        let device = result::device::get(index as c_int)?;
+        // SAFETY: the driver has just given out this device.
+        let get = |attribute| unsafe { result::device::get_attribute(device, attribute) }.map(|n| n as usize);
+        let arch = 10 * get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
+            + get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        // Memory transfers twice a cycle. Cards that share the host's memory report no clock for it.
+        let bytes = get(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?
+            * get(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?
+            / 4;
+        let (fma_rate, mma_rate) = match arch {
+            ..80 => (64.0, 256.0),
+            80 => (64.0, 1024.0),
+            90..120 => (128.0, Gpu::H100.mma_rate),
+            _ => (128.0, 256.0),
+        };
+        let gpu = Gpu {
+            arch: arch as u32,
+            sms: get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            shared_per_block: get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+            shared_per_sm: get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?,
+            bandwidth: (bytes as f64 / get(CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?.max(1) as f64).max(50.0),
+            fma_rate,
+            mma_rate,
+        };
+        let mut version = 0;
+        // SAFETY: the device is valid, and `version` has room for the answer.
+        let (memory_bytes, context) = unsafe {
+            sys::cuDriverGetVersion(&mut version).result()?;
+            (result::device::total_mem(device)?, Handle(result::primary_ctx::retain(device)?))
+        };
+        let (name, cuda_major) = (result::device::get_name(device)?, version as u32 / 1000);
+        Ok(Driver { name, memory_bytes, cuda_major, gpu, index, context, stream: Handle(ptr::null_mut()) })
+    }
+
+    pub fn label(&self) -> String {
+        format!("cuda:{}", self.index)
+    }
+
+    /// Call it before taking a lock: in a forked child, the thread that held one is gone.
+    pub fn check_process(&self) -> Result<()> {
+        if is_forked() { Err(failure(self.index, AFTER_FORK)) } else { Ok(()) }
+    }
+
+    /// Runs `work` in this device's context, and leaves the thread's own context as it was.
+    fn call<T>(&self, work: impl FnOnce() -> Result<T, DriverError>) -> Result<T> {
+        self.check_process()?;
+        // SAFETY: the context is retained for good, and the pop undoes the push.
+        let outcome = unsafe { sys::cuCtxPushCurrent_v2(self.context.0) }.result().and_then(|()| {
+            let outcome = work();
+            // SAFETY: as above.
+            unsafe { sys::cuCtxPopCurrent_v2(&mut ptr::null_mut()) };
+            outcome
+        });
+        outcome.map_err(|error| failure(self.index, explain(error)))
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: the stream is valid.
+        self.call(|| unsafe { result::stream::synchronize(self.stream.0) })
+    }
+
+    /// Device memory, or `None` if there is not enough.
+    pub fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
+        // SAFETY: the memory is only ever read as plain bytes.
+        self.call(|| match unsafe { result::malloc_sync(bytes) } {
+            Err(DriverError(sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => Ok(None),
+            allocated => allocated.map(Some),
+        })
+    }
+
+    /// # Safety
+    ///
+    /// `address` comes from [`allocate`](Self::allocate), and nothing is enqueued on it afterwards.
+    pub unsafe fn free(&self, address: u64) -> Result<()> {
+        self.synchronize()?;
+        // SAFETY: the work that used it has finished.
+        self.call(|| unsafe { result::free_sync(address) })
+    }
+
+    /// Host memory that kernels can reach, and its address on the device. It is never freed.
+    pub fn allocate_mapped(&self, bytes: usize) -> Result<(*mut c_void, u64)> {
+        // SAFETY: the second call asks about what the first has allocated.
+        self.call(|| unsafe {
+            let (host, mut device) = (result::malloc_host(bytes, sys::CU_MEMHOSTALLOC_DEVICEMAP)?, 0);
+            sys::cuMemHostGetDevicePointer_v2(&mut device, host, 0).result()?;
+            Ok((host, device))
+        })
+    }
+
+    /// # Safety
+    ///
+    /// `bytes.len()` bytes from `address` on are allocated.
+    pub unsafe fn upload(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        // The driver has read pageable memory by the time it returns, but the caller's may be pinned. A
+        // small copy of it is cheaper than waiting for the stream.
+        let copy = (bytes.len() <= 64 << 10).then(|| bytes.to_vec());
+        let from = copy.as_deref().unwrap_or(bytes);
+        // SAFETY: the caller vouches for the destination, and the source has been read before this returns.
+        self.call(|| unsafe { result::memcpy_htod_async(address, from, self.stream.0) })?;
+        if copy.is_some() { Ok(()) } else { self.synchronize() }
+    }
+
+    /// # Safety
+    ///
+    /// `into.len()` bytes from `address` on are allocated.
+    pub unsafe fn download(&self, address: u64, into: &mut [u8]) -> Result<()> {
+        // SAFETY: the caller vouches for the source, and the copy has finished before this returns.
+        self.call(|| unsafe { result::memcpy_dtoh_async(into, address, self.stream.0) })?;
+        self.synchronize()
+    }
+
+    pub fn new_event(&self, timed: bool) -> Result<Event> {
+        use sys::CUevent_flags::*;
+        self.call(|| {
+            result::event::create(if timed { CU_EVENT_DEFAULT } else { CU_EVENT_DISABLE_TIMING }).map(Handle)
+        })
+    }
+
+    /// Makes `event` stand for the work that has been enqueued so far.
+    pub fn record(&self, event: Event) -> Result<()> {
+        // SAFETY: both handles are valid.
+        self.call(|| unsafe { result::event::record(event.0, self.stream.0) })
+    }
+
+    pub fn has_finished(&self, event: Event) -> Result<bool> {
+        // SAFETY: the handle is valid.
+        self.call(|| match unsafe { result::event::query(event.0) } {
+            Err(DriverError(sys::CUresult::CUDA_ERROR_NOT_READY)) => Ok(false),
+            queried => queried.map(|()| true),
+        })
+    }
+
+    pub fn wait_for(&self, event: Event) -> Result<()> {
+        // SAFETY: the handle is valid.
+        self.call(|| unsafe { result::event::synchronize(event.0) })
+    }
+
+    /// The time between two timed events that have finished.
+    pub fn elapsed(&self, start: Event, end: Event) -> Result<Duration> {
+        // SAFETY: both handles are valid.
+        let milliseconds = self.call(|| unsafe { result::event::elapsed(start.0, end.0) })?;
+        Ok(Duration::from_secs_f32(milliseconds.max(0.0) / 1e3))
+    }
+
+    /// # Safety
+    ///
+    /// `cubin` is whole, as NVRTC made it: the driver takes no length.
+    pub unsafe fn load(&self, cubin: &[u8], name: &str, shared_bytes: usize) -> Result<Function> {
+        use sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as SHARED_LIMIT;
+        let name = CString::new(name).expect("a kernel's name has no NUL");
+        // SAFETY: the caller vouches for the image, and each later call gets the handle of the one before.
+        self.call(|| unsafe {
+            let function =
+                result::module::get_function(result::module::load_data(cubin.as_ptr().cast())?, name)?;
+            if shared_bytes > 0 {
+                sys::cuFuncSetAttribute(function, SHARED_LIMIT, self.gpu.shared_per_block as c_int)
+                    .result()?;
+            }
+            Ok(Handle(function))
+        })
+    }
+
+    pub fn encode(&self, map: &TensorMap) -> Result<[u64; 16]> {
+        let mut encoded = sys::CUtensorMap { opaque: [0; 16] };
+        let (lengths, strides) = (map.lengths.map(|n| n as u64), map.strides.map(|n| 2 * n as u64));
+        let box_lengths = [map.box_lengths[0] as u32, map.box_lengths[1] as u32, 1];
+        // SAFETY: each list has the length that rank 3 asks for, and the address is only written down.
+        self.call(|| unsafe {
+            sys::cuTensorMapEncodeTiled(
+                &mut encoded,
+                sys::CUtensorMapDataType::CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                3,
+                map.address as *mut c_void,
+                lengths.as_ptr(),
+                strides.as_ptr(),
+                box_lengths.as_ptr(),
+                [1; 3].as_ptr(),
+                sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
+                sys::CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_128B,
+                sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+            )
+            .result()
+        })?;
+        Ok(encoded.opaque)
+    }
+
+    /// # Safety
+    ///
+    /// `args` is the function's one parameter, and with it and `grid` the kernel keeps to live memory.
+    pub unsafe fn launch(&self, function: Function, grid: Grid, args: &[u8]) -> Result<()> {
+        // SAFETY: zeros are a valid attribute, namely one to ignore.
+        let mut cluster: sys::CUlaunchAttribute = unsafe { mem::zeroed() };
+        cluster.id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+        cluster.value.clusterDim =
+            sys::CUlaunchAttributeValue_union__bindgen_ty_1 { x: grid.cluster as u32, y: 1, z: 1 };
+        let config = sys::CUlaunchConfig {
+            gridDimX: grid.blocks as u32,
+            gridDimY: grid.layers as u32,
+            gridDimZ: 1,
+            blockDimX: grid.threads as u32,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: grid.shared_bytes as u32,
+            hStream: self.stream.0,
+            attrs: &mut cluster,
+            numAttrs: u32::from(grid.cluster > 1),
+        };
+        let mut parameters = [args.as_ptr().cast_mut().cast()];
+        // SAFETY: the caller vouches for the kernel, and the driver copies the parameter before it returns.
+        self.call(|| {
+            unsafe { sys::cuLaunchKernelEx(&config, function.0, parameters.as_mut_ptr(), ptr::null_mut()) }
+                .result()
+        })
+    }
+}

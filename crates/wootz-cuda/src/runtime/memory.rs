@@ -1,0 +1,72 @@
+//! Buffers in device memory.
+
+use std::sync::Arc;
+
+use wootz_kernel::{Buffer, Error, Memory, Result};
+
+use super::driver::{Driver, is_forked};
+use super::pool::{Block, Heap, Pool};
+
+impl Heap for Arc<Driver> {
+    fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
+        Driver::allocate(self, bytes)
+    }
+
+    fn free(&self, block: Block) {
+        // SAFETY: the block came from `allocate`, and its owner gives it up. This fails only on a broken
+        // context, which the next call reports.
+        unsafe { Driver::free(self, block.address) }.ok();
+    }
+}
+
+/// A device's pool, which lasts as long as any of its buffers.
+pub struct DevicePool(pub Pool<Arc<Driver>>);
+
+impl Drop for DevicePool {
+    fn drop(&mut self) {
+        if !is_forked() {
+            self.0.shrink_to(0);
+        }
+    }
+}
+
+pub struct DeviceMemory {
+    block: Option<Block>,
+    size: usize,
+    pool: Arc<DevicePool>,
+}
+
+impl DeviceMemory {
+    pub fn new(pool: &Arc<DevicePool>, size: usize) -> Result<DeviceMemory> {
+        let driver = &pool.0.heap;
+        driver.check_process()?;
+        let block = pool
+            .0
+            .allocate(size)?
+            .ok_or_else(|| Error::OutOfMemory { device: driver.label(), bytes: size })?;
+        Ok(DeviceMemory { block: Some(block), size, pool: pool.clone() })
+    }
+
+    /// The memory behind `buffer`, if it is in a CUDA device.
+    pub fn of(buffer: &Buffer) -> Option<&DeviceMemory> {
+        buffer.downcast()
+    }
+
+    pub fn address(&self) -> u64 {
+        self.block.as_ref().expect("only `drop` takes the block").address
+    }
+}
+
+impl Memory for DeviceMemory {
+    fn size(&self) -> usize {
+        self.size
+    }
+}
+
+impl Drop for DeviceMemory {
+    fn drop(&mut self) {
+        if let Some(block) = self.block.take().filter(|_| !is_forked()) {
+            self.pool.0.release(block);
+        }
+    }
+}

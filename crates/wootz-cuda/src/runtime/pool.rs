@@ -1,0 +1,187 @@
+//! A cache of device allocations, which cost up to hundreds of microseconds each.
+//!
+//! All work is on one stream, so a block may be handed out again while the kernels that used it are
+//! still queued.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use wootz_kernel::{MemoryUsage, Result};
+
+/// Where blocks come from.
+pub trait Heap {
+    /// The address of a new block, or `None` if there is not enough memory.
+    fn allocate(&self, bytes: usize) -> Result<Option<u64>>;
+
+    fn free(&self, block: Block);
+}
+
+/// An allocation. Whoever has the value owns the memory.
+#[derive(Debug)]
+pub struct Block {
+    pub address: u64,
+    capacity: usize,
+}
+
+/// Capacities are multiples of this, so kernels may read the whole aligned vector around any element.
+const GRAIN: usize = 512;
+/// The cache may hold this much, or as much as was ever in use at once.
+const LEAST_CACHE_LIMIT: usize = 256 << 20;
+
+/// One of 16 sizes for each power of two, so that a slowly growing array reuses its blocks.
+fn size_class(bytes: usize) -> usize {
+    bytes.max(1).next_multiple_of((bytes.next_power_of_two() / 32).max(GRAIN))
+}
+
+#[derive(Default)]
+struct State {
+    /// Addresses, by capacity and the time of their return.
+    cached: BTreeMap<(usize, u64), u64>,
+    clock: u64,
+    usage: MemoryUsage,
+}
+
+impl State {
+    fn take(&mut self, key: (usize, u64)) -> Block {
+        self.usage.cached -= key.0;
+        Block { address: self.cached.remove(&key).expect("the key was just found"), capacity: key.0 }
+    }
+
+    fn activate(&mut self, block: Block) -> Block {
+        self.usage.active += block.capacity;
+        self.usage.peak = self.usage.peak.max(self.usage.active);
+        block
+    }
+
+    /// Takes out the blocks that have been idle longest, until at most `limit` bytes are cached.
+    fn evict(&mut self, limit: usize) -> Vec<Block> {
+        let mut keys: Vec<_> =
+            if self.usage.cached > limit { self.cached.keys().copied().collect() } else { vec![] };
+        keys.sort_by_key(|&(_, time)| time);
+        keys.into_iter().map_while(|key| (self.usage.cached > limit).then(|| self.take(key))).collect()
+    }
+}
+
+pub struct Pool<H: Heap> {
+    pub heap: H,
+    state: Mutex<State>,
+}
+
+impl<H: Heap> Pool<H> {
+    pub fn new(heap: H) -> Pool<H> {
+        Pool { heap, state: Mutex::default() }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A block of at least `bytes`, or `None` if there is no room even without the cache.
+    pub fn allocate(&self, bytes: usize) -> Result<Option<Block>> {
+        if bytes > isize::MAX as usize / 2 {
+            return Ok(None);
+        }
+        let class = size_class(bytes);
+        let mut state = self.state();
+        // Of the snuggest blocks, the last to return is the likeliest to be in L2.
+        if let Some((&(capacity, _), _)) =
+            state.cached.range((class, 0)..(class + class / 4, u64::MAX)).next()
+        {
+            let (&newest, _) =
+                state.cached.range(..(capacity, u64::MAX)).next_back().expect("one was just found");
+            let block = state.take(newest);
+            return Ok(Some(state.activate(block)));
+        }
+        let limit = state.usage.peak.max(LEAST_CACHE_LIMIT);
+        drop(state);
+
+        for (limit, capacity) in [(limit, class), (0, class), (0, bytes.max(1).next_multiple_of(GRAIN))] {
+            self.shrink_to(limit);
+            if let Some(address) = self.heap.allocate(capacity)? {
+                return Ok(Some(self.state().activate(Block { address, capacity })));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn release(&self, block: Block) {
+        let mut state = self.state();
+        state.clock += 1;
+        state.usage.active -= block.capacity;
+        state.usage.cached += block.capacity;
+        let key = (block.capacity, state.clock);
+        state.cached.insert(key, block.address);
+    }
+
+    /// Frees cached blocks until at most `limit` bytes are left. That waits for the device, so no lock is held.
+    pub fn shrink_to(&self, limit: usize) {
+        let evicted = self.state().evict(limit);
+        evicted.into_iter().for_each(|block| self.heap.free(block));
+    }
+
+    pub fn usage(&self) -> MemoryUsage {
+        self.state().usage
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    const MB: usize = 1 << 20;
+
+    struct Counting {
+        left: Cell<usize>,
+        allocations: Cell<u64>,
+    }
+
+    impl Heap for Counting {
+        fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
+            Ok(self.left.get().checked_sub(bytes).map(|left| {
+                self.left.set(left);
+                self.allocations.replace(self.allocations.get() + 1)
+            }))
+        }
+
+        fn free(&self, block: Block) {
+            self.left.set(self.left.get() + block.capacity);
+        }
+    }
+
+    fn pool(bytes: usize) -> Pool<Counting> {
+        Pool::new(Counting { left: bytes.into(), allocations: 0.into() })
+    }
+
+    #[test]
+    fn a_block_is_reused_for_a_similar_size_only() {
+        let pool = pool(100 * MB);
+        pool.release(pool.allocate(10 * MB).unwrap().unwrap());
+        assert_eq!(pool.allocate(MB).unwrap().unwrap().address, 1);
+        assert_eq!(pool.allocate(9 * MB).unwrap().unwrap().address, 0);
+        assert_eq!(pool.usage(), MemoryUsage { active: 11 * MB, cached: 0, peak: 11 * MB });
+    }
+
+    #[test]
+    fn a_growing_array_allocates_seldom_and_leaves_a_bounded_cache() {
+        let pool = pool(usize::MAX);
+        for step in 1..=4000 {
+            pool.release(pool.allocate(step * MB).unwrap().unwrap());
+            let usage = pool.usage();
+            assert!(usage.cached <= 2 * usage.peak.max(LEAST_CACHE_LIMIT), "{usage:?}");
+        }
+        assert!(pool.heap.allocations.get() < 150);
+    }
+
+    #[test]
+    fn the_cache_and_the_rounding_are_given_up_before_memory_runs_out() {
+        let pool = pool(101 * MB);
+        pool.release(pool.allocate(60 * MB).unwrap().unwrap());
+        let everything = pool.allocate(101 * MB).unwrap().unwrap();
+        assert!(pool.allocate(1).unwrap().is_none());
+        assert!(pool.allocate(usize::MAX).unwrap().is_none());
+        pool.release(everything);
+        assert!(pool.allocate(0).unwrap().is_some());
+    }
+}
