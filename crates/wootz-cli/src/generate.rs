@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use tokenizers::{DecodeOptions, DecodeStream, EncodeOptions, Override};
+use tokenizers::{EncodeOptions, Override};
 use wootz::io::{self, Format};
 use wootz::{DType, Device, random, stack};
 
@@ -16,6 +16,7 @@ use crate::checkpoint::{Checkpoint, TOKENIZER};
 use crate::hub;
 use crate::llama::{Cache, Config, Llama};
 use crate::sample::Sampler;
+use crate::spell::Speller;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -60,9 +61,9 @@ pub fn run(options: &Options) -> Result<()> {
     let checkpoint = hub::find(&options.model)?;
     let config = checkpoint.config()?;
     let end_tokens = if options.ignore_eos { Vec::new() } else { checkpoint.end_tokens()? };
-    let (prompt, mut printer) = match &options.prompt {
+    let (prompt, mut speller) = match &options.prompt {
         Some(text) => encode(text, options, &checkpoint)?,
-        None => (options.tokens.clone(), Printer::Ids { separator: "" }),
+        None => (options.tokens.clone(), Speller::ids()),
     };
     let most = room_after(&prompt, &config)?.min(options.max_tokens.get());
 
@@ -80,7 +81,8 @@ pub fn run(options: &Options) -> Result<()> {
     let (mut token, mut chosen) = (next(&prompt)?, 1);
     let prompt_time = start.elapsed();
     while !end_tokens.contains(&token) {
-        printer.print(token)?;
+        write!(stdout(), "{}", speller.spell(token))?;
+        stdout().flush()?;
         if chosen == most {
             break;
         }
@@ -102,8 +104,8 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// The prompt's tokens, and a printer for the text that follows them.
-fn encode(text: &str, options: &Options, checkpoint: &Checkpoint) -> Result<(Vec<u32>, Printer)> {
+/// The prompt's tokens, and a speller for the text that follows them.
+fn encode(text: &str, options: &Options, checkpoint: &Checkpoint) -> Result<(Vec<u32>, Speller)> {
     let tokenizer = checkpoint.read(TOKENIZER, |json| tokenizers::from_str(json).map_err(|e| anyhow!(e)))?;
     let template = if options.raw { None } else { ChatTemplate::of(checkpoint)? };
     let text = match (&template, options.system.as_deref()) {
@@ -117,7 +119,7 @@ fn encode(text: &str, options: &Options, checkpoint: &Checkpoint) -> Result<(Vec
     let tokens = tokenizer.encode(text.as_str(), &settings).wait().map_err(|e| anyhow!(e))?[0].ids().to_vec();
     // Some tokenizers drop the space that starts a text, which is right for an answer but not for a sequel.
     let before = if template.is_none() { tokens.clone() } else { Vec::new() };
-    Ok((tokens, Printer::Text(tokenizer.decode_stream(before, DecodeOptions::default()))))
+    Ok((tokens, Speller::text(tokenizer, before)))
 }
 
 /// How many tokens the model can add to the prompt.
@@ -135,24 +137,5 @@ fn rate(tokens: usize, time: Duration) -> String {
     match tokens {
         0 => "no tokens".to_string(),
         _ => format!("{tokens} tokens, {:.1} tokens/s", tokens as f64 / time.as_secs_f64()),
-    }
-}
-
-enum Printer {
-    /// It holds back the tokens of a character until that is whole.
-    Text(DecodeStream),
-    Ids {
-        separator: &'static str,
-    },
-}
-
-impl Printer {
-    fn print(&mut self, token: u32) -> Result<()> {
-        let text = match self {
-            Printer::Text(stream) => stream.step(&[token]).map_err(|e| anyhow!(e))?.unwrap_or_default(),
-            Printer::Ids { separator } => format!("{}{token}", std::mem::replace(separator, ",")),
-        };
-        stdout().write_all(text.as_bytes())?;
-        Ok(stdout().flush()?)
     }
 }

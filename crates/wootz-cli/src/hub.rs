@@ -21,8 +21,9 @@ pub fn find(model: &str) -> Result<Checkpoint> {
             && word.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c))
     };
     match model.split_once('/') {
-        Some((owner, name)) if is_word(owner) && is_word(name) => fetch(owner, name)
-            .with_context(|| format!("{model} is not a folder, and cannot be had from the Hugging Face hub")),
+        Some((owner, name)) if is_word(owner) && is_word(name) => {
+            fetch(owner, name).with_context(|| format!("{model} (taken as a hub name, as no folder has it)"))
+        }
         _ => bail!("{model:?} is neither a folder nor a hub name of the form OWNER/NAME"),
     }
 }

@@ -6,6 +6,7 @@ mod generate;
 mod hub;
 mod llama;
 mod sample;
+mod spell;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;

@@ -103,7 +103,7 @@ impl Config {
             ensure!((1..=most).contains(&size), "{name} is {size}, and must be from 1 to {most}");
         }
         ensure!(heads % groups == 0, "{heads} attention heads cannot share {groups} key-value heads evenly");
-        ensure!(config.head_dim() % 2 == 0, "head_dim is {}, and must be even", config.head_dim());
+        ensure!(config.head_dim().is_multiple_of(2), "head_dim is {}, and must be even", config.head_dim());
         Ok(config)
     }
 
