@@ -8,6 +8,8 @@ Both decode greedily from the same token ids. A rate counts the tokens after the
 the rounds, which alternate between the two. The logits are checked before anything is timed.
 """
 
+# mypy: allow-untyped-calls
+
 import argparse
 import re
 import subprocess
@@ -15,18 +17,19 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import torch
 import transformers
-from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, PreTrainedModel
+from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 from transformers.generation.streamers import BaseStreamer
 
 HUB_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT = "Tell me a long story about a smith and his steel."
 # The same architecture, for a machine with no network.
-ARCHITECTURE = {
+ARCHITECTURE: dict[str, Any] = {
     "vocab_size": 49152,
     "hidden_size": 576,
     "intermediate_size": 1536,
@@ -43,6 +46,7 @@ FLOAT32_ERROR = 1e-4
 HALF_ERROR_RATIO = 1.5
 
 Logits = npt.NDArray[np.float32]
+Model = Any  # the hints of `transformers` do not describe its models
 
 
 class Clock(BaseStreamer):
@@ -69,7 +73,7 @@ def run_wootz(args: argparse.Namespace, model: str, prompt: list[int], *more: st
     return float(rate[1])
 
 
-def run_transformers(model: PreTrainedModel, prompt: list[int], tokens: int) -> float:
+def run_transformers(model: Model, prompt: list[int], tokens: int) -> float:
     """Returns the decoding rate."""
     clock, inputs = Clock(), torch.tensor([prompt], device=model.device)
     model.generation_config.eos_token_id = None
@@ -77,20 +81,21 @@ def run_transformers(model: PreTrainedModel, prompt: list[int], tokens: int) -> 
     return (len(clock.times) - 2) / (clock.times[-1] - clock.times[1])
 
 
-def load(name: str, device: str, dtype: str) -> PreTrainedModel:
-    return AutoModelForCausalLM.from_pretrained(name, dtype=getattr(torch, dtype)).to(device)
+def load(name: str, device: str, dtype: str) -> Model:
+    model: Model = AutoModelForCausalLM.from_pretrained(name, dtype=getattr(torch, dtype))
+    return model.to(device)
 
 
-def logits_of(model: PreTrainedModel, prompt: list[int], chosen: list[int]) -> Logits:
+def logits_of(model: Model, prompt: list[int], chosen: list[int]) -> Logits:
     inputs = torch.tensor([prompt + chosen[:-1]], device=model.device)
-    return model(inputs).logits[0, -len(chosen) :].float().cpu().numpy()
+    return np.asarray(model(inputs).logits[0, -len(chosen) :].float().cpu())
 
 
 def relative_error(found: Logits, exact: Logits) -> float:
     return float(np.linalg.norm(found - exact) / np.linalg.norm(exact))
 
 
-def check(args: argparse.Namespace, name: str, model: PreTrainedModel, prompt: list[int], ours: Logits) -> None:
+def check(args: argparse.Namespace, name: str, model: Model, prompt: list[int], ours: Logits) -> None:
     chosen = ours.argmax(-1).tolist()
     theirs = exact = logits_of(model, prompt, chosen)
     allowed = FLOAT32_ERROR
@@ -111,7 +116,7 @@ def race(args: argparse.Namespace, scratch: Path) -> None:
             AutoModelForCausalLM.from_config(LlamaConfig(**ARCHITECTURE)).bfloat16().save_pretrained(name)
     else:
         name, messages = HUB_MODEL, [{"role": "user", "content": PROMPT}]
-        tokenizer = AutoTokenizer.from_pretrained(name)
+        tokenizer: Any = AutoTokenizer.from_pretrained(name)
         prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
     model = load(name, args.device, args.dtype)
 
