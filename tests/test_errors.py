@@ -150,7 +150,7 @@ def callables():
     yield lambda a, key, vals: a.at[key].subtract(vals) if isinstance(a, mx.array) else None
 
 
-@pytest.mark.parametrize("function", callables(), ids=lambda function: function.__name__)
+@pytest.mark.parametrize("function", list(callables()), ids=lambda function: function.__name__)
 def test_no_arguments_cause_a_panic(function):
     # A Rust panic is a BaseException, so it is not among those that are caught here.
     rng, vast = random.Random(function.__name__), function.__name__ not in ITERATING

@@ -36,7 +36,7 @@ def test_doubles_narrow_unless_asked_for():
     x = np.array([0.1, 0.2])
     assert (mx.array(x).dtype, mx.array(x[0]).dtype) == (mx.float32, mx.float32)
     assert mx.array(x, mx.float64).tolist() == (mx.zeros(2, mx.float64) + x).tolist() == [0.1, 0.2]
-    for z in np.array([1 + 2j, 3j], ">c16"), np.array(1 + 2j), np.ones((0, 2), complex):
+    for z in np.array([1 + 2j, 3j], ">c16"), np.array(1 + 2j), np.ones((0, 2), complex), 1j * np.tri(2, 3).T:
         np.testing.assert_array_equal(np.asarray(mx.array(z)), z.astype(np.complex64), strict=True)
 
 

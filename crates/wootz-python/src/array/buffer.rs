@@ -40,11 +40,16 @@ impl<'py> Loan<'py> {
         if self.0.format.is_null() { b"B" } else { unsafe { CStr::from_ptr(self.0.format) }.to_bytes() }
     }
 
-    /// Copies the elements in row-major order.
-    fn copy_to(&self, bytes: &mut [u8]) -> PyResult<()> {
+    fn is_contiguous(&self, order: u8) -> bool {
+        // SAFETY: the view is filled, and is only read.
+        unsafe { ffi::PyBuffer_IsContiguous(&*self.0, order as c_char) != 0 }
+    }
+
+    /// Copies the elements in row-major order, `b'C'`, or column-major order, `b'F'`.
+    fn copy_to(&self, bytes: &mut [u8], order: u8) -> PyResult<()> {
         let (into, length) = (bytes.as_mut_ptr().cast(), bytes.len() as isize);
         // SAFETY: it writes `length` bytes, and fails instead if the buffer holds another number.
-        match unsafe { ffi::PyBuffer_ToContiguous(into, &*self.0, length, b'C' as c_char) } {
+        match unsafe { ffi::PyBuffer_ToContiguous(into, &*self.0, length, order as c_char) } {
             0 => Ok(()),
             _ => Err(PyErr::fetch(self.1)),
         }
@@ -66,15 +71,20 @@ pub fn import(object: &Object, choose: impl FnOnce(DType) -> DType) -> Result<Op
         code => (b'@', code),
     };
     let is_swapped = if cfg!(target_endian = "little") { b">!".contains(&order) } else { order == b'<' };
+    // A transposed matrix is copied as it lies, in one piece, and stays transposed.
+    let (mut shape, is_transposed) = (loan.shape(), loan.is_contiguous(b'F') && !loan.is_contiguous(b'C'));
+    if is_transposed {
+        shape.reverse();
+    }
     // There is no complex128, so its parts are read as one more axis.
-    let (shape, is_complex128) = (loan.shape(), code == b"Zd");
+    let is_complex128 = code == b"Zd";
     let parts = if is_complex128 { shape.followed_by(&[2]) } else { shape.clone() };
     let own = if is_complex128 { Some(DType::F64) } else { dtype_of(code, loan.0.itemsize as usize) };
     let own = own.ok_or_else(|| {
         value_error(format!("no dtype has the buffer format {:?}", String::from_utf8_lossy(loan.format())))
     })?;
     let mut array = Array::from_writer(&parts, own, |bytes| -> Result<()> {
-        loan.copy_to(bytes)?;
+        loan.copy_to(bytes, if is_transposed { b'F' } else { b'C' })?;
         if is_swapped {
             bytes.chunks_exact_mut(if own == DType::C64 { 4 } else { own.size() }).for_each(<[u8]>::reverse);
         }
@@ -86,6 +96,7 @@ pub fn import(object: &Object, choose: impl FnOnce(DType) -> DType) -> Result<Op
         array = array.astype(DType::F32)?.view(DType::C64)?.reshape(&shape)?;
     }
     let array = array.astype(choose(array.dtype()))?;
+    let array = if is_transposed { array.t()? } else { array };
     if !array.is_evaluated() {
         object.py().detach(|| array.eval())?;
     }
