@@ -15,10 +15,27 @@ pub fn cast(simd: AnySimd, [from, to]: [DType; 2], x: &[u8], out: &mut [u8]) {
         (F32, BF16) => with_simd!(simd, simd => map(simd, x, out, round_to_bf16)),
         (F16, F32) => with_simd!(simd, simd => widen_f16(simd, cast_slice(x), cast_slice_mut(out))),
         (F32, F16) => with_simd!(simd, simd => round_to_f16(simd, cast_slice(x), cast_slice_mut(out))),
+        (F32, I32) => with_simd!(simd, simd => map(simd, x, out, truncate)),
         (_, Bool) => with_number!(any from, T => map(Baseline, x, out, |x: T| u8::from(x != T::default()))),
         _ => with_number!(any from, T => {
             with_number!(any to, U => map(Baseline, x, out, |x: T| U::from_scalar(x.into())))
         }),
+    }
+}
+
+/// `x as i32`, which the compiler does not vectorise.
+#[inline(always)]
+fn truncate(x: f32) -> i32 {
+    const LIMIT: f32 = -(i32::MIN as f32);
+    let within = if x.abs() < LIMIT { x } else { 0.0 };
+    // SAFETY: it is finite and within the range.
+    let whole = unsafe { within.to_int_unchecked() };
+    if x >= LIMIT {
+        i32::MAX
+    } else if x <= -LIMIT {
+        i32::MIN
+    } else {
+        whole
     }
 }
 

@@ -3,6 +3,7 @@
 mod fork;
 mod launch;
 mod memory;
+mod placement;
 mod threads;
 
 pub use launch::{Launch, carve, chunks, piece, scratch_bytes};

@@ -7,7 +7,7 @@
 use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize};
+use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU8, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 use smallvec::SmallVec;
 
 use super::fork::PerProcess;
+use super::placement::{current_core, leave_core};
 
 /// How long a waiting thread keeps its core to itself, before it offers it to others between looks.
 const SPIN: Duration = Duration::from_micros(50);
@@ -64,6 +65,8 @@ struct Mailbox {
     state: AtomicU8,
     /// Points to a live [`Job`] while the state is `OFFERED` or `WORKING`.
     job: AtomicPtr<()>,
+    /// The core that the last offer came from.
+    caller: AtomicI32,
 }
 
 impl Mailbox {
@@ -73,6 +76,7 @@ impl Mailbox {
             if !wait_until(|| self.state.load(Relaxed) != IDLE, PATIENCE) {
                 thread::park();
             }
+            leave_core(self.caller.load(Relaxed), thread);
             match self.state.compare_exchange(OFFERED, WORKING, Acquire, Relaxed) {
                 Ok(_) => {
                     // SAFETY: the caller keeps the job alive until it sees `IDLE` again.
@@ -149,6 +153,7 @@ impl ThreadPool {
         let hired = (workers.len() + 1..threads).map_while(Worker::spawn);
         workers.extend(hired);
         for worker in workers.iter().take(threads - 1) {
+            worker.mailbox.caller.store(current_core(), Relaxed);
             worker.mailbox.job.store((&raw const job).cast_mut().cast(), Relaxed);
             worker.mailbox.state.store(OFFERED, Release);
             worker.thread.unpark();
