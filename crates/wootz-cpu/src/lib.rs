@@ -22,7 +22,7 @@ mod simd;
 
 use std::sync::Arc;
 
-use wootz_kernel::{Backend, Buffer, Error, Kernel, Limits, MemoryUsage, PendingCheck, Result};
+use wootz_kernel::{Backend, Buffer, Error, Kernel, Limits, Memory, MemoryUsage, PendingCheck, Result};
 
 use crate::host::Core;
 pub use crate::isa::Isa;
@@ -103,9 +103,9 @@ impl Backend for Cpu {
     }
 
     fn upload(&self, bytes: &[u8]) -> Result<Buffer> {
-        let mut buffer = self.allocate(bytes.len())?;
-        buffer.host_bytes_mut().expect("a new buffer has one handle").copy_from_slice(bytes);
-        Ok(buffer)
+        let mut allocation = self.memory.allocate(bytes.len())?;
+        allocation.host_bytes_mut().expect("it is in the host's memory").copy_from_slice(bytes);
+        Ok(Buffer::new(allocation))
     }
 
     fn download(&self, buffer: &Buffer, start: usize, into: &mut [u8]) -> Result<()> {
@@ -117,7 +117,7 @@ impl Backend for Cpu {
     }
 
     fn plans(&self, kernel: &Kernel) -> Vec<String> {
-        Plan::all(self, kernel).iter().map(Plan::to_string).collect()
+        (0..).map_while(|rank| Plan::ranked(self, kernel, rank)).map(|plan| plan.to_string()).collect()
     }
 
     unsafe fn launch(
@@ -126,12 +126,8 @@ impl Backend for Cpu {
         buffers: &[Buffer],
         plan: usize,
     ) -> Result<Option<PendingCheck>> {
-        let plan = match plan {
-            0 => Plan::best(self, kernel),
-            _ => *Plan::all(self, kernel)
-                .get(plan)
-                .ok_or_else(|| Error::invalid(kernel.name(), format!("there is no plan {plan}")))?,
-        };
+        let missing = || Error::invalid(kernel.name(), format!("there is no plan {plan}"));
+        let plan = Plan::ranked(self, kernel, plan).ok_or_else(missing)?;
         // SAFETY: the caller makes the same promise.
         let launch = &unsafe { Launch::new(self, buffers, plan.threads()) };
         match (kernel, &plan) {

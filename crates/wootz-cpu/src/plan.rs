@@ -13,7 +13,7 @@ const LEAST_SHARE: f64 = 15_000.0;
 const BYTE: f64 = 0.03;
 
 /// How a kernel is run.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub enum Plan {
     /// Block by block, on this many threads.
     Blocks(usize),
@@ -22,26 +22,19 @@ pub enum Plan {
 }
 
 impl Plan {
-    /// The cheapest plan.
-    pub fn best(cpu: &Cpu, kernel: &Kernel) -> Plan {
+    /// The legal plan of this rank, the cheapest being 0.
+    pub fn ranked(cpu: &Cpu, kernel: &Kernel, rank: usize) -> Option<Plan> {
         if let Kernel::Matmul(matmul) = kernel {
             let problem = Problem::new(matmul);
-            return Plan::Matmul(problem, matmul::best_plan(&problem, &Machine::new(cpu, problem.dtype)));
+            let plan = matmul::ranked_plan(&problem, &Machine::new(cpu, problem.dtype), rank)?;
+            return Some(Plan::Matmul(problem, plan));
         }
-        Plan::Blocks(((shareable_cycles(kernel) / LEAST_SHARE) as usize).clamp(1, cpu.threads))
-    }
-
-    /// Every legal plan, the cheapest first.
-    pub fn all(cpu: &Cpu, kernel: &Kernel) -> Vec<Plan> {
-        match Plan::best(cpu, kernel) {
-            Plan::Matmul(problem, _) => {
-                let plans = matmul::plans(&problem, &Machine::new(cpu, problem.dtype));
-                plans.into_iter().map(|plan| Plan::Matmul(problem, plan)).collect()
-            }
-            best if cpu.threads == 1 || matches!(kernel, Kernel::Scatter(_)) => vec![best],
-            Plan::Blocks(threads) => {
-                vec![Plan::Blocks(threads), Plan::Blocks(if threads == 1 { cpu.threads } else { 1 })]
-            }
+        let most = if matches!(kernel, Kernel::Scatter(_)) { 1 } else { cpu.threads };
+        let best = ((shareable_cycles(kernel) / LEAST_SHARE) as usize).clamp(1, most);
+        match rank {
+            0 => Some(Plan::Blocks(best)),
+            1 if most > 1 => Some(Plan::Blocks(if best == 1 { most } else { 1 })),
+            _ => None,
         }
     }
 

@@ -1,7 +1,7 @@
 //! Conversions between dtypes.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use wootz_kernel::{DType, Element, bf16, f16};
+use wootz_kernel::{DType, Element, bf16};
 
 use super::loops::map;
 use crate::number::with_number;
@@ -13,8 +13,7 @@ pub fn cast(simd: AnySimd, [from, to]: [DType; 2], x: &[u8], out: &mut [u8]) {
     match (from, to) {
         (BF16, F32) => with_simd!(simd, simd => map(simd, x, out, bf16::widen)),
         (F32, BF16) => with_simd!(simd, simd => map(simd, x, out, round_to_bf16)),
-        (F16, F32) => with_simd!(simd, simd => widen_f16(simd, cast_slice(x), cast_slice_mut(out))),
-        (F32, F16) => with_simd!(simd, simd => round_to_f16(simd, cast_slice(x), cast_slice_mut(out))),
+        (F16, F32) | (F32, F16) => with_simd!(simd, simd => convert_f16(simd, from, x, out)),
         (F32, I32) => with_simd!(simd, simd => map(simd, x, out, truncate)),
         (_, Bool) => with_number!(any from, T => map(Baseline, x, out, |x: T| u8::from(x != T::default()))),
         _ => with_number!(any from, T => {
@@ -47,30 +46,23 @@ fn round_to_bf16(x: f32) -> u16 {
     (rounded >> 16) as u16
 }
 
-fn widen_f16<S: Simd>(simd: S, x: &[f16], out: &mut [f32]) {
+/// The compiler does not find the instructions for `float16` by itself.
+fn convert_f16<S: Simd>(simd: S, from: DType, x: &[u8], out: &mut [u8]) {
     simd.run(
         #[inline(always)]
-        move || {
-            simd.transfer(
-                x,
-                out,
+        move || match from {
+            DType::F16 => simd.transfer(
+                cast_slice(x),
+                cast_slice_mut(out),
                 #[inline(always)]
                 |x, out| simd.store(simd.load_f16(x), out),
-            )
-        },
-    );
-}
-
-fn round_to_f16<S: Simd>(simd: S, x: &[f32], out: &mut [f16]) {
-    simd.run(
-        #[inline(always)]
-        move || {
-            simd.transfer(
-                x,
-                out,
+            ),
+            _ => simd.transfer(
+                cast_slice(x),
+                cast_slice_mut(out),
                 #[inline(always)]
                 |x, out| simd.store_f16(simd.load(x), out),
-            )
+            ),
         },
     );
 }

@@ -2,51 +2,56 @@
 //!
 //! The constants were measured on AMD Zen 5 with the `sweep` example.
 
-use wootz_kernel::DType;
-
 use super::plan::{Machine, Method, Plan};
 use super::problem::{Problem, Side};
+use super::streamed::{LINES, STEPS};
 
 /// Handing work to other threads, and waiting for them.
-const FORK: f64 = 4000.0;
+const FORK: f64 = 3500.0;
+/// What each thread adds to that.
+const HANDSHAKE: f64 = 250.0;
 /// Starting a task and finishing it.
 const TASK: f64 = 800.0;
 /// A call of the microkernel, or of a copy.
 const CALL: f64 = 50.0;
 /// Each row of a task that ends where another thread's begins.
 const ROW_END: f64 = 100.0;
+/// Writing one partial sum of a split product, and adding it up later.
+const PARTIAL: f64 = 2.0;
 /// The part of a task by which the last thread is expected to finish late.
 const STRAGGLE: f64 = 0.07;
 /// Reading a byte from beyond the second-level cache, with nothing else to do.
 const READ: f64 = 0.1;
-/// The same, behind the microkernel's work.
+/// The same, by a microkernel that reads its right side in place.
+const IN_PLACE_READ: f64 = 0.08;
+/// The same, by a streaming loop.
+const STREAMED_READ: f64 = 0.06;
+/// The same, ahead of the microkernel's work.
 const PREFETCHED_READ: f64 = 0.03;
-
 /// The bytes that could be read in the time that a run takes to get going.
 const RUN_START: f64 = 500.0;
 
 /// The time of `plan` for `problem`, already swapped.
 pub fn cycles(plan: &Plan, problem: &Problem, machine: &Machine) -> f64 {
-    let [rows, columns, _] = plan.task.map(|size| size as f64);
     let compute = match plan.method {
-        Method::Tiles { pack, pairs } => tiles(plan, problem, machine, pack, pairs),
-        Method::Dots | Method::Axpys => streamed(plan, problem, machine),
+        Method::Tiles { pack, pairs } => {
+            multiplying(plan, problem, machine, pairs) + packing(plan, problem, machine, pack, pairs)
+        }
+        Method::Dots | Method::Axpys => streaming(plan, problem, machine),
     };
-    // Results are usually row-major, so those of a swapped product are transposed on the way out.
-    let is_transposed = plan.swapped && problem.sides[1].lines > 1;
-    // A core that writes part of a row fetches beyond its end, and takes those lines from another core.
-    let ends = if plan.threads > 1 && plan.task[1] < problem.sides[1].lines { rows * ROW_END } else { 0.0 };
-    let task = ends
-        + TASK
-        + compute
-        + reading(plan, problem, machine)
-        + rows * columns * if is_transposed { 0.8 } else { 0.1 };
+    let task = TASK + compute + reading(plan, problem, machine) + writing(plan, problem);
 
-    let (tasks, splits) = (plan.tasks(problem), plan.counts(problem)[2]);
-    let (fork, straggle) = if plan.threads > 1 { (FORK, STRAGGLE) } else { (0.0, 0.0) };
-    let adding =
-        if splits > 1 { fork + tasks as f64 * rows * columns * 2.0 / plan.threads as f64 } else { 0.0 };
+    let (tasks, threads) = (plan.tasks(problem), plan.threads as f64);
+    let (fork, straggle) = if plan.threads > 1 { (FORK + HANDSHAKE * threads, STRAGGLE) } else { (0.0, 0.0) };
+    let partials = tasks as f64 * (plan.task[0] * plan.task[1]) as f64;
+    let adding = if plan.task[2] < problem.depth { fork + partials * PARTIAL / threads } else { 0.0 };
     fork + task * (tasks.div_ceil(plan.threads) as f64 + straggle) + adding
+}
+
+/// The threads beyond which work of this many cycles gets no quicker, but at least two.
+pub fn useful_threads(cycles: f64) -> usize {
+    // Rounded up to a power of two, which can be cut in many ways.
+    ((cycles / HANDSHAKE).sqrt() as usize).clamp(2, usize::MAX / 2).next_power_of_two()
 }
 
 /// The time that a task waits for its operands.
@@ -57,69 +62,77 @@ fn reading(plan: &Plan, problem: &Problem, machine: &Machine) -> f64 {
         let whole = problem.batch as f64 * problem.sides[side].lines as f64 * problem.depth as f64 * size;
         (lines * depth) as f64 * size * (whole / machine.cache as f64).powi(2).min(1.0)
     };
-    let is_cut_across = !problem.sides[1].is_dense_along() && plan.block[0] < problem.sides[1].lines;
-    let right = bytes(1, columns)
-        * READ
-        * if is_cut_across { 1.0 + RUN_START / (plan.block[0] as f64 * size) } else { 1.0 };
+    let [left, right] = problem.sides;
+    let is_cut_across = !right.is_dense_along() && plan.block[0] < right.lines;
+    let restarts = if is_cut_across { RUN_START / (plan.block[0] as f64 * size) } else { 0.0 };
+    let (left_bytes, right_bytes) = (bytes(0, rows), bytes(1, columns) * (1.0 + restarts));
+    let Method::Tiles { pack, .. } = plan.method else {
+        // Only the first of the tasks that share a part of the right side waits for it.
+        return left_bytes * READ + right_bytes * STREAMED_READ / plan.counts(problem)[0] as f64;
+    };
+    let first_left = match pack[0] {
+        true => READ,
+        false if left.is_dense_along() => 0.0,
+        // A panel uses only a part of each cache line.
+        false => 2.0 * READ,
+    };
     let passes = columns.div_ceil(plan.block[0]) as f64;
-    match plan.method {
-        Method::Tiles { pack, .. } => {
-            let is_prefetched = !pack[0] && problem.sides[0].is_dense_along();
-            let first = if is_prefetched {
-                0.0
-            } else if pack[0] {
-                READ
-            } else {
-                2.0 * READ
-            };
-            bytes(0, rows) * (passes * PREFETCHED_READ + first) + if pack[1] { right } else { 0.7 * right }
-        }
-        Method::Dots | Method::Axpys => {
-            // Only the first of the tasks that share a part of the right side waits for it.
-            bytes(0, rows) * READ + right / plan.counts(problem)[0] as f64
-        }
-    }
+    left_bytes * (first_left + passes * PREFETCHED_READ)
+        + right_bytes * if pack[1] { READ } else { IN_PLACE_READ }
 }
 
-fn tiles(plan: &Plan, problem: &Problem, machine: &Machine, pack: [bool; 2], pairs: bool) -> f64 {
-    let ([rows, columns, depth], tile, [left, right]) = (plan.task, machine.tile, problem.sides);
+/// The time that a task takes to store its results.
+fn writing(plan: &Plan, problem: &Problem) -> f64 {
+    let ([rows, columns, _], width) = (plan.task, problem.sides[1].lines);
+    // Results are usually row-major, so those of a swapped product are transposed on the way out.
+    let each = if plan.swapped && width > 1 { 0.8 } else { 0.1 };
+    // A core that writes part of a row fetches beyond its end, and takes those lines from another core.
+    let end = if plan.threads > 1 && columns < width { ROW_END } else { 0.0 };
+    rows as f64 * (columns as f64 * each + end)
+}
+
+/// The time of a task in the microkernel.
+fn multiplying(plan: &Plan, problem: &Problem, machine: &Machine, pairs: bool) -> f64 {
+    let ([rows, columns, depth], tile) = (plan.task, machine.tile);
     let (steps, blocks) =
-        (depth as f64 / if pairs { 2.0 } else { 1.0 }, depth.div_ceil(plan.block[1]) as f64);
-    let multiply = match problem.dtype.widened() {
-        DType::F32 | DType::F64 => 0.5,
-        _ => 2.0,
-    };
-    // A step is bound by its multiplications, its loads or the latency of one addition.
+        (depth.div_ceil(plan.method.k_per_step()) as f64, depth.div_ceil(plan.block[1]) as f64);
+    let multiply = if problem.dtype.is_float() { 0.5 } else { 2.0 };
+    let latency = if pairs { 7.0 } else { 4.5 };
     let one_tile = |rows: usize, vectors: usize| {
-        let rows = rows.next_multiple_of(tile.rows / 2) as f64;
-        let step = (rows * vectors as f64 * multiply).max((rows + 2.0 * vectors as f64) * 0.55).max(4.0);
-        if rows == 0.0 || vectors == 0 { 0.0 } else { steps * step + blocks * (CALL + rows * vectors as f64) }
+        let (rows, vectors) = (rows.next_multiple_of(tile.rows / 2) as f64, vectors as f64);
+        // A step is bound by its multiplications, its loads or the latency of one addition.
+        let step = (rows * vectors * multiply).max((rows + 2.0 * vectors) * 0.55).max(latency);
+        if rows * vectors == 0.0 { 0.0 } else { steps * step + blocks * (CALL + rows * vectors) }
     };
     let vectors = columns.div_ceil(tile.lanes);
-    let one_panel = |rows| {
-        (vectors / tile.vectors) as f64 * one_tile(rows, tile.vectors)
-            + one_tile(rows, vectors % tile.vectors)
-    };
-    let multiplying = (rows / tile.rows) as f64 * one_panel(tile.rows) + one_panel(rows % tile.rows);
+    let (whole, rest) = ((vectors / tile.vectors) as f64, vectors % tile.vectors);
+    let one_panel = |rows| whole * one_tile(rows, tile.vectors) + one_tile(rows, rest);
+    (rows / tile.rows) as f64 * one_panel(tile.rows) + one_panel(rows % tile.rows)
+}
 
-    let per_vector = |cycles: f64| cycles / tile.lanes as f64;
-    let is_single = problem.dtype.widened().size() == 4;
+/// The time that a task spends on packing its operands, or loses by not packing them.
+fn packing(plan: &Plan, problem: &Problem, machine: &Machine, pack: [bool; 2], pairs: bool) -> f64 {
+    let ([rows, columns, depth], [left, right]) = (plan.task, problem.sides);
+    let (rows, columns, lanes) = (rows as f64, columns as f64, machine.tile.lanes as f64);
+    let interleave = if pairs { 0.4 } else { 0.0 };
+    // Each of these is for one step of one line.
     let left_cost = match pack[0] {
-        true if left.is_dense_along() => per_vector(2.0),
-        true if left.is_dense_across() => 0.3,
+        true if left.is_dense_along() => 2.0 / lanes,
+        true if left.is_dense_across() => 0.3 + interleave,
         true => 1.5,
         // Each step of each panel touches another cache line, and far apart they collide in the cache.
-        false if !left.is_dense_along() => columns as f64 * spread(&left, problem) * 0.005,
+        false if !left.is_dense_along() => columns * spread(&left, problem) * 0.005,
         false => 0.0,
     };
     let right_cost = match pack[1] {
-        true if right.is_dense_across() => per_vector(3.0),
-        true if right.is_dense_along() && is_single => per_vector(10.0),
+        true if right.is_dense_across() => 3.0 / lanes + interleave,
+        true if right.is_dense_along() && problem.dtype.widened().size() == 4 => 10.0 / lanes,
         true => 1.5,
-        false => per_vector(rows as f64 * spread(&right, problem) * 0.1),
+        false => rows * spread(&right, problem) * 0.1 / lanes,
     };
-    let calls = pack.iter().filter(|&&packed| packed).count() as f64 * blocks * CALL;
-    multiplying + calls + steps * (rows as f64 * left_cost + columns as f64 * right_cost)
+    let calls = pack.iter().filter(|&&packed| packed).count() * depth.div_ceil(plan.block[1]);
+    let steps = depth.div_ceil(plan.method.k_per_step());
+    calls as f64 * CALL + steps as f64 * (rows * left_cost + columns * right_cost)
 }
 
 /// How far the steps of a side are spread out in memory: 0 if they follow each other, 1 from a page on.
@@ -127,16 +140,16 @@ fn spread(side: &Side, problem: &Problem) -> f64 {
     ((side.strides[1].unsigned_abs() * problem.dtype.size()) as f64 / 4096.0).min(1.0)
 }
 
-fn streamed(plan: &Plan, problem: &Problem, machine: &Machine) -> f64 {
-    let ([rows, columns, depth], lanes) = (plan.task, machine.tile.lanes);
-    let per_vector = (rows as f64 * 0.5).max(0.6) + if problem.dtype.is_half() { 0.4 } else { 0.0 };
-    let widening = (rows * depth) as f64 * if problem.sides[0].is_dense_along() { 0.0 } else { 1.0 };
-    widening
-        + if plan.method == Method::Dots {
-            columns.next_multiple_of(4) as f64
-                * (depth.div_ceil(lanes) as f64 * per_vector + 3.0 + 4.0 * rows as f64)
-        } else {
-            depth as f64 * (columns.div_ceil(lanes) as f64 * per_vector + 2.0 + rows as f64)
-                + (depth % 8 * rows) as f64 * CALL / 4.0
-        }
+/// The time of a task of dots or axpys.
+fn streaming(plan: &Plan, problem: &Problem, machine: &Machine) -> f64 {
+    let ([_, columns, depth], rows) = (plan.task, plan.task[0] as f64);
+    let per_vector = rows * 0.75 + if problem.dtype.is_half() { 0.4 } else { 0.0 };
+    let along = |length: usize| length.div_ceil(machine.tile.lanes) as f64 * per_vector;
+    let gathering = if problem.sides[0].is_dense_along() { 0.0 } else { rows * depth as f64 };
+    let multiplying = if plan.method == Method::Dots {
+        columns.next_multiple_of(LINES) as f64 * (along(depth) + 3.0 + 4.0 * rows)
+    } else {
+        depth as f64 * (along(columns) + 2.0 + rows) + (depth % STEPS) as f64 * 12.0 * rows
+    };
+    gathering + multiplying
 }

@@ -1,4 +1,4 @@
-//! How the blocks of an operand reach the microkernel.
+//! How an operand is read. A new kind of operand is a new [`Loader`].
 
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use crate::runtime::chunks;
 use crate::simd::{AnySimd, Target, with_simd};
 
 /// Steps that are packed across all panels before the next ones, so that memory is read in long runs.
-const SWEEP: usize = 16;
+pub const SWEEP: usize = 16;
 
 /// An operand as a matrix of lines by steps, which need not exist in memory.
 pub trait Loader {
@@ -64,8 +64,27 @@ impl Loader for Paired<'_> {
             let (from, into) = (from.part(0..count, 0..depth / 2 * 2), into.part_mut(0..count, 0..depth / 2));
             match from.paired() {
                 Some(pairs) => copy(simd, pairs, into),
+                None if from.has_dense_rows() => realign(simd, from, into),
                 None => with_simd!(simd, simd => pair_up(simd, from, into)),
             }
+        }
+    }
+}
+
+/// For dense lines whose pairs are misaligned: small parts pass through an aligned copy.
+fn realign(simd: AnySimd, from: Matrix, mut into: MatrixMut) {
+    const STEPS: usize = 64;
+    let mut aligned = [0_u32; SWEEP * STEPS];
+    let ([lines, steps], aligned) = (into.view().shape(), bytemuck::cast_slice_mut(&mut aligned));
+    for lines in chunks(0..lines, SWEEP) {
+        for steps in chunks(0..steps, STEPS) {
+            let from = from.part(lines.clone(), 2 * steps.start..2 * steps.end);
+            copy(simd, from, MatrixMut::new(aligned, from.dtype(), from.shape(), 2 * STEPS));
+            copy(
+                simd,
+                Matrix::new(aligned, DType::F32, [lines.len(), steps.len()], STEPS),
+                into.part_mut(lines.clone(), steps),
+            );
         }
     }
 }
@@ -79,6 +98,8 @@ fn pair_up(target: impl Target, from: Matrix, mut into: MatrixMut) {
             #[inline(always)]
             move || {
                 for step in 0..steps {
+                    from.prefetch_row(2 * (step + SWEEP));
+                    from.prefetch_row(2 * (step + SWEEP) + 1);
                     let halves = from.row(2 * step).iter().zip(from.row(2 * step + 1));
                     into.row_mut(step)
                         .iter_mut()
@@ -92,102 +113,6 @@ fn pair_up(target: impl Target, from: Matrix, mut into: MatrixMut) {
             (0..steps).for_each(|step| {
                 into.set(line, step, pair(from.get(line, 2 * step), from.get(line, 2 * step + 1)))
             });
-        }
-    }
-}
-
-/// Where the microkernel finds a block of an operand.
-#[derive(Clone, Copy)]
-pub enum Packing {
-    /// Where it is.
-    None,
-    /// In a copy, one line after another.
-    Lines,
-    /// In a copy, in panels of this many lines that are interleaved step by step.
-    Panels(usize),
-}
-
-/// A block of an operand, and the form that it is to have.
-pub struct Operand<'a> {
-    /// The whole operand.
-    pub loader: &'a dyn Loader,
-    /// The form.
-    pub packing: Packing,
-    /// The dtype of a step.
-    pub dtype: DType,
-    /// The block's lines.
-    pub lines: Range<usize>,
-    /// The block's steps.
-    pub steps: Range<usize>,
-}
-
-/// The distance between packed lines: an odd number of cache lines, so that they share no cache sets.
-pub fn line_pitch(steps: usize) -> usize {
-    (steps.div_ceil(16) | 1) * 16
-}
-
-impl Operand<'_> {
-    /// Makes the copy, if there is one, in `buffer`.
-    pub fn pack(&self, buffer: &mut [u8]) {
-        let (lines, steps) = (self.lines.len(), self.steps.len());
-        match self.packing {
-            Packing::None => {}
-            Packing::Lines => {
-                let into = MatrixMut::new(buffer, self.dtype, [lines, steps], line_pitch(steps));
-                self.loader.load(self.lines.clone(), self.steps.clone(), into);
-            }
-            Packing::Panels(width) => {
-                let step_bytes = width * self.dtype.size();
-                if lines % width != 0 {
-                    // Unused lanes are multiplied too, and stale bits could be slow subnormal numbers.
-                    buffer[lines / width * steps * step_bytes..][..steps * step_bytes].fill(0);
-                }
-                for sweep in
-                    chunks(self.steps.clone(), if self.loader.prefers_lines() { steps } else { SWEEP })
-                {
-                    for (panel, lines) in chunks(self.lines.clone(), width).enumerate() {
-                        let bytes =
-                            &mut buffer[(panel * steps + sweep.start - self.steps.start) * step_bytes..];
-                        let into = MatrixMut::new(bytes, self.dtype, [sweep.len(), lines.len()], width);
-                        self.loader.load(lines, sweep.clone(), into.transposed());
-                    }
-                }
-            }
-        }
-    }
-
-    /// The offset from one line to the one `lines` after it, or near enough to fetch that.
-    pub fn panel_stride(&self, lines: usize) -> isize {
-        match self.packing {
-            Packing::None => lines as isize * self.loader.in_place().map_or(0, |whole| whole.strides()[0]),
-            Packing::Lines => (lines * line_pitch(self.steps.len())) as isize,
-            Packing::Panels(width) => (width * self.steps.len()) as isize,
-        }
-    }
-
-    /// Some lines of the block, counted from its first, which lie in one panel.
-    #[inline]
-    pub fn panel<'b>(&'b self, buffer: &'b [u8], lines: Range<usize>) -> Matrix<'b> {
-        let (steps, size) = (self.steps.len(), self.dtype.size());
-        match self.packing {
-            Packing::None => {
-                let whole = self.loader.in_place().expect("the plan packs what it must");
-                whole.part(self.lines.start + lines.start..self.lines.start + lines.end, self.steps.clone())
-            }
-            Packing::Lines => {
-                let pitch = line_pitch(steps);
-                Matrix::new(&buffer[lines.start * pitch * size..], self.dtype, [lines.len(), steps], pitch)
-            }
-            Packing::Panels(width) => {
-                let within = lines.start % width;
-                Matrix::new(
-                    &buffer[((lines.start - within) * steps + within) * size..],
-                    self.dtype,
-                    [steps, lines.len()],
-                    width,
-                )
-                .transposed()
-            }
         }
     }
 }

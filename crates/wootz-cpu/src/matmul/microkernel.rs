@@ -7,6 +7,7 @@ use crate::number::with_number;
 use crate::runtime::chunks;
 use crate::simd::{AnySimd, Baseline, Lanes, Plain, Simd, prefetch, with_simd};
 
+/// The most rows that any tile has.
 const MAX_ROWS: usize = 8;
 /// How many steps ahead the right panel is fetched from the second-level cache.
 const AHEAD: isize = 8;
@@ -117,12 +118,8 @@ fn multiply_tile<L: Lanes, const HALF: bool, const VECTORS: usize>(lanes: L, cal
                     for (index, &vector) in vectors.iter().enumerate() {
                         let first = sums.address::<L::Element>(row, index * L::LANES).cast_mut();
                         // SAFETY: these are dense elements of `sums`, which `call` holds exclusively.
-                        store(
-                            lanes,
-                            vector,
-                            unsafe { std::slice::from_raw_parts_mut(first, L::LANES) },
-                            call.accumulate,
-                        );
+                        let out = unsafe { std::slice::from_raw_parts_mut(first, L::LANES) };
+                        store(lanes, vector, out, call.accumulate);
                     }
                 }
             } else {

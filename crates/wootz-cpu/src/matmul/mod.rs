@@ -4,6 +4,7 @@
 mod cost;
 mod loader;
 mod microkernel;
+mod packing;
 mod plan;
 mod problem;
 mod sink;
@@ -12,7 +13,7 @@ mod tiled;
 
 use std::ops::Range;
 
-pub use plan::{Machine, Plan, best_plan, plans};
+pub use plan::{Machine, Plan, ranked_plan};
 pub use problem::Problem;
 use wootz_kernel::{Matmul, Memory, ReduceOp, Result};
 
@@ -28,7 +29,6 @@ use crate::kernels::{folder, for_each_unit};
 use crate::runtime::{Launch, carve, piece, scratch_bytes};
 
 /// A part of one result, summed over a part of `k`.
-#[derive(Clone)]
 struct Task {
     /// Which of the sink's matrices.
     result: usize,
@@ -74,7 +74,7 @@ impl Product<'_> {
             });
         };
         let kernel = microkernel(simd, sink.dtype, pairs);
-        let tiled = Tiled::new(&*kernel, sink, self.plan, pack, if pairs { 2 } else { 1 });
+        let tiled = Tiled::new(&*kernel, sink, self.plan, pack);
         self.for_each_task(tiled.scratch(), |task, sides, scratch| {
             let [left, right] = sides.map(|side| Strided(simd, side));
             if pairs {

@@ -6,7 +6,7 @@ use std::fmt;
 
 use wootz_kernel::DType;
 
-use super::cost::cycles;
+use super::cost::{cycles, useful_threads};
 use super::microkernel::{Tile, microkernel};
 use super::problem::{Problem, Side};
 use super::streamed::FEW_ROWS;
@@ -66,6 +66,13 @@ pub enum Method {
     Axpys,
 }
 
+impl Method {
+    /// How much of `k` one step of the loop covers.
+    pub fn k_per_step(self) -> usize {
+        if let Self::Tiles { pairs: true, .. } = self { 2 } else { 1 }
+    }
+}
+
 /// How to compute a product.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Plan {
@@ -87,11 +94,11 @@ impl Plan {
         let ([rows, columns], Machine { tile, cache, .. }) = (problem.shape(), machine);
         let size = problem.dtype.widened().size();
         let depth = cut(problem.depth, parts[2], usize::MAX, DEPTH_UNIT);
-        let (task, block) = if let Method::Tiles { pack, pairs } = method {
+        let (task, block) = if let Method::Tiles { pack, .. } = method {
             let rows = cut(rows, parts[0], MOST_LINES, tile.rows);
             let columns = cut(columns, parts[1], MOST_LINES, tile.lanes);
             // A block of the right side takes half the cache; a narrow one is deeper.
-            let (elements, k_per_step) = (cache / 2 / size, if pairs { 2 } else { 1 });
+            let (elements, k_per_step) = (cache / 2 / size, method.k_per_step());
             let steps = (elements / 2 / columns.max(4 * tile.lanes))
                 .clamp(BLOCK_STEPS.min(elements / 128), MOST_STEPS);
             let is_far_apart =
@@ -186,26 +193,18 @@ fn grids(parts: usize) -> impl Iterator<Item = [usize; 3]> {
 
 /// For each main loop, the best plan on one thread, and on several with and without splitting `k`. The
 /// cheapest comes first.
-pub fn plans(problem: &Problem, machine: &Machine) -> Vec<Plan> {
+fn plans(problem: &Problem, machine: &Machine) -> Vec<Plan> {
     let mut plans: Vec<(f64, Plan)> = Vec::new();
     for swapped in [false, true] {
         let problem = &problem.swapped(swapped);
         let kind = |plan: &Plan| (plan.method, plan.swapped, plan.threads > 1, plan.task[2] < problem.depth);
         for method in methods(problem, machine) {
-            // A quarter of the threads may be quicker than all of them, and several tasks each than one.
-            for threads in std::iter::successors(Some(machine.threads), |&threads| {
-                (threads > 1).then(|| threads.div_ceil(4))
-            }) {
-                let shares = if threads == 1 { &[1][..] } else { &[1, 4] };
-                for parts in shares.iter().flat_map(|share| grids((threads * share).div_ceil(problem.batch)))
-                {
-                    let plan = Plan::new(problem, &Machine { threads, ..*machine }, method, swapped, parts);
-                    let cost = cycles(&plan, problem, machine);
-                    match plans.iter_mut().find(|(_, rival)| kind(rival) == kind(&plan)) {
-                        Some(rival) if cost < rival.0 => *rival = (cost, plan),
-                        Some(_) => {}
-                        None => plans.push((cost, plan)),
-                    }
+            for plan in candidates(problem, machine, method, swapped) {
+                let cost = cycles(&plan, problem, machine);
+                match plans.iter_mut().find(|(_, rival)| kind(rival) == kind(&plan)) {
+                    Some(rival) if cost < rival.0 => *rival = (cost, plan),
+                    Some(_) => {}
+                    None => plans.push((cost, plan)),
                 }
             }
         }
@@ -214,19 +213,40 @@ pub fn plans(problem: &Problem, machine: &Machine) -> Vec<Plan> {
     plans.into_iter().map(|(_, plan)| plan).collect()
 }
 
-/// The first of [`plans`]. Programs repeat their shapes, and planning takes longer than a small product,
-/// so each thread remembers its latest answers.
-pub fn best_plan(problem: &Problem, machine: &Machine) -> Plan {
-    const REMEMBERED: usize = 64;
-    thread_local!(static LATEST: RefCell<VecDeque<(Problem, Machine, Plan)>> = const { RefCell::new(VecDeque::new()) });
+/// The ways to share one main loop among threads.
+fn candidates(
+    problem: &Problem,
+    machine: &Machine,
+    method: Method,
+    swapped: bool,
+) -> impl Iterator<Item = Plan> {
+    let plan =
+        move |threads, parts| Plan::new(problem, &Machine { threads, ..*machine }, method, swapped, parts);
+    let alone = plan(1, [1; 3]);
+    let useful = useful_threads(cycles(&alone, problem, machine)).min(machine.threads);
+    // Fewer threads may be quicker than all of them, and several tasks for each than one.
+    let teams = [(useful, 1), (useful, 4), (useful / 3, 1)].into_iter().filter(|&(threads, _)| threads > 1);
+    let shared = teams.flat_map(move |(threads, each)| {
+        let is_distinct = move |parts: &[usize; 3]| parts[0] == 1 || matches!(method, Method::Tiles { .. });
+        grids((threads * each).div_ceil(problem.batch))
+            .filter(is_distinct)
+            .map(move |parts| plan(threads, parts))
+    });
+    std::iter::once(alone).chain(shared)
+}
+
+/// The plan of this rank, the cheapest being 0. Programs repeat their shapes, and planning takes longer than
+/// a small product, so each thread remembers its latest answers.
+pub fn ranked_plan(problem: &Problem, machine: &Machine, rank: usize) -> Option<Plan> {
+    const REMEMBERED: usize = 128;
+    thread_local!(static LATEST: RefCell<VecDeque<(Problem, Machine, Vec<Plan>)>> = const { RefCell::new(VecDeque::new()) });
     LATEST.with_borrow_mut(|latest| {
-        if let Some(known) = latest.iter().find(|known| known.0 == *problem && known.1 == *machine) {
-            return known.2;
+        let known = latest.iter().position(|known| known.0 == *problem && known.1 == *machine);
+        if known.is_none() {
+            latest.truncate(REMEMBERED - 1);
+            latest.push_front((*problem, *machine, plans(problem, machine)));
         }
-        let plan = plans(problem, machine)[0];
-        latest.truncate(REMEMBERED - 1);
-        latest.push_front((*problem, *machine, plan));
-        plan
+        latest[known.unwrap_or(0)].2.get(rank).copied()
     })
 }
 
@@ -249,7 +269,7 @@ mod tests {
     }
 
     fn choice(sizes: [usize; 3], layout: &str) -> Plan {
-        best_plan(&problem(sizes, layout), &SERVER)
+        plans(&problem(sizes, layout), &SERVER)[0]
     }
 
     #[test]
@@ -263,7 +283,7 @@ mod tests {
     fn a_large_product_gives_every_thread_equal_work_and_keeps_k_whole() {
         for threads in [2, 6, 16, 64] {
             let problem = problem([4096; 3], "nt");
-            let plan = best_plan(&problem, &Machine { threads, ..SERVER });
+            let plan = plans(&problem, &Machine { threads, ..SERVER })[0];
             assert_eq!(
                 (plan.threads, plan.tasks(&problem) % threads, plan.task[2]),
                 (threads, 0, 4096),

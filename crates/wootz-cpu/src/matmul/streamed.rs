@@ -13,9 +13,9 @@ use crate::simd::{AnySimd, MAX_LANES, Simd, Widen, prefetch, with_simd};
 /// The most rows of a task.
 pub const FEW_ROWS: usize = 4;
 /// The right side's lines that [`dots`] reads side by side.
-const LINES: usize = 4;
+pub const LINES: usize = 4;
 /// The steps that [`axpys`] reads side by side.
-const STEPS: usize = 8;
+pub const STEPS: usize = 8;
 /// How many bytes ahead each stream is fetched, as the hardware stops at the end of a page.
 const AHEAD: usize = 1024;
 

@@ -91,7 +91,8 @@ impl Simd for Portable {
 
     #[inline(always)]
     fn load_bf16(self, from: &[bf16]) -> [f32; 4] {
-        padded(from).map(Widen::widen)
+        let [a, b, c, d] = padded(from);
+        [a.widen(), b.widen(), c.widen(), d.widen()]
     }
 
     #[inline]
