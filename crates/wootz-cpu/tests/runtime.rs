@@ -1,8 +1,5 @@
 //! What the shared suite does not reach: forks, threads, exhausted memory and sizes beyond the caches.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
-
 use wootz_cpu::{Cpu, Isa};
 use wootz_kernel::{
     Addend, Backend, Buffer, DType, Error, Formula, Kernel, Layout, Matmul, Reduce, ReduceOp, Result, Scalar,
@@ -71,6 +68,8 @@ fn bad_requests_are_refused() {
 #[test]
 #[cfg(unix)]
 fn a_child_computes_although_its_parent_was_busy() {
+    use std::sync::atomic::{AtomicBool, Ordering};
+
     let (cpu, done) = (best_cpu(3), AtomicBool::new(false));
     let is_right = || sum_of_ones(&cpu, [1, 1 << 20, 1]) == Ok((1 << 20) as f32);
     let child_status = |_| {
@@ -89,7 +88,7 @@ fn a_child_computes_although_its_parent_was_busy() {
         status
     };
     assert!(is_right());
-    let statuses: Vec<_> = thread::scope(|scope| {
+    let statuses: Vec<_> = std::thread::scope(|scope| {
         // These hold the locks of the memory pool and of the thread pool for most of the time.
         scope.spawn(|| {
             while !done.load(Ordering::Relaxed) {
@@ -158,7 +157,7 @@ fn check_product(cpu: &Cpu, [m, n, k]: [usize; 3], transposed: [bool; 2], dtype:
 
 #[test]
 fn products_that_cross_every_block_are_exact() {
-    let shapes = [[137, 400, 1601], [2100, 20, 810], [9, 2112, 802], [3, 4200, 70], [2, 48, 9001]];
+    let shapes = [[137, 400, 1601], [9, 2112, 802], [2100, 20, 810], [3, 4200, 70], [2, 48, 9001]];
     for isa in Isa::available().into_iter().filter(|&isa| isa != Isa::Portable) {
         let cpu = Cpu::with(isa, 5).unwrap();
         for (index, shape) in shapes.into_iter().enumerate() {
