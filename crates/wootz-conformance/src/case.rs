@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use wootz_kernel::{Input, Kernel, Layout, View};
+use wootz_kernel::{Conv, Input, Kernel, Layout, View, WeightGradient};
 
 /// What fills a buffer outside its view: a NaN in every floating-point dtype.
 pub const POISON: u8 = 0xff;
@@ -39,6 +39,10 @@ impl fmt::Display for Case {
             Kernel::Matmul(matmul) => {
                 let beta = matmul.addend.as_ref().map_or(0.0, |addend| addend.beta);
                 write!(f, " alpha {}, beta {beta}, TF32 {}", matmul.alpha, matmul.allow_tf32)?;
+            }
+            Kernel::Conv(Conv { shape, allow_tf32, .. })
+            | Kernel::WeightGradient(WeightGradient { shape, allow_tf32, .. }) => {
+                write!(f, " {shape:?}, TF32 {allow_tf32}")?
             }
             Kernel::Map(_) | Kernel::Gather(_) | Kernel::Scatter(_) => {}
         }

@@ -135,6 +135,7 @@ impl Backend for Cpu {
             (Kernel::Reduce(reduce), _) => kernels::reduce(launch, reduce),
             (Kernel::Scan(scan), _) => kernels::scan(launch, scan),
             (Kernel::Rows(rows), _) => kernels::rows(launch, rows),
+            (Kernel::Conv(_) | Kernel::WeightGradient(_), _) => todo!(),
             (Kernel::Gather(gather), _) => kernels::gather(launch, gather),
             (Kernel::Scatter(scatter), _) => kernels::scatter(launch, scatter),
             (Kernel::Matmul(product), Plan::Matmul(problem, plan)) => {

@@ -73,7 +73,7 @@ fn shareable_cycles(kernel: &Kernel) -> f64 {
             let copying = gather.output.bytes() as f64 * 2.0 * BYTE;
             return copying + gather.indices[0].layout.size() as f64 * 8.0;
         }
-        Kernel::Scatter(_) | Kernel::Matmul(_) => return 0.0,
+        Kernel::Scatter(_) | Kernel::Matmul(_) | Kernel::Conv(_) | Kernel::WeightGradient(_) => return 0.0,
     };
     elements as f64 * each
 }

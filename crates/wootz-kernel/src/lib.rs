@@ -20,8 +20,8 @@ pub use error::{Error, Result};
 pub use expr::{BinaryOp, Expr, Instruction, Op, UnaryOp, Value};
 pub use half::{bf16, f16};
 pub use kernel::{
-    Addend, Formula, Gather, Input, Kernel, Map, Matmul, Reduce, ReduceOp, Rows, RowsOp, Scan, ScanOp,
-    Scatter, View,
+    Addend, Conv, ConvAxis, ConvShape, Formula, Gather, Input, Kernel, Map, Matmul, Reduce, ReduceOp, Rows,
+    RowsOp, Scan, ScanOp, Scatter, View, WeightGradient,
 };
 pub use layout::{Layout, Strides, collapse};
 pub use num_complex::Complex32 as c64;

@@ -32,6 +32,7 @@ pub fn run(kernel: &Kernel, buffers: &[Vec<u8>]) -> Outcome {
                 evaluate(&matmul.epilogue, &rounded, rounded.len(), buffers)
             }
         }
+        Kernel::Conv(_) | Kernel::WeightGradient(_) => todo!(),
         Kernel::Gather(gather) => vec![indexing::gather(gather, buffers)?],
         Kernel::Scatter(scatter) => vec![indexing::scatter(scatter, buffers)?],
     })

@@ -49,6 +49,7 @@ macro_rules! with_job {
             Kernel::Scan(scan) => with_job!(@ $job = scan, $body),
             Kernel::Rows(rows) => with_job!(@ $job = rows, $body),
             Kernel::Matmul(matmul) => with_job!(@ $job = matmul::MatmulJob::new(matmul), $body),
+            Kernel::Conv(_) | Kernel::WeightGradient(_) => todo!(),
             Kernel::Gather(gather) => with_job!(@ $job = indexing::GatherJob::new(gather), $body),
             Kernel::Scatter(scatter) => with_job!(@ $job = scatter, $body),
         }

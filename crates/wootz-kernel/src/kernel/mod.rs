@@ -3,11 +3,13 @@
 //! A description is plain data. Unless its type says otherwise, its outputs hold at least one element,
 //! no two of their elements share an address, and they overlap no input.
 
+mod conv;
 mod formula;
 mod indexing;
 mod matmul;
 mod reduce;
 
+pub use conv::{Conv, ConvAxis, ConvShape, WeightGradient};
 pub use formula::{Formula, Input, Map};
 pub use indexing::{Gather, Scatter};
 pub use matmul::{Addend, Matmul};
@@ -50,6 +52,8 @@ pub enum Kernel {
     Scan(Scan),
     Rows(Rows),
     Matmul(Matmul),
+    Conv(Conv),
+    WeightGradient(WeightGradient),
     Gather(Gather),
     Scatter(Scatter),
 }
@@ -63,6 +67,8 @@ impl Kernel {
             Self::Scan(_) => "scan",
             Self::Rows(_) => "rows",
             Self::Matmul(_) => "matmul",
+            Self::Conv(_) => "conv",
+            Self::WeightGradient(_) => "weight gradient",
             Self::Gather(_) => "gather",
             Self::Scatter(_) => "scatter",
         }
@@ -79,6 +85,10 @@ impl Kernel {
                 let c = matmul.addend.as_ref().map(|addend| &addend.c);
                 [&matmul.a, &matmul.b].into_iter().chain(c).chain(matmul.epilogue.arrays()).collect()
             }
+            Self::Conv(Conv { input, weight: other, epilogue, .. })
+            | Self::WeightGradient(WeightGradient { input, cotangent: other, epilogue, .. }) => {
+                [input, other].into_iter().chain(epilogue.arrays()).collect()
+            }
             Self::Gather(gather) => gather.indices.iter().chain([&gather.source]).collect(),
             Self::Scatter(scatter) => scatter.indices.iter().chain([&scatter.updates]).collect(),
         }
@@ -87,7 +97,10 @@ impl Kernel {
     /// The views that it writes.
     pub fn outputs(&self) -> &[View] {
         match self {
-            Self::Map(Map { outputs, .. }) | Self::Matmul(Matmul { outputs, .. }) => outputs,
+            Self::Map(Map { outputs, .. })
+            | Self::Matmul(Matmul { outputs, .. })
+            | Self::Conv(Conv { outputs, .. })
+            | Self::WeightGradient(WeightGradient { outputs, .. }) => outputs,
             Self::Reduce(Reduce { output, .. })
             | Self::Scan(Scan { output, .. })
             | Self::Rows(Rows { output, .. })

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use wootz_kernel::{Formula, Kernel, Op, View};
+use wootz_kernel::{Conv, Formula, Kernel, Op, View, WeightGradient};
 
 use super::plan::{Plan, Slot};
 use super::snapshot::Snapshot;
@@ -104,6 +104,14 @@ fn describe(kernel: &Kernel) -> (String, Option<&Formula>, u128) {
                 Some(&matmul.epilogue),
                 size * per_element,
             )
+        }
+        Kernel::Conv(Conv { shape, input, epilogue, .. })
+        | Kernel::WeightGradient(WeightGradient { shape, input, epilogue, .. }) => {
+            let spread: u128 = shape.axes.iter().map(|axis| axis.input_dilation as u128).product();
+            let terms =
+                [shape.pixels(), shape.depth(), shape.groups * shape.filters].map(|count| count as u128);
+            let operations = 2 * terms.iter().product::<u128>() / spread + size * each(epilogue);
+            (format!("{} {shape}", input.dtype), Some(epilogue), operations)
         }
         Kernel::Gather(gather) => (format!("{dtype} {shape} from {}", gather.source.layout.shape), None, 0),
         Kernel::Scatter(scatter) => {

@@ -59,6 +59,17 @@ impl Tangents<'_> {
         Ok(total)
     }
 
+    /// The tangent of an op that is linear in each of its two inputs.
+    pub(crate) fn bilinear(
+        &self,
+        call: &Call,
+        op: impl Fn(&Array, &Array) -> Result<Array>,
+    ) -> Result<Option<Array>> {
+        self.sum(|wrt, tangent| {
+            if wrt == 0 { op(tangent, &call.inputs[1]) } else { op(&call.inputs[0], tangent) }.map(Some)
+        })
+    }
+
     /// The result of `linear` on the first input's tangent, for an op whose other inputs have none.
     pub(crate) fn map_first(&self, linear: impl FnOnce(&Array) -> Result<Array>) -> Result<Option<Array>> {
         self.0[0].as_ref().map(linear).transpose()

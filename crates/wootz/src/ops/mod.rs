@@ -10,6 +10,8 @@ mod cast;
 mod compare;
 mod complex;
 mod concatenate;
+mod conv;
+mod conv_settings;
 mod creation;
 mod gather;
 mod identity;
@@ -18,6 +20,8 @@ mod matmul;
 mod norm;
 mod operand;
 mod operators;
+mod per_axis;
+mod pool;
 mod reduce;
 mod reshape;
 mod scan;
@@ -29,18 +33,25 @@ mod softmax;
 mod statistics;
 mod transpose;
 mod unary;
+mod windows;
 
 pub use arrange::stack;
 pub use axes::{Axes, keep};
 pub use broadcast::{broadcast_arrays, broadcast_shapes};
 pub use complex::complex;
 pub use concatenate::concatenate;
+pub use conv_settings::{
+    Conv, ConvTranspose, Overlap, conv_general, conv_transpose1d, conv_transpose2d, conv_transpose3d, conv1d,
+    conv2d, conv3d, convolve,
+};
 pub(crate) use creation::{Given, positions};
 pub use creation::{arange, eye, full, linspace, ones, scalar, tri, zeros};
 pub(crate) use identity::Identity;
 pub use index::Index;
 pub use matmul::{addmm, allow_tf32, set_allow_tf32};
 pub use operand::Operand;
+pub use per_axis::PerAxis;
+pub use pool::Pool;
 pub use reshape::AUTO;
 pub use scan::Run;
 pub use select::select;

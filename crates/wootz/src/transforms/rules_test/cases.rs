@@ -28,7 +28,7 @@ macro_rules! cases {
 }
 
 pub(super) fn all() -> impl Iterator<Item = Case> {
-    [elementwise(), arrangements(), reductions(), products(), indexing(), complex_numbers()]
+    [elementwise(), arrangements(), reductions(), products(), convolutions(), indexing(), complex_numbers()]
         .into_iter()
         .flatten()
 }
@@ -131,6 +131,22 @@ fn products() -> Vec<Case> {
         [any(&[2, 0]), any(&[0, 3]), ANY] |x| addmm(&x[2], &x[0], &x[1], 2.0, 0.5)?.sin();
         [CUBE, any(&[2, 4]), any(&[2])] |x| addmm(&x[2], &x[0], &x[1].t()?, 0.5, -2.0)?.sin();
         [ANY, any(&[3]), any(&[2])] |x| addmm(&x[2], &x[0], &x[1], 3.0, 0.0);
+    }
+}
+
+fn convolutions() -> Vec<Case> {
+    cases! { f64::EPSILON;
+        [any(&[2, 7, 4]), any(&[6, 2, 2])] |x| conv1d(&x[0], &x[1], &Conv::default().stride(2).groups(2));
+        [any(&[2, 4, 3, 2]), any(&[3, 2, 3, 2])] |x| conv_general(&x[0], &x[1], &Conv::default()
+            .stride([2, 3]).padding_before([3, -1]).padding_after([-1, 4]).dilation([2, 1]).input_dilation([3, 2]).flip(true));
+        [any(&[1, 3, 2, 3, 2]), any(&[2, 2, 1, 2, 1])] |x| conv3d(&x[0], &x[1], &Conv::default().padding(1).groups(2));
+        [any(&[2, 3, 2, 2]), any(&[3, 3, 2, 2])] |x| conv_transpose2d(&x[0], &x[1], &ConvTranspose::default()
+            .stride([2, 3]).padding([1, 0]).output_padding(1));
+        [any(&[2, 4, 7, 2]), any(&[3, 2, 3, 2])] |x| conv2d(&x[0], &x[1], &Conv::default().stride([2, 3]));
+        [any(&[2, 3, 2, 2]), any(&[3, 1, 1, 2])] |x| conv2d(&x[0], &x[1], &Conv::default());
+        [any(&[2, 8])] |x| Ok(x[0].windows(1, 5, 2)?.sum(1)?.sin()? * x[0].windows(1, 1, 3)?.sum(1)?);
+        [any(&[2, 5, 4, 2])] |x| x[0].max_pool(&Pool::new(3).stride(2).padding(1))?.sin();
+        [any(&[2, 5, 4, 2])] |x| x[0].avg_pool(&Pool::new([2, 3]))?.sin();
     }
 }
 
