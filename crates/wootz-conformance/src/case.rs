@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use wootz_kernel::{Conv, Input, Kernel, Layout, View, WeightGradient};
+use wootz_kernel::{Conv, Input, Kernel, Layout, Matmul, View, WeightGradient};
 
 /// What fills a buffer outside its view: a NaN in every floating-point dtype.
 pub const POISON: u8 = 0xff;
@@ -53,7 +53,9 @@ impl fmt::Display for Case {
         let formula = match &self.kernel {
             Kernel::Map(map) => &map.formula,
             Kernel::Reduce(reduce) => &reduce.prologue,
-            Kernel::Matmul(matmul) => &matmul.epilogue,
+            Kernel::Matmul(Matmul { epilogue, .. })
+            | Kernel::Conv(Conv { epilogue, .. })
+            | Kernel::WeightGradient(WeightGradient { epilogue, .. }) => epilogue,
             _ => return Ok(()),
         };
         for input in &formula.inputs {

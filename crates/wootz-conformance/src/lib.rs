@@ -20,8 +20,8 @@
 //! they then share the work of the reference.
 //!
 //! The checks are independent, and their names start with the kernel that they test: `map_`, `reduce_`,
-//! `scan_`, `rows_`, `gather_`, `scatter_` and `matmul_`. Where compiling kernels takes the time, give each
-//! check a process of its own:
+//! `scan_`, `rows_`, `gather_`, `scatter_`, `matmul_` and `conv_`. Where compiling kernels takes the time,
+//! give each check a process of its own:
 //!
 //! ```sh
 //! $TESTS --list | sed -n 's/: test$//p' | xargs -P 16 -n 1 $TESTS --quiet --exact
@@ -49,6 +49,7 @@
 //! - Fusion changes no bits: a fused kernel must match its steps, run one by one on dense arrays by plan 0.
 //!   Where the order of a sum matters, this is asked of plan 0 alone.
 //! - Equal rows give equal bits, in products, reductions and normalisations.
+//! - A NaN or infinity in the input of a convolution reaches only the pixels whose windows hold it.
 //! - After an index error the output's elements may hold anything.
 
 mod case;
@@ -108,7 +109,31 @@ macro_rules! suite {
             matmul_other_unsigned: products(&[U8, U16, U32, U64], &[NN, NT, TN, TT]),
             matmul_other_signed: products(&[I8, I16, I32, I64], &[NN, NT, TN, TT]),
             matmul_other_thin: thin_products(&[F64, C64, I32, U8, I64]),
-            matmul_other_epilogues: epilogues(&[F64, I32, C64, I8])
+            matmul_other_epilogues: epilogues(&[F64, I32, C64, I8]),
+            conv_any_bf16: any_convolutions(&[BF16], &[Forward, Transposed]),
+            conv_any_bf16_input_gradient: any_convolutions(&[BF16], &[InputGradient]),
+            conv_any_f32: any_convolutions(&[F32], &[Forward, Transposed, InputGradient]),
+            conv_any_other: any_convolutions(&[F16, F64], &[Forward, Transposed, InputGradient]),
+            conv_aligned: layers(ALIGNED),
+            conv_other_ranks: layers(OTHER_RANKS),
+            conv_strided: layers(STRIDED),
+            conv_few_channels: layers(FEW_CHANNELS),
+            conv_odd_channels: layers(ODD_CHANNELS),
+            conv_few_filters: layers(FEW_FILTERS),
+            conv_depthwise: layers(DEPTHWISE),
+            conv_grouped: layers(GROUPED),
+            conv_transposed: layers(TRANSPOSED),
+            conv_input_gradients: layers(INPUT_GRADIENTS),
+            conv_single_precision: layers(SINGLE_PRECISION),
+            conv_tf32: layers(TF32),
+            conv_weight_gradient_any_half: any_convolutions(&[BF16, BF16, F16], &[WeightGradient]),
+            conv_weight_gradient_any_float: any_convolutions(&[F32, F32, F64], &[WeightGradient]),
+            conv_weight_gradient_aligned: layers(ALIGNED_GRADIENTS),
+            conv_weight_gradient_thin: layers(THIN_GRADIENTS),
+            conv_weight_gradient_grouped: layers(GROUPED_GRADIENTS),
+            conv_epilogues_main: layer_epilogues(FUSED),
+            conv_epilogues_general: layer_epilogues(FUSED_GENERAL),
+            conv_epilogues_other: layer_epilogues(FUSED_OTHER)
         );
     };
     (@tests $backends:expr, $($name:ident: $check:ident($($argument:expr),*)),*) => {$(
@@ -118,7 +143,7 @@ macro_rules! suite {
             let backends = owned.iter().map(|backend| &**backend as &dyn $crate::Backend).collect();
             $crate::Trial::test(stringify!($name), backends, |trial| {
                 #[allow(unused_imports)]
-                use $crate::{DType::*, checks::*};
+                use $crate::{DType::*, checks::Role::*, checks::*};
                 $crate::checks::$check(trial, $($argument),*)
             });
         }

@@ -3,7 +3,9 @@
 //! A step that has one right answer is left to the reference, which saves compiling it. Any other is
 //! launched alone on dense arrays, and is itself held to the reference.
 
-use wootz_kernel::{Backend, Expr, Formula, Input, Instruction, Kernel, Map, Matmul, Op, Reduce, Scalar};
+use wootz_kernel::{
+    Backend, Conv, Expr, Formula, Input, Instruction, Kernel, Map, Matmul, Op, Reduce, Scalar, WeightGradient,
+};
 
 use crate::case::Case;
 use crate::draw::{Arena, Placement};
@@ -18,9 +20,11 @@ pub fn separately(backend: &dyn Backend, case: &Case) -> Result<Vec<Vec<Estimate
             (evaluate(backend, case, &map.formula, map.outputs[0].layout.size(), &[])?, Estimate::exactly)
         }
         Kernel::Reduce(reduce) => (vec![reduce_alone(backend, case, reduce)?], Estimate::exactly),
-        Kernel::Matmul(matmul) => {
-            let product = multiply_alone(backend, case, matmul)?;
-            (evaluate(backend, case, &matmul.epilogue, product.len(), &product)?, Estimate::equal_to)
+        Kernel::Matmul(Matmul { epilogue, .. })
+        | Kernel::Conv(Conv { epilogue, .. })
+        | Kernel::WeightGradient(WeightGradient { epilogue, .. }) => {
+            let product = multiply_alone(backend, case)?;
+            (evaluate(backend, case, epilogue, product.len(), &product)?, Estimate::equal_to)
         }
         other => unreachable!("nothing is fused into {}", other.name()),
     };
@@ -79,10 +83,15 @@ fn reduce_alone(backend: &dyn Backend, case: &Case, reduce: &Reduce) -> Result<V
     alone(backend, arena.finish(Kernel::Reduce(plain)))
 }
 
-fn multiply_alone(backend: &dyn Backend, case: &Case, matmul: &Matmul) -> Result<Vec<Scalar>, Fault> {
-    let mut arena = Arena::new(0);
+fn multiply_alone(backend: &dyn Backend, case: &Case) -> Result<Vec<Scalar>, Fault> {
+    let (mut arena, mut plain, dtype) = (Arena::new(0), case.kernel.clone(), case.kernel.inputs()[0].dtype);
     arena.buffers.clone_from(&case.buffers);
-    let outputs = vec![arena.reserve(matmul.a.dtype, &matmul.outputs[0].layout.shape, Placement::DENSE)];
-    let plain = Matmul { epilogue: Formula::product(matmul.a.dtype), outputs, ..matmul.clone() };
-    alone(backend, arena.finish(Kernel::Matmul(plain)))
+    if let Kernel::Matmul(Matmul { epilogue, outputs, .. })
+    | Kernel::Conv(Conv { epilogue, outputs, .. })
+    | Kernel::WeightGradient(WeightGradient { epilogue, outputs, .. }) = &mut plain
+    {
+        *epilogue = Formula::product(dtype);
+        *outputs = vec![arena.reserve(dtype, &outputs[0].layout.shape, Placement::DENSE)];
+    }
+    alone(backend, arena.finish(plain))
 }

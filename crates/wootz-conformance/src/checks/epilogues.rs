@@ -1,11 +1,12 @@
 //! Products with something fused after them. The epilogues are few, as each is compiled anew.
 
 use wootz_kernel::BinaryOp::{Add, Le, Max, Mul};
-use wootz_kernel::{DType, Formula, Input, Kernel, Layout, Matmul, Op, Scalar, UnaryOp};
+use wootz_kernel::{DType, Formula, Input, Kernel, Layout, Matmul, Op, Scalar, UnaryOp, View};
 
+use super::layers::{Images, Layer};
 use super::matmul::{ALL_TRANSPOSES, Family, Recipe};
 use crate::Trial;
-use crate::draw::{Data, Draw};
+use crate::draw::{Data, Draw, Placement};
 use crate::trial::Standard;
 
 /// None has more than four operands, which is the least that a back end allows.
@@ -64,6 +65,24 @@ impl Epilogue {
     }
 }
 
+/// `max(product · scale + shift + residual, 0)` on dense arrays, as at the end of a residual block.
+fn block_end(draw: &mut Draw, dtype: DType, shape: &[usize]) -> Formula {
+    let mut formula = Formula::default();
+    let mut x = formula.expr.push(Op::Product, dtype);
+    for (op, stored) in [(Mul, &shape[1..]), (Add, &shape[1..]), (Add, shape)] {
+        let view = draw.placed(Data::Fractions, dtype, stored, Placement::DENSE);
+        let operand = formula.input(Input::Array(view.with_layout(view.layout.broadcast(shape))));
+        x = formula.expr.push(Op::Binary(op, x, operand), dtype);
+    }
+    let zero = formula.scalar(Scalar::Float(0.0), dtype);
+    formula.expr.results = vec![formula.expr.push(Op::Binary(Max, x, zero), dtype)];
+    formula
+}
+
+fn any_outputs(draw: &mut Draw, Formula { expr, .. }: &Formula, shape: &[usize]) -> Vec<View> {
+    expr.results.iter().map(|&result| draw.output(expr.dtype(result), shape)).collect()
+}
+
 /// An epilogue has the bits of its separate steps, and neither it nor the outputs change the product's.
 pub fn epilogues(trial: &mut Trial, dtypes: &[DType]) {
     use Family::*;
@@ -77,9 +96,25 @@ pub fn epilogues(trial: &mut Trial, dtypes: &[DType]) {
             let (dtype, transposes) = (draw.pick(dtypes), draw.pick(&ALL_TRANSPOSES));
             let (matmul, shape) = Recipe { dtype, transposes, family, data }.draw(draw);
             let epilogue = epilogue.formula(draw, dtype, &shape);
-            let results = epilogue.expr.results.iter();
-            let outputs = results.map(|&result| draw.output(epilogue.expr.dtype(result), &shape)).collect();
+            let outputs = any_outputs(draw, &epilogue, &shape);
             draw.finish(Kernel::Matmul(Matmul { epilogue, outputs, ..matmul }))
         });
     }
+}
+
+/// As [`epilogues`], for convolutions and their weight gradients.
+pub fn layer_epilogues(trial: &mut Trial, layers: &[Layer]) {
+    trial.cases(layers.len(), Standard::StepsSampled, |draw| {
+        let problem = draw.in_turn(layers).problem(draw, Images::Aligned, Data::Whole);
+        let epilogue = block_end(draw, problem.dtype, &problem.matrix());
+        let output = draw.arena.reserve(problem.dtype, &problem.matrix(), Placement::DENSE);
+        problem.case(draw, epilogue, vec![output])
+    });
+    trial.cases(2 * layers.len(), Standard::StepsFirstPlan, |draw| {
+        let problem = draw.in_turn(layers).problem(draw, Images::Ragged, Data::Fractions);
+        let epilogue = draw.pick(&[Epilogue::Affine, Epilogue::Residual, Epilogue::Casts]);
+        let epilogue = epilogue.formula(draw, problem.dtype, &problem.matrix());
+        let outputs = any_outputs(draw, &epilogue, &problem.matrix());
+        problem.case(draw, epilogue, outputs)
+    });
 }

@@ -1,14 +1,18 @@
 //! The checks, by kernel. [`suite!`](crate::suite) makes tests of them.
 
+mod conv;
 mod epilogues;
 mod indexing;
+mod layers;
 mod map;
 mod matmul;
 mod rows;
 mod totals;
 
-pub use epilogues::epilogues;
+pub use conv::{Role, any_convolutions};
+pub use epilogues::{epilogues, layer_epilogues};
 pub use indexing::{gathers, scatters};
+pub use layers::*;
 pub use map::{copies, expressions, operations};
 pub use matmul::{NN, NT, TN, TT, Transposes, products, tf32_products, thin_products};
 pub use rows::{norms, softmaxes};

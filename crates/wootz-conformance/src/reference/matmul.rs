@@ -9,10 +9,10 @@ use super::estimate::{EXACT_SUM_LIMIT, Estimate, epsilon, is_whole, magnitude, s
 use super::read;
 
 /// TF32 keeps 10 bits of each operand's fraction, and may cut the rest off.
-const TF32_ERROR: f64 = 2.0 / 1024.0;
+pub const TF32_ERROR: f64 = 2.0 / 1024.0;
 
 /// `a × b` for each matrix of a batch, all in row-major order.
-fn multiply<T>(a: &[T], b: &[T], [m, n, k]: [usize; 3]) -> Vec<T>
+pub fn multiply<T>(a: &[T], b: &[T], [m, n, k]: [usize; 3]) -> Vec<T>
 where
     T: Copy + Default + Mul<Output = T> + AddAssign,
 {

@@ -1,5 +1,6 @@
 //! The slow, obvious form of every kernel, in `f64` and `i128`, with the error that each result may have.
 
+mod conv;
 mod estimate;
 mod indexing;
 mod matmul;
@@ -9,7 +10,7 @@ mod totals;
 
 pub use estimate::Estimate;
 pub(crate) use totals::combiner;
-use wootz_kernel::{Formula, Input, Instruction, Kernel, Layout, Op, Result, Scalar, View};
+use wootz_kernel::{DType, Formula, Input, Instruction, Kernel, Layout, Op, Result, Scalar, View};
 
 /// The elements of each output in row-major order, or the error that the launch must give.
 pub type Outcome = Result<Vec<Vec<Estimate>>>;
@@ -24,18 +25,34 @@ pub fn run(kernel: &Kernel, buffers: &[Vec<u8>]) -> Outcome {
         Kernel::Scan(scan) => vec![totals::scan(scan, buffers)],
         Kernel::Rows(rows) => vec![rows::rows(rows, buffers)],
         Kernel::Matmul(matmul) => {
-            let product = matmul::product(matmul, buffers);
-            if matmul.epilogue == Formula::product(matmul.a.dtype) {
-                vec![product]
-            } else {
-                let rounded: Vec<_> = product.iter().map(|x| x.value.cast(matmul.a.dtype)).collect();
-                evaluate(&matmul.epilogue, &rounded, rounded.len(), buffers)
-            }
+            finish(matmul::product(matmul, buffers), matmul.a.dtype, &matmul.epilogue, buffers)
         }
-        Kernel::Conv(_) | Kernel::WeightGradient(_) => todo!(),
+        Kernel::Conv(conv) => {
+            finish(conv::convolve(conv, buffers), conv.input.dtype, &conv.epilogue, buffers)
+        }
+        Kernel::WeightGradient(gradient) => finish(
+            conv::weight_gradient(gradient, buffers),
+            gradient.input.dtype,
+            &gradient.epilogue,
+            buffers,
+        ),
         Kernel::Gather(gather) => vec![indexing::gather(gather, buffers)?],
         Kernel::Scatter(scatter) => vec![indexing::scatter(scatter, buffers)?],
     })
+}
+
+/// Rounds a product to `dtype`, and puts it through its epilogue.
+fn finish(
+    product: Vec<Estimate>,
+    dtype: DType,
+    epilogue: &Formula,
+    buffers: &[Vec<u8>],
+) -> Vec<Vec<Estimate>> {
+    if *epilogue == Formula::product(dtype) {
+        return vec![product];
+    }
+    let rounded: Vec<_> = product.iter().map(|x| x.value.cast(dtype)).collect();
+    evaluate(epilogue, &rounded, rounded.len(), buffers)
 }
 
 /// The offset of each element, in row-major order.

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use wootz_conformance::{Settings, Trial, checks};
+use wootz_conformance::{Settings, Trial, checks, reference};
 use wootz_kernel::{BinaryOp, DType, Error, Kernel, Op, Scalar, View};
 
 use crate::host::{Host, Plan, changed, right};
@@ -169,4 +169,40 @@ fn catches_an_order_of_summation_that_depends_on_fusion() {
     };
     catches("are wrong", &[fickle], checks::fused_reductions);
     catches("are wrong", &[fickle], |trial| checks::epilogues(trial, &[DType::F32]));
+}
+
+#[test]
+fn catches_a_convolution_that_ignores_the_direction_of_its_taps() {
+    let unflipped: Plan = |kernel, memory| {
+        let Kernel::Conv(mut conv) = kernel.clone() else { unreachable!() };
+        conv.weight.layout.offset = conv.weight.layout.span().start;
+        conv.weight.layout.strides.iter_mut().for_each(|stride| *stride = stride.abs());
+        right(&Kernel::Conv(conv), memory)
+    };
+    catches("are wrong", &[unflipped], |trial| checks::layers(trial, checks::TRANSPOSED));
+}
+
+#[test]
+fn catches_a_nan_that_leaves_its_windows() {
+    let leaky: Plan = |kernel, memory| {
+        let (want, filters) = (reference::run(kernel, memory)?, kernel.outputs()[0].layout.shape[1]);
+        let next_pixel = |i: usize| want[0].get(i + filters).map_or(0.0, |next| next.value.real());
+        changed(kernel, memory, |i, value| Scalar::Float(value.real() + 0.0 * next_pixel(i)))
+    };
+    catches("is Float(NaN)", &[leaky], |trial| checks::layers(trial, checks::FEW_CHANNELS));
+}
+
+#[test]
+fn catches_one_pixel_dropped_from_a_weight_gradient() {
+    let forgetful: Plan = |kernel, memory| {
+        let cotangent = kernel.inputs()[1];
+        let original = memory[cotangent.buffer].clone();
+        if cotangent.layout.shape[0] > 2000 {
+            memory[cotangent.buffer][last_element(cotangent)].fill(0);
+        }
+        right(kernel, memory)?;
+        memory[cotangent.buffer] = original;
+        Ok(())
+    };
+    catches("are wrong", &[forgetful], |trial| checks::layers(trial, checks::THIN_GRADIENTS));
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use wootz_kernel::{DType, Formula, Kernel, Layout, Limits, Op, View};
+use wootz_kernel::{Conv, ConvShape, DType, Formula, Kernel, Layout, Limits, Op, View, WeightGradient};
 
 pub fn assert_legal(kernel: &Kernel, memory: &[Vec<u8>], limits: Limits) {
     let (inputs, outputs) = (kernel.inputs(), kernel.outputs());
@@ -29,13 +29,34 @@ pub fn assert_legal(kernel: &Kernel, memory: &[Vec<u8>], limits: Limits) {
             assert_eq!(shape[..], [matmul.batch(), &[m, n]].concat());
             assert!(matmul.a.dtype.is_inexact() || matmul.alpha == 1.0 && matmul.addend.is_none());
         }
+        Kernel::Conv(Conv { shape: sizes, input, weight, epilogue, .. }) => {
+            let ConvShape { groups, channels, filters, axes: [depth, height, width], .. } = *sizes;
+            assert_is_input(input, sizes);
+            assert_well_formed(epilogue, shape, limits);
+            assert_eq!(
+                weight.layout.shape[..],
+                [groups, filters, depth.taps, height.taps, width.taps, channels]
+            );
+            assert_eq!(shape[..], [sizes.pixels(), groups * filters]);
+        }
+        Kernel::WeightGradient(WeightGradient { shape: sizes, input, cotangent, epilogue, .. }) => {
+            assert_is_input(input, sizes);
+            assert_well_formed(epilogue, shape, limits);
+            assert_eq!(cotangent.layout.shape[..], [sizes.pixels(), sizes.groups * sizes.filters]);
+            assert_eq!(shape[..], [sizes.groups * sizes.filters, sizes.depth()]);
+        }
         _ => {}
     }
-    if let Kernel::Map(_) | Kernel::Matmul(_) = kernel {
+    if let Kernel::Map(_) | Kernel::Matmul(_) | Kernel::Conv(_) | Kernel::WeightGradient(_) = kernel {
         assert!(outputs.iter().all(|View { layout, .. }| layout.shape == *shape));
     } else {
         assert!(outputs[0].layout.is_contiguous());
     }
+}
+
+fn assert_is_input(input: &View, shape: &ConvShape) {
+    let [depth, height, width] = shape.axes.map(|axis| axis.inputs);
+    assert_eq!(input.layout.shape[..], [shape.batch, depth, height, width, shape.groups * shape.channels]);
 }
 
 /// Whether each axis steps over all that the axes with shorter strides reach.
