@@ -64,7 +64,7 @@ __forceinline__ void store_patch(const Epilogue& epilogue, Place corner, int wan
   constexpr int BATCH = Epilogue::LIGHT ? lesser(COUNT, WIDTH == 1 ? 2 * AHEAD : AHEAD) : 1;
   static_assert((COLUMNS & (COLUMNS - 1)) == 0 && ROWS % DOWN == 0 && COUNT % BATCH == 0);
 
-#pragma unroll(Epilogue::LIGHT ? COUNT : 1)
+#pragma unroll 1
   for (u32 first = 0; first < COUNT; first += BATCH) {
     const auto row = [&](u32 i) -> int { return (first + i) / PER_ROW * DOWN + u32(lane_id()) / LANES; };
     const auto column = [&](u32 i) -> int { return ((first + i) % PER_ROW * LANES + u32(lane_id()) % LANES) * WIDTH; };

@@ -2,7 +2,6 @@
 //   Index, axes     the shape over which it is evaluated
 //   WIDTH           the most neighbours along the last axis that one call may cover
 //   load<N>(point)  reads N neighbours of every input
-//   prefetch(point) starts the inputs' cache lines on their way to L2
 //   apply<N>(point, inputs, product, wanted)
 //                   computes, then writes the outputs if wanted; with no outputs, it returns the result
 // Reading is apart from computing so that a kernel can have several reads in flight before its first store.

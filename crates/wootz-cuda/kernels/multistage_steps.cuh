@@ -32,8 +32,7 @@ template <class T, int ROWS_, int DEPTH_, bool K_MAJOR_, int PADDING> struct Pla
 // A warp's lanes form a 4 x 8 grid, and a lane owns 4 x 4 outputs of each 16 x 32.
 template <class C, bool A_K_MAJOR, bool B_K_MAJOR> struct Fma : C {
   using T = typename C::T;
-  static constexpr int SLICE = 1, ROWS = C::WARP_M / 4, COLUMNS = C::WARP_N / 8;
-  static constexpr int COPY_PARTS = ROWS * COLUMNS > 64 && C::K > 8 ? 2 : 1;  // more parts spill
+  static constexpr int SLICE = 1, COPY_PARTS = 1, ROWS = C::WARP_M / 4, COLUMNS = C::WARP_N / 8;
   static_assert(C::WARP_M % 16 == 0 && C::WARP_N % 32 == 0);
   // An operand that runs along K is transposed by its copies; the padding spreads their 8 depths of 4 rows over all banks.
   using TileA = PlainTile<T, C::M, C::K, false, 4 * A_K_MAJOR>;

@@ -93,11 +93,6 @@ template <class T, Access ACCESS, class Index, int RANK> struct Operand {
     else return make_vector<N>([&](int i) { return first[ACCESS == Access::Shifted ? i : i * strides.along[RANK - 1]]; });
   }
 
-  // Of what is worth it: the others are small, or have no whole cache lines to fetch.
-  __forceinline__ void prefetch(Point<Index, RANK> at) const {
-    if constexpr (ACCESS == Access::Packed) prefetch_to_l2(address(at));
-  }
-
   template <int N> __forceinline__ void store(Point<Index, RANK> at, Vector<T, N> values, bool wanted = true) const {
     static_assert(ACCESS == Access::Packed || ACCESS == Access::Strided);
     T* const first = address(at);

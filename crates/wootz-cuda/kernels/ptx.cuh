@@ -94,16 +94,13 @@ template <int N, bool ONCE = false, class T> __forceinline__ Vector<T, N> load_i
                  : "+l"(bits) : "l"(from), "r"(u32(wanted)));
     return bit_cast<Vector<T, N>>(bits);
   } else {
-    static_assert(N == 1);
     u32 bits = 0;
     asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.nc.u%3 %0, [%1]; }"
                  : "+r"(bits) : "l"(from), "r"(u32(wanted)), "n"(8 * BYTES));
-    return {from_word<T>(bits)};
+    return from_word<Vector<T, N>>(bits);
   }
 #undef LOAD
 }
-
-inline void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // With no branch around it, so that the work before several such stores is interleaved.
 template <class V> __forceinline__ void store_if(void* to, V value, bool wanted) {

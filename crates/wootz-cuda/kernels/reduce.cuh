@@ -39,7 +39,7 @@ struct Totals {
 };
 
 template <class Reducer, class Source, int GROUP, bool ALONG> struct Reduce {
-  static constexpr int THREADS = 256, RESIDENT = 0, OUTPUTS = ALONG ? 1 : GROUP, STEPS = ALONG ? GROUP : 1;
+  static constexpr int THREADS = 256, RESIDENT = 0, AHEAD = 4, OUTPUTS = ALONG ? 1 : GROUP, STEPS = ALONG ? GROUP : 1;
   using Count = Unsigned<typename Source::Index>;
   using Total = typename Reducer::Total;
 
@@ -49,11 +49,15 @@ template <class Reducer, class Source, int GROUP, bool ALONG> struct Reduce {
   Divisor jobs_per_line, segments;
   Team team;
 
-  __forceinline__ void take(Total (&totals)[OUTPUTS], Count position, u32 place) const {
+  __forceinline__ auto read(Count position) const {
+    if constexpr (is_same<Source, Totals>) return static_cast<const Total*>(source.data)[position];
+    else return evaluate<GROUP>(source, position);
+  }
+
+  static __forceinline__ void take(Total (&totals)[OUTPUTS], auto values, u32 place) {
     if constexpr (is_same<Source, Totals>) {
-      totals[0] = Reducer::join(totals[0], static_cast<const Total*>(source.data)[position]);
+      totals[0] = Reducer::join(totals[0], values);
     } else {
-      const auto values = evaluate<GROUP>(source, position);
 #pragma unroll
       for (int i = 0; i < GROUP; ++i)
         totals[i % OUTPUTS] = Reducer::join(totals[i % OUTPUTS], Reducer::start(values[i], place + i % STEPS));
@@ -70,9 +74,19 @@ template <class Reducer, class Source, int GROUP, bool ALONG> struct Reduce {
     Total totals[OUTPUTS];
 #pragma unroll
     for (Total& total : totals) total = Reducer::identity();
-#pragma unroll 4
-    for (Count place = first + team.member() * STEPS; place < end; place += team.size() * STEPS)
-      take(totals, (outer * Count(length) + place) * inner + column, place);
+    const auto read_at = [&](Count place) { return read((outer * Count(length) + place) * inner + column); };
+    const Count stride = team.size() * STEPS;
+    Count place = first + team.member() * STEPS;
+#pragma unroll 1
+    for (; place + (AHEAD - 1) * stride < end; place += AHEAD * stride) {
+      decltype(read_at(0)) values[AHEAD];
+#pragma unroll
+      for (int i = 0; i < AHEAD; ++i) values[i] = read_at(place + i * stride);
+#pragma unroll
+      for (int i = 0; i < AHEAD; ++i) take(totals, values[i], place + i * stride);
+    }
+#pragma unroll 1
+    for (; place < end; place += stride) take(totals, read_at(place), place);
 
 #pragma unroll
     for (int i = 0; i < OUTPUTS; ++i) {

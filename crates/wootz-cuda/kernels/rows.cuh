@@ -29,18 +29,25 @@ template <RowsOp OP, class T, class Source, int GROUP, int HELD, Access ACCESS> 
 
     __forceinline__ Count column(Count i) const { return (kernel.team.member() + i * kernel.team.size()) * GROUP; }
 
-    __forceinline__ void read() {
+    // The HELD groups from number `first` on. Past the end it reads the row's start, and so needs no branch.
+    __forceinline__ void read(Vector<T, GROUP> (&groups)[HELD], Count first) const {
 #pragma unroll
-      for (int i = 0; i < HELD; ++i) held[i] = evaluate<GROUP>(kernel.source, start + (column(i) < end ? column(i) : 0));
+      for (int i = 0; i < HELD; ++i) groups[i] = evaluate<GROUP>(kernel.source, start + (column(first + i) < end ? column(first + i) : 0));
     }
 
     __forceinline__ void for_each(auto visit) const {
+      const auto visit_all = [&](const Vector<T, GROUP> (&groups)[HELD], Count first) {
 #pragma unroll
-      for (int i = 0; i < HELD; ++i)
-        if (column(i) < end) visit(widened(held[i]), column(i));
-#pragma unroll 2
-      for (Count at = column(HELD); at < end; at += kernel.team.size() * GROUP)
-        visit(widened(evaluate<GROUP>(kernel.source, start + at)), at);
+        for (int i = 0; i < HELD; ++i)
+          if (column(first + i) < end) visit(widened(groups[i]), column(first + i));
+      };
+      visit_all(held, 0);
+#pragma unroll 1
+      for (Count first = HELD; column(first) < end; first += HELD) {
+        Vector<T, GROUP> further[HELD];
+        read(further, first);
+        visit_all(further, first);
+      }
     }
 
     // Combines term(x) over the whole row.
@@ -69,7 +76,7 @@ template <RowsOp OP, class T, class Source, int GROUP, int HELD, Access ACCESS> 
     const Count row = team.job<Count>();
     const bool exists = row < Count(rows);
     Part part = {*this, exists ? row * Count(length) : 0, exists ? Count(length) : 0};
-    part.read();
+    part.read(part.held, 0);
     const auto itself = [](W x) { return x; };
 
     if constexpr (OP == RowsOp::Softmax || OP == RowsOp::LogSumExp) {

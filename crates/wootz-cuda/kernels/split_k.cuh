@@ -7,11 +7,12 @@
 #include "team.cuh"
 
 template <class Epilogue> struct SumSplits {
-  static constexpr int THREADS = 128, RESIDENT = 0, WIDTH = Epilogue::WIDTH;
-  using Sums = Vector<Wide<typename Epilogue::Value>, WIDTH>;
+  static constexpr int THREADS = 128, RESIDENT = 0, AHEAD = 8, WIDTH = Epilogue::WIDTH;
+  using Sum = Wide<typename Epilogue::Value>;
+  using Sums = Vector<Sum, WIDTH>;
 
   Epilogue epilogue;
-  const Sums* partials;
+  const Sum* partials;
   Divisor vectors_per_row, rows;
   Team team;
   u32 vectors, splits;
@@ -26,8 +27,17 @@ template <class Epilogue> struct SumSplits {
 
     const auto add = [](Sums x, Sums y) { return each<op::Add>(x, y); };
     Sums sums = {};
-#pragma unroll 4
-    for (u32 split = team.member(); split < splits; split += team.size()) sums = add(sums, partials[split * vectors + vector]);
+#pragma unroll 1
+    for (u32 first = team.member(); first < splits; first += AHEAD * team.size()) {
+      Sums parts[AHEAD];
+#pragma unroll
+      for (int i = 0; i < AHEAD; ++i) {
+        const u32 split = first + i * team.size();
+        parts[i] = load_if<WIDTH>(partials + (split * vectors + vector) * WIDTH, split < splits);
+      }
+#pragma unroll
+      for (const Sums& part : parts) sums = add(sums, part);
+    }
     sums = team.combine<THREADS>(sums, add);
     if (team.member() == 0 && job < vectors) epilogue.store(place, inputs, epilogue.round(sums, addend));
   }

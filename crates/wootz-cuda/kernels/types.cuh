@@ -45,11 +45,9 @@ template <class To, class From> To bit_cast(From from) {
   return to;
 }
 
-// The element in the low bits of a word.
+// What the low bits of a word hold.
 template <class T> T from_word(u32 word) {
-  if constexpr (sizeof(T) == 4) return bit_cast<T>(word);
-  else if constexpr (Half<T>) return {u16(word)};
-  else return T(Either<sizeof(T) == 1, u8, u16>(word));
+  return bit_cast<T>(Either<sizeof(T) == 4, u32, Either<sizeof(T) == 2, u16, u8>>(word));
 }
 
 template <class T> T greatest() {

@@ -149,7 +149,6 @@ template <class C, class A, class B, class Walk, class Epilogue, int SHARED_BYTE
       if (C::PINGPONG && index % 2 != me) return ring.skip(steps);
 
       const Place corner = {tile.plane, tile.m * C::M + first_row + warp % 4 * 16, tile.n * C::N};
-      results.prefetch(corner);
       if constexpr (!DEFERS) {
         results.open(corner);
         // The first multiply ignores the sums, but only this tells the compiler that the last epilogue had their registers.

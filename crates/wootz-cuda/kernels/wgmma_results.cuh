@@ -42,17 +42,6 @@ template <class C, class Epilogue> struct Results {
     });
   }
 
-  // Starts the part at `next` on its way to L2, as far as the epilogue will read it. A lane takes a cache line.
-  __forceinline__ void prefetch(Place next) const {
-#pragma unroll
-    for (int slab = 0; slab < C::SLABS && !C::SWAP; ++slab)
-#pragma unroll
-      for (int across = 0; across < C::N; across += 128) {
-        const Place line = {next.plane, next.row + 64 * slab + lane_id() % 16, next.column + across + lane_id() / 16 * 64};
-        epilogue.formula.prefetch(epilogue.template nearest<1>(line));
-      }
-  }
-
   // Turns to the part at `next`, and reads its `c` if there is room. All earlier chunks have been stored.
   __forceinline__ void open(Place next) {
     corner = next, stored = 0;

@@ -15,7 +15,7 @@ use crate::launch::{Args, Grid, Queue, Variant};
 
 const THREADS: usize = 256;
 /// A second launch pays once it saves each thread this many reads.
-const SPLIT_STEPS: usize = 32;
+const SPLIT_STEPS: usize = 16;
 
 #[derive(Clone, Copy)]
 pub struct ReducePlan {

@@ -38,7 +38,7 @@ impl Signature<'_> {
     pub fn render(&self) -> String {
         let (mut fields, mut inputs, mut loads, mut stores) =
             (String::new(), String::new(), Vec::new(), String::new());
-        let (mut results, mut prefetches) = (self.expr.results.iter(), String::new());
+        let mut results = self.expr.results.iter();
         for (i, operand) in self.operands.iter().enumerate() {
             let (element, access) = (type_name(operand.dtype), operand.access);
             let name = if operand.role == Role::Addend { "addend".to_owned() } else { format!("operand{i}") };
@@ -46,9 +46,6 @@ impl Signature<'_> {
                 Role::Offsets => format!("  Offsets<Index, RANK> {name};\n"),
                 _ => format!("  Operand<{element}, Access::{access:?}, Index, RANK> {name};\n"),
             };
-            if matches!(operand.role, Role::Input | Role::Addend) {
-                prefetches += &format!(" {name}.prefetch(at);");
-            }
             match operand.role {
                 Role::Input | Role::Offsets => {
                     inputs += &format!(" Vector<{element}, N> {name};");
@@ -96,7 +93,6 @@ impl Signature<'_> {
 {fields}
   template <int N> struct Inputs {{{inputs} }};
   template <int N> __forceinline__ Inputs<N> load(Point<Index, RANK> at) const {{ return {{{loads}}}; }}
-  __forceinline__ void prefetch(Point<Index, RANK> at) const {{{prefetches} }}
   template <int N, class Product = int>
   __forceinline__ auto apply(Point<Index, RANK> at, const Inputs<N>& inputs, Product product = {{}}, bool wanted = true) const {{
 {steps}{stores}  }}

@@ -88,7 +88,7 @@ impl<'a> Epilogue<'a> {
         let epilogue = self.write(vector_width(partials.dtype), &mut args, queue);
         let width = epilogue.formula.width;
         let (vectors, size) =
-            (partials.layout.size() / splits / width, splits.div_ceil(4).next_power_of_two().min(32));
+            (partials.layout.size() / splits / width, splits.div_ceil(8).next_power_of_two().min(32));
         let team = Team { size, spacing: (32 / size).max(4) };
         team.write(args.pointer(queue.start_of(partials)).divisor(self.columns / width).divisor(self.rows));
         args.narrow(vectors).narrow(splits);

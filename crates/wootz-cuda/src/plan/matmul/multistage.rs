@@ -56,14 +56,8 @@ const TF32_TILES: &[Multistage] = &[
 ];
 /// For `float32`, with `cp.async`.
 const FLOAT_TILES: &[Multistage] = &[
-    tile(Step::Fma, [128, 256, 16], [2, 4], 3, 1),
-    tile(Step::Fma, [128, 256, 16], [2, 4], 4, 1),
     tile(Step::Fma, [128, 256, 8], [2, 4], 4, 1),
-    tile(Step::Fma, [128, 128, 16], [2, 2], 3, 2),
     tile(Step::Fma, [128, 128, 16], [4, 2], 3, 2),
-    tile(Step::Fma, [128, 128, 16], [2, 4], 4, 2),
-    tile(Step::Fma, [128, 128, 32], [4, 2], 2, 2),
-    tile(Step::Fma, [128, 64, 16], [2, 2], 4, 3),
     tile(Step::Fma, [64, 64, 16], [2, 2], 4, 4),
     tile(Step::Fma, [32, 32, 32], [2, 1], 4, 4),
 ];
@@ -95,11 +89,7 @@ pub(super) fn offer_plans(
     for tile in tiles_for(product, gpu) {
         let is_small = tile.m <= 64;
         let is_mostly_empty = tile.m >= 2 * m.max(17) || tile.n >= 2 * n.max(17);
-        if is_mostly_empty
-            || only_small && tile.m > 16
-            || tile.m == 16 && m > 16
-            || tile.shared_bytes(product) > gpu.shared_per_block
-        {
+        if is_mostly_empty || only_small && tile.m > 16 || tile.m == 16 && m > 16 {
             continue;
         }
         let repacks = product.operands(false).map(|matrix| match tile.step {
@@ -244,11 +234,7 @@ impl Multistage {
 impl fmt::Display for Multistage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let step = if self.step == Step::Mma { "mma.sync" } else { "multiply-add" };
-        write!(
-            f,
-            "{step} {}x{}x{}, {}x{} warps, {} stages",
-            self.m, self.n, self.k, self.warps[0], self.warps[1], self.stages
-        )
+        write!(f, "{step} {}x{}x{}", self.m, self.n, self.k)
     }
 }
 

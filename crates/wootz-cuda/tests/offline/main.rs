@@ -1,0 +1,19 @@
+//! Tests that need NVRTC but no GPU. `WOOTZ_NVRTC` says where it is.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod compiling;
+mod planning;
+
+use std::collections::HashSet;
+
+use wootz_cuda::{Gpu, Program};
+use wootz_kernel::Kernel;
+
+/// The distinct programs of the first `plans` plans of each kernel.
+fn programs(gpu: &Gpu, kernels: impl IntoIterator<Item = Kernel>, plans: usize) -> HashSet<Program> {
+    let of_kernel = |kernel: Kernel| {
+        (0..gpu.plans(&kernel).len().min(plans)).flat_map(move |plan| gpu.programs(&kernel, plan).unwrap())
+    };
+    kernels.into_iter().flat_map(of_kernel).collect()
+}
