@@ -84,12 +84,16 @@ template <class C, class A, class B, class Walk, class Epilogue, int SHARED_BYTE
   Walk walk;
   TileOrder order;  // of whole clusters
   Epilogue epilogue;
+  // TMA is slow to fill rows with zeros, so the last tile along an axis may move back to start here. What it then
+  // shares with its neighbour is stored twice, with the same bits.
+  int last_row, last_column;
 
+  // Calls visit(tile, row, column) for this block's tiles.
   __forceinline__ void for_each_tile(auto visit) const {
     for (u32 i = blockIdx.x / C::CLUSTER; i < order.size; i += gridDim.x / C::CLUSTER) {
-      Tile tile = order[i];
-      tile.m = tile.m * C::CLUSTER_M + C::rank_m(), tile.n = tile.n * C::CLUSTER_N + C::rank_n();
-      visit(tile);
+      const Tile tile = order[i];
+      visit(tile, min((tile.m * C::CLUSTER_M + C::rank_m()) * C::M, last_row),
+            min((tile.n * C::CLUSTER_N + C::rank_n()) * C::N, last_column));
     }
   }
 
@@ -99,9 +103,9 @@ template <class C, class A, class B, class Walk, class Epilogue, int SHARED_BYTE
     const u16 sharing_b = ((1 << C::CLUSTER_M) - 1) << C::rank_n() * C::CLUSTER_M;
 
     Ring<C::STAGES> ring;
-    for_each_tile([&](Tile tile) {
-      const auto fetch_a = a.open(typename C::SliceA{C::rank_n()}, tile.m * C::M, tile.batch);
-      const auto fetch_b = b.open(typename C::SliceB{C::rank_m()}, tile.n * C::N, tile.batch);
+    for_each_tile([&](Tile tile, int row, int column) {
+      const auto fetch_a = a.open(typename C::SliceA{C::rank_n()}, row, tile.batch);
+      const auto fetch_b = b.open(typename C::SliceB{C::rank_m()}, column, tile.batch);
       walk.template for_each<C::K>(tile, [&](int k) {
         pipe.empty[ring.stage].wait(ring.parity ^ 1);
         if (elect_one()) {
@@ -143,12 +147,12 @@ template <class C, class A, class B, class Walk, class Epilogue, int SHARED_BYTE
     float sums[C::SLABS][C::N / 2];
     Results<C, Epilogue> results = {epilogue, pipe.staging(warp)};
 
-    for_each_tile([&](Tile tile) {
+    for_each_tile([&](Tile tile, int row, int column) {
       const int steps = walk.template count<C::K>(tile);
       const u32 index = tiles_seen++;
       if (C::PINGPONG && index % 2 != me) return ring.skip(steps);
 
-      const Place corner = {tile.plane, tile.m * C::M + first_row + warp % 4 * 16, tile.n * C::N};
+      const Place corner = {tile.plane, row + first_row + warp % 4 * 16, column};
       if constexpr (!DEFERS) {
         results.open(corner);
         // The first multiply ignores the sums, but only this tells the compiler that the last epilogue had their registers.

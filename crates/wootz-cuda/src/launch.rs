@@ -18,11 +18,17 @@ pub trait Variant: Hash {
     fn source(&self) -> String;
 }
 
-/// The exact stream of a variant's `Hash`, so that looking it up neither clones nor renders anything.
+/// The exact stream of a value's `Hash`, so that looking it up neither clones nor renders anything.
 #[derive(Default)]
 pub struct Key(SmallVec<[u8; 256]>);
 
 impl Key {
+    pub fn of(value: impl Hash) -> Key {
+        let mut key = Key::default();
+        value.hash(&mut key);
+        key
+    }
+
     pub fn bytes(&self) -> &[u8] {
         &self.0
     }
@@ -30,11 +36,7 @@ impl Key {
 
 impl Hasher for Key {
     fn write(&mut self, bytes: &[u8]) {
-        self.0.extend_from_slice(bytes);
-    }
-
-    fn write_u8(&mut self, byte: u8) {
-        self.0.push(byte);
+        bytes.iter().for_each(|&byte| self.0.push(byte));
     }
 
     /// Lengths and discriminants come this way, and nearly all fit one byte.
@@ -55,7 +57,7 @@ impl Hasher for Key {
 /// Every program asserts that its struct has this size.
 #[derive(Default)]
 pub struct Args {
-    bytes: SmallVec<[u8; 1024]>,
+    words: SmallVec<[u32; 256]>,
     has_tensor_map: bool,
 }
 
@@ -64,19 +66,25 @@ impl Args {
     const LIMIT: usize = 4096;
 
     /// Pads to a multiple of `alignment`, as the start or the end of a nested struct does.
+    #[inline]
     pub fn align(&mut self, alignment: usize) -> &mut Args {
-        self.bytes.resize(self.bytes.len().next_multiple_of(alignment), 0);
+        while !(4 * self.words.len()).is_multiple_of(alignment) {
+            self.words.push(0);
+        }
         self
     }
 
-    pub fn field<const N: usize>(&mut self, bytes: [u8; N]) -> &mut Args {
-        self.align(N).bytes.extend_from_slice(&bytes);
-        self
+    /// A field of 8 bytes.
+    pub fn field(&mut self, bytes: [u8; 8]) -> &mut Args {
+        let [first, second]: [u32; 2] = bytemuck::cast(bytes);
+        self.align(8).narrow(first as usize).narrow(second as usize)
     }
 
     /// A 32-bit field. The value is known to fit, as a signed or an unsigned number.
+    #[inline]
     pub fn narrow(&mut self, value: usize) -> &mut Args {
-        self.field((value as u32).to_ne_bytes())
+        self.words.push(value as u32);
+        self
     }
 
     /// A 64-bit field.
@@ -101,7 +109,7 @@ impl Args {
 
     pub fn tensor_map(&mut self, words: [u64; 16]) -> &mut Args {
         self.has_tensor_map = true;
-        self.align(64).bytes.extend(words.into_iter().flat_map(u64::to_ne_bytes));
+        self.align(64).words.extend_from_slice(bytemuck::cast_slice(&words));
         self
     }
 }
@@ -176,14 +184,13 @@ impl dyn Queue + '_ {
     }
 
     pub fn launch<V: Variant>(&mut self, variant: &V, grid: Grid, args: &mut Args) -> Result<()> {
-        let args = &args.align(if args.has_tensor_map { 64 } else { 8 }).bytes;
+        let args: &[u8] = bytemuck::cast_slice(&args.align(if args.has_tensor_map { 64 } else { 8 }).words);
         if grid.blocks > i32::MAX as usize || args.len() > Args::LIMIT {
             let (blocks, bytes) = (grid.blocks, args.len());
             let reason = format!("{blocks} blocks with {bytes} bytes of arguments are too many for CUDA");
             return Err(Error::invalid(V::NAME, reason));
         }
-        let mut key = Key::default();
-        (V::NAME, variant).hash(&mut key);
+        let key = Key::of((V::NAME, variant));
         let program = &|gpu: &Gpu| Program::new(V::NAME, V::HEADER, &variant.source(), args.len(), gpu);
         self.submit(Launch { key: &key, program, grid, args })
     }

@@ -66,6 +66,10 @@ impl<'a> Bound<'a> {
         Bound::new(formula, None, &[], |layouts| Space::new(shape, layouts.cloned()))
     }
 
+    pub fn expr(&self) -> &Expr {
+        &self.formula.expr
+    }
+
     /// The role, dtype and layout of each operand that is in memory.
     pub fn arrays(&self) -> impl Iterator<Item = (Role, DType, &Layout)> {
         let all = self.operands.iter().zip(&self.space.layouts);

@@ -53,6 +53,7 @@ pub struct GatherJob<'a> {
     row: Space,
 }
 
+#[derive(Clone, Copy)]
 pub struct GatherPlan {
     width: usize,
 }
@@ -119,6 +120,7 @@ impl Variant for GatherVariant {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct ScatterPlan {
     owners: usize,
 }

@@ -20,21 +20,23 @@ use crate::Gpu;
 use crate::launch::Queue;
 
 /// A kernel description in the form that its planner works on.
-trait Job {
-    type Plan: Display;
+trait Job: Sized {
+    type Plan: Copy + Display;
 
     /// Every legal plan, the best first. There is at least one.
     fn plans(&self, gpu: &Gpu) -> Plans<Self::Plan>;
 
+    /// The first of those.
+    fn best(&self, gpu: &Gpu) -> Self::Plan {
+        self.plans(gpu)[0]
+    }
+
     fn enqueue(self, plan: &Self::Plan, gpu: &Gpu, queue: &mut dyn Queue) -> Result<()>;
 
-    fn run(self, index: usize, gpu: &Gpu, queue: &mut dyn Queue) -> Result<()>
-    where
-        Self: Sized,
-    {
-        let plans = self.plans(gpu);
-        let missing = || Error::invalid("launch", format!("there is no plan {index} among {}", plans.len()));
-        self.enqueue(plans.get(index).ok_or_else(missing)?, gpu, queue)
+    fn run(self, index: usize, gpu: &Gpu, queue: &mut dyn Queue) -> Result<()> {
+        let plan = if index == 0 { Some(self.best(gpu)) } else { self.plans(gpu).get(index).copied() };
+        let plan = plan.ok_or_else(|| Error::invalid("launch", format!("there is no plan {index}")))?;
+        self.enqueue(&plan, gpu, queue)
     }
 }
 

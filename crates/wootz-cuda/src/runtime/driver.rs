@@ -248,6 +248,8 @@ impl Driver {
         Ok(Duration::from_secs_f32(milliseconds.max(0.0) / 1e3))
     }
 
+    /// The function may be launched with `shared_bytes` of shared memory, or with up to 48 KB.
+    ///
     /// # Safety
     ///
     /// `cubin` is whole, as NVRTC made it: the driver takes no length.
@@ -258,9 +260,8 @@ impl Driver {
         self.call(|| unsafe {
             let function =
                 result::module::get_function(result::module::load_data(cubin.as_ptr().cast())?, name)?;
-            if shared_bytes > 0 {
-                sys::cuFuncSetAttribute(function, SHARED_LIMIT, self.gpu.shared_per_block as c_int)
-                    .result()?;
+            if shared_bytes > 48 << 10 {
+                sys::cuFuncSetAttribute(function, SHARED_LIMIT, shared_bytes as c_int).result()?;
             }
             Ok(Handle(function))
         })

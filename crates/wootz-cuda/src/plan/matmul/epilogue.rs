@@ -1,12 +1,12 @@
 //! The host's side of epilogue.cuh and split_k.cuh.
 
-use wootz_kernel::{Addend, DType, Formula, Matmul, Result, Scalar, View};
+use wootz_kernel::{Addend, DType, Formula, Layout, Matmul, Result, Scalar, View};
 
 use super::product::Product;
 use crate::launch::{Args, Grid, Queue, Variant};
 use crate::plan::formula::{Bound, Signature};
 use crate::plan::render::{HEAVY, type_name, weight};
-use crate::plan::space::{Access, Space, vector_width};
+use crate::plan::space::{Space, vector_width};
 use crate::plan::team::Team;
 
 pub struct Epilogue<'a> {
@@ -47,20 +47,12 @@ impl<'a> Epilogue<'a> {
 
     /// What it adds to a tile's time.
     pub fn effort(&self) -> Effort {
-        let signature = self.formula.signature(self.width(8));
-        Effort {
-            is_vectorised: signature.width > 1,
-            operations: weight(signature.expr).min(4 * HEAVY),
-            further_operands: signature
-                .operands
-                .iter()
-                .map(|operand| match operand.access {
-                    Access::OneLine | Access::Repeated => 0.25,
-                    _ => 1.0,
-                })
-                .sum::<f64>()
-                - 1.0,
-        }
+        let is_matrix = |layout: &Layout| layout.strides.iter().rev().take(2).all(|&stride| stride != 0);
+        let read_or_written = self.formula.arrays().count() - 1;
+        let matrices =
+            self.formula.arrays().filter(|(.., layout)| is_matrix(layout)).count().saturating_sub(1);
+        let (is_vectorised, operations) = (self.width(8) > 1, weight(self.formula.expr()).min(4 * HEAVY));
+        Effort { is_vectorised, operations, matrices, vectors: read_or_written - matrices }
     }
 
     /// Writes the `Epilogue`, for vectors of at most `most_width`.
@@ -97,19 +89,20 @@ impl<'a> Epilogue<'a> {
 }
 
 /// An epilogue as the cost model sees it.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Hash)]
 pub struct Effort {
     pub is_vectorised: bool,
     pub operations: usize,
-    /// Beyond the one output. A vector counts for less than a matrix.
-    pub further_operands: f64,
+    /// The operands beyond the one output: whole ones, and those that repeat along an axis.
+    pub matrices: usize,
+    pub vectors: usize,
 }
 
 impl Effort {
     /// That of storing the product densely, which depends on its operands alone.
     pub fn plain(product: &Product) -> Effort {
         let is_vectorised = product.b.rows.is_multiple_of(vector_width(product.dtype));
-        Effort { is_vectorised, operations: 0, further_operands: 0.0 }
+        Effort { is_vectorised, operations: 0, matrices: 0, vectors: 0 }
     }
 }
 

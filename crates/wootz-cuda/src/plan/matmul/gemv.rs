@@ -115,14 +115,14 @@ pub(super) fn offer_plans(product: &Product, gpu: &Gpu, offer: &mut impl FnMut(M
     }
 }
 
-const ROUND_TRIP: f64 = 1520.0;
-const EACH_BLOCK: f64 = 444.0;
-const EACH_WARP: f64 = 57.3;
+const ROUND_TRIP: f64 = 1500.0;
+const EACH_BLOCK: f64 = 432.0;
+const EACH_WARP: f64 = 70.2;
 /// The bytes that one multiprocessor can fetch in a cycle.
-const SM_BANDWIDTH: f64 = 27.5;
-const EACH_INSTRUCTION: f64 = 2.23;
+const SM_BANDWIDTH: f64 = 27.7;
+const EACH_INSTRUCTION: f64 = 2.24;
 /// What memory loses when a strip is narrower than a cache line.
-const NARROW_STRIPS: f64 = 0.0544;
+const NARROW_STRIPS: f64 = 0.0557;
 
 impl Gemv {
     fn cycles(self, dtype: DType, blocks: usize, depth: usize, memory: f64, gpu: &Gpu) -> f64 {

@@ -10,6 +10,7 @@ mod product;
 mod schedule;
 mod wgmma;
 
+use std::cell::RefCell;
 use std::fmt;
 
 use wootz_kernel::{Formula, Layout, Matmul, Result, View};
@@ -22,7 +23,7 @@ use self::schedule::Splits;
 use self::wgmma::Wgmma;
 use super::{Job, Plans};
 use crate::Gpu;
-use crate::launch::Queue;
+use crate::launch::{Key, Queue};
 
 /// Up to this many rows or columns, no tile beats GEMV.
 const ALWAYS_GEMV: usize = 4;
@@ -91,6 +92,25 @@ impl Job for MatmulJob<'_> {
         plans.sort_by(|x, y| x.cycles.total_cmp(&y.cycles));
         self.retile(&mut plans, gpu);
         plans
+    }
+
+    /// Costing all plans takes longer than a launch, so each thread remembers its recent answers.
+    fn best(&self, gpu: &Gpu) -> MatmulPlan {
+        const MOST_REMEMBERED: usize = 1024;
+        type Answers = foldhash::HashMap<Box<[u8]>, (Gpu, MatmulPlan)>;
+        thread_local!(static ANSWERS: RefCell<Answers> = RefCell::default());
+
+        let question = Key::of((&self.product, self.epilogue.effort()));
+        ANSWERS.with_borrow_mut(|answers| {
+            if let Some((_, plan)) = answers.get(question.bytes()).filter(|(asked_of, _)| asked_of == gpu) {
+                return *plan;
+            } else if answers.len() == MOST_REMEMBERED {
+                answers.clear();
+            }
+            let plan = self.plans(gpu)[0];
+            answers.insert(question.bytes().into(), (*gpu, plan));
+            plan
+        })
     }
 
     fn enqueue(self, plan: &MatmulPlan, gpu: &Gpu, queue: &mut dyn Queue) -> Result<()> {

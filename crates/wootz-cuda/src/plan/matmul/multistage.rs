@@ -111,17 +111,17 @@ pub(super) fn offer_plans(
 }
 
 /// Filling the ring, and the least that a turn of it takes.
-const FIRST_STAGES: f64 = 2170.0;
-const EACH_STAGE: f64 = 217.0;
+const FIRST_STAGES: f64 = 2190.0;
+const EACH_STAGE: f64 = 212.0;
 /// The bytes that one multiprocessor can fetch in a cycle, and what it adds to transpose an element.
-const SM_BANDWIDTH: f64 = 30.7;
-const EACH_TRANSPOSED: f64 = 0.211;
+const SM_BANDWIDTH: f64 = 29.7;
+const EACH_TRANSPOSED: f64 = 0.2;
 /// For each step: the time of its arithmetic over the nominal one, and of reading a fragment over a product.
-const FMA_WEIGHTS: [f64; 2] = [0.845, 7.47];
-const MMA_WEIGHTS: [f64; 2] = [1.23, 9.69];
+const FMA_WEIGHTS: [f64; 2] = [0.805, 8.35];
+const MMA_WEIGHTS: [f64; 2] = [1.26, 9.24];
 /// How many warps' worth of work goes into waiting.
-const IDLE_WARPS: f64 = 1.61;
-const EACH_STORE: f64 = 0.0805;
+const IDLE_WARPS: f64 = 1.43;
+const EACH_STORE: f64 = 0.0872;
 
 impl Multistage {
     fn threads(self) -> usize {

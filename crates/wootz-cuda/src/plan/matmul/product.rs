@@ -1,5 +1,7 @@
 //! A product's two operands in the form that every path starts from.
 
+use std::hash::{Hash, Hasher};
+
 use wootz_kernel::{DType, Formula, Layout, Map, Matmul, Result, Shape, Strides, View};
 
 use crate::Gpu;
@@ -9,7 +11,6 @@ use crate::plan::map::MapJob;
 use crate::plan::space::Space;
 
 /// An operand. Its rows run along M for `a` and along N for `b`.
-#[derive(Clone)]
 pub struct Matrix {
     pub buffer: usize,
     pub offset: usize,
@@ -18,6 +19,14 @@ pub struct Matrix {
     pub row_stride: isize,
     pub k_stride: isize,
     pub batch_strides: Strides,
+}
+
+/// All that a plan may depend on: not where the matrix lies, but for its alignment.
+impl Hash for Matrix {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let Matrix { buffer: _, offset, rows, depth, row_stride, k_stride, batch_strides } = self;
+        (offset % 16, rows, depth, row_stride, k_stride, batch_strides).hash(state);
+    }
 }
 
 /// A matrix as equally spaced runs of adjacent elements.
@@ -73,7 +82,7 @@ impl Matrix {
 }
 
 /// `[batch.., m, k] × [batch.., k, n]`, with the batch axes collapsed.
-#[derive(Clone)]
+#[derive(Hash)]
 pub struct Product {
     pub dtype: DType,
     pub allow_tf32: bool,

@@ -125,32 +125,32 @@ pub(super) fn offer_plans(product: &Product, effort: Effort, gpu: &Gpu, offer: &
 }
 
 /// Until the first stage has landed, and what a cluster adds to that.
-const FIRST_STAGE: f64 = 1400.0;
-const CLUSTER_START: f64 = 2000.0;
+const FIRST_STAGE: f64 = 1450.0;
+const CLUSTER_START: f64 = 2900.0;
 /// The least that a stage takes.
-const EACH_STAGE: f64 = 187.0;
+const EACH_STAGE: f64 = 197.0;
 /// The time of the arithmetic over the nominal one, on an idle card and what a busy one adds: its clock falls.
-const ARITHMETIC: [f64; 2] = [0.983, 0.112];
+const ARITHMETIC: [f64; 2] = [0.988, 0.174];
 /// Likewise the time to fetch a line, and what a line takes from the arithmetic of a busy card.
-const EACH_LINE: [f64; 2] = [1.06, 0.68];
-const LINE_POWER: f64 = 0.524;
+const EACH_LINE: [f64; 2] = [0.942, 0.748];
+const LINE_POWER: f64 = 0.409;
 /// What it adds that a line straddles cache lines, and that it straddles their sectors too.
-const STRADDLING: [f64; 2] = [0.496, 0.905];
+const STRADDLING: [f64; 2] = [0.504, 0.939];
 /// TMA is slow to fill a row beyond the matrix with zeros.
-const EACH_MISSING_ROW: f64 = 4.26;
+const EACH_MISSING_ROW: f64 = 4.62;
 /// For 128 outputs: storing them, and what each part of an [`Effort`] adds.
-const STORE: f64 = 6.64;
-const UNVECTORISED_STORE: f64 = 13.0;
-const PARTIAL_STORE: f64 = 8.63;
-const EACH_OPERATION: f64 = 0.79;
-const EACH_OPERAND: f64 = 5.03;
+const STORE: f64 = 5.66;
+const UNVECTORISED_STORE: f64 = 13.6;
+const PARTIAL_STORE: f64 = 7.77;
+const EACH_OPERATION: f64 = 0.796;
+const EACH_MATRIX: f64 = 7.6;
 /// The share of the stores that competes with the other consumer's multiplies, in pingpong.
-const PINGPONG_STORES: f64 = 0.601;
+const PINGPONG_STORES: f64 = 0.612;
 /// What deferring cannot hide: rounding 128 outputs, and this share of the epilogue's effort.
-const ROUNDING: f64 = 1.19;
-const UNDEFERRED: f64 = 0.405;
+const ROUNDING: f64 = 1.66;
+const UNDEFERRED: f64 = 0.652;
 /// How much of its idle time a partial last wave wins back.
-const PARTIAL_WAVE: f64 = 0.187;
+const PARTIAL_WAVE: f64 = 0.21;
 
 impl Wgmma {
     fn consumers(self) -> usize {
@@ -215,7 +215,7 @@ impl Wgmma {
         let further = UNVECTORISED_STORE * f64::from(!effort.is_vectorised)
             + PARTIAL_STORE * f64::from(splits.count > 1)
             + EACH_OPERATION * effort.operations as f64
-            + EACH_OPERAND * effort.further_operands;
+            + EACH_MATRIX * (effort.matrices as f64 + effort.vectors as f64 / 4.0);
         let storing = outputs * (STORE + further);
         let defers = self.consumers() == 2
             && self.m * self.n <= 128 * 256
@@ -259,6 +259,14 @@ impl Wgmma {
         let order = self.order(product, splits.count);
         order.write(&mut args)?;
         let (epilogue, (stages, shared_bytes)) = (epilogue.write(8, &mut args, queue), self.pipeline(gpu));
+        for (matrix, (rows, _)) in operands.into_iter().zip(self.slices()) {
+            // The last tile moves back by whole vectors of the output, and never along an operand's lines.
+            args.narrow(if matrix.is_k_major() {
+                matrix.rows.next_multiple_of(8).saturating_sub(rows)
+            } else {
+                i32::MAX as usize
+            });
+        }
         let (k_major, batch_rank, cluster) =
             (operands.map(Matrix::is_k_major), product.batch.len(), self.cluster_size());
         let grid = Grid::new(order.size().min(gpu.sms / cluster) * cluster, 128 * (self.consumers() + 1));
