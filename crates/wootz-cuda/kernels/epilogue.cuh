@@ -28,7 +28,9 @@ template <class T, class Formula, bool SCALED> struct Epilogue {
   template <int N> __forceinline__ auto nearest(Place place) const {
     return locate({place.plane, min(place.row, rows - 1), min(place.column, columns - N)});
   }
-  template <int N> __forceinline__ auto inputs(Place place) const { return formula.template load<N>(nearest<N>(place)); }
+  template <int N> __forceinline__ auto inputs(Place place) const {
+    return formula.template load<N>(nearest<N>(place));
+  }
   template <int N> __forceinline__ Vector<T, N> addend(Place place) const {
     if constexpr (ADDS) return formula.addend.template load<N>(nearest<N>(place));
     else return {};
@@ -44,7 +46,8 @@ template <class T, class Formula, bool SCALED> struct Epilogue {
     else return rounded<T>(sums);
   }
 
-  template <int N> __forceinline__ void store(Place place, const auto& inputs, Vector<T, N> product, bool wanted = true) const {
+  template <int N>
+  __forceinline__ void store(Place place, const auto& inputs, Vector<T, N> product, bool wanted = true) const {
     formula.template apply<N>(locate(place), inputs, product, wanted & (place.row < rows) & (place.column < columns));
   }
 
@@ -64,7 +67,7 @@ __forceinline__ void store_patch(const Epilogue& epilogue, Place corner, int wan
   constexpr int BATCH = Epilogue::LIGHT ? lesser(COUNT, WIDTH == 1 ? 2 * AHEAD : AHEAD) : 1;
   static_assert((COLUMNS & (COLUMNS - 1)) == 0 && ROWS % DOWN == 0 && COUNT % BATCH == 0);
 
-#pragma unroll 1
+#pragma unroll(Epilogue::LIGHT ? COUNT : 1)
   for (u32 first = 0; first < COUNT; first += BATCH) {
     const auto row = [&](u32 i) -> int { return (first + i) / PER_ROW * DOWN + u32(lane_id()) / LANES; };
     const auto column = [&](u32 i) -> int { return ((first + i) % PER_ROW * LANES + u32(lane_id()) % LANES) * WIDTH; };
@@ -76,6 +79,7 @@ __forceinline__ void store_patch(const Epilogue& epilogue, Place corner, int wan
 #pragma unroll
     for (int i = 0; i < BATCH; ++i) products[i] = product(row(i), column(i), place(i));
 #pragma unroll
-    for (int i = 0; i < BATCH; ++i) epilogue.store(place(i), inputs[i], products[i], wanted >= COLUMNS || column(i) < wanted);
+    for (int i = 0; i < BATCH; ++i)
+      epilogue.store(place(i), inputs[i], products[i], wanted >= COLUMNS || column(i) < wanted);
   }
 }

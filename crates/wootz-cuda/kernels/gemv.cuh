@@ -25,7 +25,7 @@ template <class T> struct Lines {
 template <class T, int UNROLL> struct TensorDots {
   static constexpr int ROWS = 8, COLUMNS = 16;
 
-  static __forceinline__ void sum(Lines<T> x, Lines<T> w, u32 column, u32 first, u32 end, float (&to)[ROWS][COLUMNS]) {
+  static __forceinline__ void sum(Lines<T> x, Lines<T> w, u32 column, u32 first, u32 end, auto& to) {
     const u32 row = lane_id() / 4, quarter = lane_id() % 4;
     const T *const upper = w.row(column + row), *const lower = w.row(column + row + 8), *const input = x.row(row);
     float sums[4] = {};
@@ -62,7 +62,7 @@ template <int FIRST, class W> __forceinline__ W sum_lanes(W sum) {
 template <class T, int ROWS_, int WIDTH, int UNROLL> struct Dots {
   static constexpr int ROWS = ROWS_, COLUMNS = 4;
 
-  static __forceinline__ void sum(Lines<T> x, Lines<T> w, u32 column, u32 first, u32 end, Wide<T> (&to)[ROWS][COLUMNS]) {
+  static __forceinline__ void sum(Lines<T> x, Lines<T> w, u32 column, u32 first, u32 end, auto& to) {
     Wide<T> sums[ROWS][COLUMNS] = {};
     for (u32 k = first + threadIdx.x * WIDTH; k < end; k += UNROLL * blockDim.x * WIDTH) {
       Vector<T, WIDTH> weights[UNROLL][COLUMNS], inputs[UNROLL][ROWS];
@@ -70,9 +70,11 @@ template <class T, int ROWS_, int WIDTH, int UNROLL> struct Dots {
       for (int u = 0; u < UNROLL; ++u) {
         const u32 at = k + u * blockDim.x * WIDTH;
 #pragma unroll
-        for (int c = 0; c < COLUMNS; ++c) weights[u][c] = load_if<WIDTH, true>(w.row(column + c) + at * (WIDTH > 1 ? 1 : w.k_stride), at < end);
+        for (int c = 0; c < COLUMNS; ++c)
+          weights[u][c] = load_if<WIDTH, true>(w.row(column + c) + at * (WIDTH > 1 ? 1 : w.k_stride), at < end);
 #pragma unroll
-        for (int r = 0; r < ROWS; ++r) inputs[u][r] = load_if<WIDTH>(x.row(r) + at * (WIDTH > 1 ? 1 : x.k_stride), at < end);
+        for (int r = 0; r < ROWS; ++r)
+          inputs[u][r] = load_if<WIDTH>(x.row(r) + at * (WIDTH > 1 ? 1 : x.k_stride), at < end);
       }
 #pragma unroll
       for (int i = 0; i < UNROLL * WIDTH; ++i)
@@ -95,7 +97,7 @@ template <class T, int ROWS_, int WIDTH, int UNROLL> struct Dots {
 template <class T, int ROWS_, int WIDTH, int LANES, int DEPTH> struct ScaledLines {
   static constexpr int ROWS = ROWS_, COLUMNS = WIDTH * LANES;
 
-  static __forceinline__ void sum(Lines<T> x, Lines<T> w, u32 column, u32 first, u32 end, Wide<T> (&to)[ROWS][COLUMNS]) {
+  static __forceinline__ void sum(Lines<T> x, Lines<T> w, u32 column, u32 first, u32 end, auto& to) {
     const u32 in_strip = threadIdx.x % LANES * WIDTH;
     const T* const strip = w.row(column + in_strip < u32(w.rows) ? column + in_strip : column);
     Wide<T> sums[ROWS][WIDTH] = {};

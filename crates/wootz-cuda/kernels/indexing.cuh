@@ -101,8 +101,8 @@ template <class T, class Index, int RANK, class Indices> struct Scatter {
       for (u32 mine = __ballot_sync(ALL_LANES, valid && (row & (owners - 1)) == owner); mine; mine &= mine - 1) {
         const int lane = __ffs(mine) - 1;
         T* const element = target + shuffle_from(row, lane) * row_length + column;
-        if (column < Count(row_length))
-          *element = op::Add::of(*element, *updates.address(update_axes.locate((first + lane) * Count(row_length) + column)));
+        const auto update = update_axes.locate((first + lane) * Count(row_length) + column);
+        if (column < Count(row_length)) *element = op::Add::of(*element, *updates.address(update));
       }
     }
   }

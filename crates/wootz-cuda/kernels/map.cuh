@@ -1,6 +1,6 @@
 // Map: a formula at every element of its outputs.
-// Work:     a thread takes ITEMS vectors of Formula::WIDTH neighbours, a block's width apart. With TILED, a block covers
-//           64 lines by 4 vectors, so that an input which runs across the lines is read in whole sectors too.
+// Work:     a thread takes ITEMS vectors of Formula::WIDTH neighbours, a block's width apart. With TILED, a block
+//           covers 64 lines by 4 vectors, so that an input which runs across the lines is read in whole sectors too.
 // Cost:     bound by memory bandwidth.
 // Edges:    any shape; the last partial vector of a line goes element by element.
 // Aliasing: an element's inputs are all read before its outputs are written.

@@ -32,7 +32,8 @@ template <class Step, class A, class B, class Epilogue, int SHARED_BYTES> struct
     // `depths` is what remains to be fetched, and so runs STAGES - 1 tiles ahead of the sums.
     u32 reading = ring, writing = ring;
 #pragma unroll 1
-    for (int s = 1; s < STAGES; ++s, writing += STAGE_BYTES, depths = depths.after(K)) start(writing, 0, 1), finish(writing);
+    for (int s = 1; s < STAGES; ++s, writing += STAGE_BYTES, depths = depths.after(K))
+      start(writing, 0, 1), finish(writing);
     wait_for_copies<STAGES - 2>();
     __syncthreads();
 

@@ -43,7 +43,8 @@ template <class Loader, class Tile, int THREADS> struct Share {
   static constexpr bool K_MAJOR = Loader::K_MAJOR;
   static constexpr int TILE_LINES = K_MAJOR ? Tile::ROWS : Tile::DEPTH, TILE_SPAN = K_MAJOR ? Tile::DEPTH : Tile::ROWS;
   static constexpr int LINE_STEP = THREADS / Loader::LANES, SPAN_STEP = Loader::LANES * Loader::WIDTH;
-  static constexpr int LINES = ceil_div(TILE_LINES, LINE_STEP), PER_LINE = TILE_SPAN / SPAN_STEP, COPIES = LINES * PER_LINE;
+  static constexpr int LINES = ceil_div(TILE_LINES, LINE_STEP), PER_LINE = TILE_SPAN / SPAN_STEP;
+  static constexpr int COPIES = LINES * PER_LINE;
   static_assert(TILE_SPAN % SPAN_STEP == 0 && (K_MAJOR == Tile::K_MAJOR || Loader::WIDTH == 1));
 
   static int line() { return threadIdx.x / Loader::LANES; }
@@ -76,13 +77,14 @@ template <class Loader, class Tile, int THREADS> struct Fetcher {
   __forceinline__ Fetcher(const Loader& loader, int batch, int tile_row)
       : at_depth(loader.template open<Mine>(batch, Range{0, loader.rows}.after(tile_row + Mine::row()))) {}
 
-  // Starts one of `parts` parts of the tile where `depths` start. Loads into registers all go first, to have longest to land.
+  // Starts one of `parts` parts of the tile at the front of `depths`. Loads into registers all go with the first.
   __forceinline__ void start(u32 tile, Range depths, int part, int parts) {
     if (!ASYNC && part > 0) return;
     const auto locate = at_depth(depths.after(Mine::k()));
     Mine::for_each(tile, part, ASYNC ? parts : 1, [&](int i, int j, u32 to) {
       const Source<T> from = locate(i, j);
-      if constexpr (Loader::RAGGED) copy_async_part(to, from.address, from.exists ? min(from.count, Loader::WIDTH) * sizeof(T) : 0);
+      const int count = from.exists ? min(from.count, Loader::WIDTH) : 0;
+      if constexpr (Loader::RAGGED) copy_async_part(to, from.address, count * sizeof(T));
       else if constexpr (ASYNC) copy_async<sizeof(Copy)>(to, from.address, from.exists);
       else held[i][j] = load_if<Loader::WIDTH>(from.address, from.exists);
     });

@@ -34,7 +34,7 @@ template <class C, bool A_K_MAJOR, bool B_K_MAJOR> struct Fma : C {
   using T = typename C::T;
   static constexpr int SLICE = 1, COPY_PARTS = 1, ROWS = C::WARP_M / 4, COLUMNS = C::WARP_N / 8;
   static_assert(C::WARP_M % 16 == 0 && C::WARP_N % 32 == 0);
-  // An operand that runs along K is transposed by its copies; the padding spreads their 8 depths of 4 rows over all banks.
+  // Copies transpose an operand that runs along K; the padding spreads their 8 depths of 4 rows over all banks.
   using TileA = PlainTile<T, C::M, C::K, false, 4 * A_K_MAJOR>;
   using TileB = PlainTile<T, C::N, C::K, false, 4 * B_K_MAJOR>;
   using Four = Vector<T, 4>;
@@ -66,7 +66,7 @@ template <class C, bool A_K_MAJOR, bool B_K_MAJOR> struct Fma : C {
       }
   }
 
-  // Floats go one by one: a vector store would pin each sum to the register bank of the B value that it is multiplied with.
+  // Floats go one by one: a vector store would pin each sum to the register bank of its own B value.
   __forceinline__ void unload(int slab, typename C::Slab& to) const {
     using Cell = Either<is_same<T, float>, volatile float, Wide<T>>;
 #pragma unroll
@@ -93,11 +93,14 @@ template <int ROWS_, int DEPTH_, bool K_MAJOR_> struct SwizzledTile {
     const u32 line = K_MAJOR ? row : k, byte = 2 * (K_MAJOR ? k : row);
     return byte / PANEL * (LINES * PANEL) + swizzle<PANEL>(line * PANEL + byte % PANEL);
   }
-  static constexpr u32 moved(u32 from, u32 row, u32 k) { return (from ^ offset(row, k) % PANEL) + offset(row, k) / PANEL * PANEL; }
+  static constexpr u32 moved(u32 from, u32 row, u32 k) {
+    return (from ^ offset(row, k) % PANEL) + offset(row, k) / PANEL * PANEL;
+  }
 
-  template <int COUNT> static __forceinline__ void read(uint4 (&blocks)[COUNT], u32 tile, int row, int k, auto row_half, auto k_half) {
+  template <int COUNT>
+  static __forceinline__ void read(uint4 (&blocks)[COUNT], u32 tile, int row, int k, auto row_half, auto k_half) {
     const int line = lane_id() % 8, quarter = lane_id() / 8;
-    const u32 first = offset(row + 8 * row_half(quarter) + (K_MAJOR ? line : 0), 8 * k_half(quarter) + (K_MAJOR ? 0 : line));
+    const u32 first = offset(row + 8 * row_half(quarter) + K_MAJOR * line, 8 * k_half(quarter) + !K_MAJOR * line);
 #pragma unroll
     for (int i = 0; i < COUNT; ++i) blocks[i] = load_matrices<!K_MAJOR>(tile + moved(first, 16 * i, k));
   }
@@ -105,19 +108,22 @@ template <int ROWS_, int DEPTH_, bool K_MAJOR_> struct SwizzledTile {
 
 // The padding spreads a quarter's 8 rows by 4 depths over all banks.
 template <int ROWS, int DEPTH, bool K_MAJOR> struct Tf32Tile : PlainTile<float, ROWS, DEPTH, K_MAJOR, K_MAJOR ? 4 : 8> {
-  template <int COUNT> static __forceinline__ void read(uint4 (&blocks)[COUNT], u32 tile, int row, int k, auto row_half, auto k_half) {
+  template <int COUNT>
+  static __forceinline__ void read(uint4 (&blocks)[COUNT], u32 tile, int row, int k, auto row_half, auto k_half) {
     const u32 first = tile + Tf32Tile::offset(row + lane_id() / 4, lane_id() % 4);
 #pragma unroll
     for (int i = 0; i < COUNT; ++i)
       blocks[i] = bit_cast<uint4>(make_vector<4>([&](int quarter) {
-        return round_to_tf32(shared_at<float>(Tf32Tile::moved(first, 16 * i + 8 * row_half(quarter), k + 4 * k_half(quarter))));
+        const u32 from = Tf32Tile::moved(first, 16 * i + 8 * row_half(quarter), k + 4 * k_half(quarter));
+        return round_to_tf32(shared_at<float>(from));
       }));
   }
 };
 
 template <class C, bool A_K_MAJOR, bool B_K_MAJOR> struct Mma : C {
   using T = typename C::T;
-  static constexpr int SLICE = 32 / sizeof(T), COPY_PARTS = C::K / SLICE - 1, ROWS = C::WARP_M / 16, COLUMNS = C::WARP_N / 8;
+  static constexpr int SLICE = 32 / sizeof(T), COPY_PARTS = C::K / SLICE - 1;
+  static constexpr int ROWS = C::WARP_M / 16, COLUMNS = C::WARP_N / 8;
   static_assert(C::WARP_M % 16 == 0 && C::WARP_N % 16 == 0);
   using TileA = Either<Half<T>, SwizzledTile<C::M, C::K, A_K_MAJOR>, Tf32Tile<C::M, C::K, A_K_MAJOR>>;
   using TileB = Either<Half<T>, SwizzledTile<C::N, C::K, B_K_MAJOR>, Tf32Tile<C::N, C::K, B_K_MAJOR>>;
@@ -150,6 +156,7 @@ template <class C, bool A_K_MAJOR, bool B_K_MAJOR> struct Mma : C {
     for (int j = 0; j < COLUMNS; ++j)
 #pragma unroll
       for (int half = 0; half < 2; ++half)
-        reinterpret_cast<float2&>(to[lane_id() / 4 + 8 * half][8 * j + lane_id() % 4 * 2]) = {sums[slab][j][2 * half], sums[slab][j][2 * half + 1]};
+        reinterpret_cast<float2&>(to[lane_id() / 4 + 8 * half][8 * j + lane_id() % 4 * 2]) =
+            {sums[slab][j][2 * half], sums[slab][j][2 * half + 1]};
   }
 };

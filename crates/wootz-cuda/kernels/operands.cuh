@@ -87,10 +87,14 @@ template <class T, Access ACCESS, class Index, int RANK> struct Operand {
 
   template <int N> __forceinline__ Vector<T, N> load(Point<Index, RANK> at) const {
     const T* const first = address(at);
-    if constexpr (ACCESS == Access::Packed || ACCESS == Access::OneLine) return *reinterpret_cast<const Vector<T, N>*>(first);
-    else if constexpr (ACCESS == Access::Repeated) return splat<N>(*first);
-    else if constexpr (ACCESS == Access::Shifted && sizeof(T) * N == 16) return bit_cast<Vector<T, N>>(load_shifted(first));
-    else return make_vector<N>([&](int i) { return first[ACCESS == Access::Shifted ? i : i * strides.along[RANK - 1]]; });
+    if constexpr (ACCESS == Access::Packed || ACCESS == Access::OneLine)
+      return *reinterpret_cast<const Vector<T, N>*>(first);
+    else if constexpr (ACCESS == Access::Repeated)
+      return splat<N>(*first);
+    else if constexpr (ACCESS == Access::Shifted && sizeof(T) * N == 16)
+      return bit_cast<Vector<T, N>>(load_shifted(first));
+    else
+      return make_vector<N>([&](int i) { return first[i * strides.along[RANK - 1]]; });
   }
 
   template <int N> __forceinline__ void store(Point<Index, RANK> at, Vector<T, N> values, bool wanted = true) const {

@@ -119,7 +119,7 @@ struct Add {
 struct Sub {
   template <class T> static T of(T x, T y) { return wrapped<T>(wrapping(x) - wrapping(y)); }
   static c64 of(c64 x, c64 y) { return {x.re - y.re, x.im - y.im}; }
-  template <Half T> static u32 pairs(u32 x, u32 y) { return multiply_add_pairs<T>(y, PAIR_OF_ONES<T> | PAIR_OF_SIGNS, x); }
+  template <Half T> static u32 pairs(u32 x, u32 y) { return Add::pairs<T>(x, y ^ PAIR_OF_SIGNS); }
 };
 struct Mul {
   template <class T> static T identity() { return {1}; }
@@ -203,7 +203,8 @@ struct Threefry {
     for (int round = 0; round < 20; ++round) {
       x += y;
       y = __funnelshift_l(y, y, ROTATIONS[round % 8]) ^ x;
-      if (const int injection = round / 4 + 1; round % 4 == 3) x += keys[injection % 3], y += keys[(injection + 1) % 3] + injection;
+      const int injection = round / 4 + 1;
+      if (round % 4 == 3) x += keys[injection % 3], y += keys[(injection + 1) % 3] + injection;
     }
     return x | u64(y) << 32;
   }
@@ -232,7 +233,8 @@ template <class Op, class T, class... W> __forceinline__ auto compute(W... x) {
 template <class Op, class T, int N, class... Rest> __forceinline__ auto each(Vector<T, N> x, Rest... y) {
   constexpr bool HAS_PAIRS = N > 1 && (ARCH >= 80 || is_same<T, f16>) && requires { Op::template pairs<T>(0, 0); };
   if constexpr (HAS_PAIRS) {
-    return bit_cast<Vector<T, N>>(make_vector<N / 2>([&](int i) { return Op::template pairs<T>(x.words[i], y.words[i]...); }));
+    const auto pair = [&](int i) { return Op::template pairs<T>(x.words[i], y.words[i]...); };
+    return bit_cast<Vector<T, N>>(make_vector<N / 2>(pair));
   } else {
     const auto results = make_vector<N>([&](int i) { return compute<Op, T>(widen(x[i]), widen(y[i])...); });
     if constexpr (Half<T> && is_same<decltype(results[0]), float>) return rounded<T>(results);
@@ -244,6 +246,7 @@ template <class To, class From, int N> __forceinline__ Vector<To, N> cast(Vector
   return rounded<To>(make_vector<N>([&](int i) { return op::convert<Wide<To>>(widen(x[i])); }));
 }
 
-template <class T, int N> __forceinline__ Vector<T, N> select(Vector<bool, N> condition, Vector<T, N> x, Vector<T, N> y) {
+template <class T, int N>
+__forceinline__ Vector<T, N> select(Vector<bool, N> condition, Vector<T, N> x, Vector<T, N> y) {
   return make_vector<N>([&](int i) { return condition[i] ? x[i] : y[i]; });
 }

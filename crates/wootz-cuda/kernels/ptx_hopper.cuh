@@ -79,7 +79,8 @@ struct alignas(64) TensorMap {
     if constexpr (MULTICAST)
       asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
                    " [%0], [%1, {%3,%4,%5}], [%2], %6;"
-                   ::"r"(to.address), "l"(this), "r"(to.full.address), "r"(x), "r"(y), "r"(z), "h"(to.blocks) : "memory");
+                   ::"r"(to.address), "l"(this), "r"(to.full.address), "r"(x), "r"(y), "r"(z), "h"(to.blocks)
+                   : "memory");
     else
       asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
                    " [%0], [%1, {%3,%4,%5}], [%2];"
@@ -91,7 +92,9 @@ struct alignas(64) TensorMap {
 
 inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 inline void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-template <int PENDING> void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory"); }
+template <int PENDING> void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
 
 // Keeps the compiler from moving uses of the accumulators above a wgmma_wait.
 template <int N> void pin_registers(float (&sums)[N]) {

@@ -39,7 +39,7 @@ struct Totals {
 };
 
 template <class Reducer, class Source, int GROUP, bool ALONG> struct Reduce {
-  static constexpr int THREADS = 256, RESIDENT = 0, AHEAD = 4, OUTPUTS = ALONG ? 1 : GROUP, STEPS = ALONG ? GROUP : 1;
+  static constexpr int THREADS = 256, RESIDENT = 4, AHEAD = 4, OUTPUTS = ALONG ? 1 : GROUP, STEPS = ALONG ? GROUP : 1;
   using Count = Unsigned<typename Source::Index>;
   using Total = typename Reducer::Total;
 

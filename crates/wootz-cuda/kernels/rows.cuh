@@ -32,7 +32,8 @@ template <RowsOp OP, class T, class Source, int GROUP, int HELD, Access ACCESS> 
     // The HELD groups from number `first` on. Past the end it reads the row's start, and so needs no branch.
     __forceinline__ void read(Vector<T, GROUP> (&groups)[HELD], Count first) const {
 #pragma unroll
-      for (int i = 0; i < HELD; ++i) groups[i] = evaluate<GROUP>(kernel.source, start + (column(first + i) < end ? column(first + i) : 0));
+      for (int i = 0; i < HELD; ++i)
+        groups[i] = evaluate<GROUP>(kernel.source, start + (column(first + i) < end ? column(first + i) : 0));
     }
 
     __forceinline__ void for_each(auto visit) const {

@@ -7,7 +7,7 @@
 #include "formula.cuh"
 
 template <class Op, class T, class Source, int LANES> struct Scan {
-  static constexpr int THREADS = 128, RESIDENT = 0, AHEAD = 4;
+  static constexpr int THREADS = 128, RESIDENT = 8, AHEAD = 4;
   using Count = Unsigned<typename Source::Index>;
   using Total = Wide<T>;
 
@@ -52,7 +52,8 @@ template <class Op, class T, class Source, int LANES> struct Scan {
     for (Count start = first; start < end; start += AHEAD * LANES) {
       Total values[AHEAD];
 #pragma unroll
-      for (int i = 0; i < AHEAD; ++i) values[i] = widen(evaluate<1>(source, position(min(start + i * LANES + lane, end - 1)))[0]);
+      for (int i = 0; i < AHEAD; ++i)
+        values[i] = widen(evaluate<1>(source, position(min(start + i * LANES + lane, end - 1)))[0]);
 #pragma unroll
       for (int i = 0; i < AHEAD; ++i) {
         const Count step = start + i * LANES + lane;

@@ -7,7 +7,7 @@
 #include "team.cuh"
 
 template <class Epilogue> struct SumSplits {
-  static constexpr int THREADS = 128, RESIDENT = 0, AHEAD = 8, WIDTH = Epilogue::WIDTH;
+  static constexpr int THREADS = 128, RESIDENT = 1, AHEAD = 8, WIDTH = Epilogue::WIDTH;
   using Sum = Wide<typename Epilogue::Value>;
   using Sums = Vector<Sum, WIDTH>;
 

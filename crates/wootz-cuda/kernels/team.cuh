@@ -12,7 +12,8 @@ struct alignas(8) Team {
   u32 member() const { return threadIdx.x >> spacing_bits & (size() - 1); }
 
   template <class Count> Count job() const {
-    const u32 in_block = threadIdx.x >> (spacing_bits + size_bits) << spacing_bits | (threadIdx.x & ((1 << spacing_bits) - 1));
+    const u32 spacing = 1 << spacing_bits;
+    const u32 in_block = (threadIdx.x >> size_bits & -spacing) | (threadIdx.x & (spacing - 1));
     return Count(blockIdx.x) * (blockDim.x >> size_bits) + in_block;
   }
 

@@ -34,6 +34,8 @@ template <class T> concept Signed = Integer<T> && T(-1) < T(0);
 template <class T> using Wide = Either<Half<T>, float, T>;
 // Integer arithmetic in this type wraps, where signed or promoted arithmetic would be undefined.
 template <class T> using Unsigned = Either<sizeof(T) == 8, u64, u32>;
+// The unsigned integer as large as a type of at most 4 bytes.
+template <class T> using Bits = Either<sizeof(T) == 4, u32, Either<sizeof(T) == 2, u16, u8>>;
 
 constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 constexpr int lesser(int a, int b) { return a < b ? a : b; }
@@ -46,9 +48,7 @@ template <class To, class From> To bit_cast(From from) {
 }
 
 // What the low bits of a word hold.
-template <class T> T from_word(u32 word) {
-  return bit_cast<T>(Either<sizeof(T) == 4, u32, Either<sizeof(T) == 2, u16, u8>>(word));
-}
+template <class T> T from_word(u32 word) { return bit_cast<T>(Bits<T>(word)); }
 
 template <class T> T greatest() {
   if constexpr (Floating<T>) return __uint_as_float(0x7f800000);
@@ -83,7 +83,7 @@ template <int N> __forceinline__ auto make_vector(auto element) {
 #pragma unroll
   for (int i = 0; i < N; ++i) {
     if constexpr (PER_WORD == 1) v.words[i] = element(i);
-    else v.words[i / PER_WORD] |= u32(bit_cast<Either<sizeof(T) == 1, u8, u16>>(element(i))) << i % PER_WORD * 8 * sizeof(T);
+    else v.words[i / PER_WORD] |= u32(bit_cast<Bits<T>>(element(i))) << i % PER_WORD * 8 * sizeof(T);
   }
   return v;
 }

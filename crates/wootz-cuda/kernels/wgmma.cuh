@@ -11,7 +11,8 @@
 #include "wgmma_results.cuh"
 
 // `Multiply` is the wgmma instruction for 64 x N x 16 in the operands' type.
-template <class Multiply_, int M_, int N_, int K_, int STAGES_, int CONSUMERS_, bool PINGPONG_, int CLUSTER_M_, int CLUSTER_N_, bool SWAP_>
+template <class Multiply_, int M_, int N_, int K_, int STAGES_, int CONSUMERS_, bool PINGPONG_,
+          int CLUSTER_M_, int CLUSTER_N_, bool SWAP_>
 struct Tiling {
   using Multiply = Multiply_;
   static constexpr int M = M_, N = N_, K = K_, STAGES = STAGES_, CONSUMERS = CONSUMERS_;
@@ -138,7 +139,8 @@ template <class C, class A, class B, class Walk, class Epilogue, int SHARED_BYTE
 
   __forceinline__ void consume(const Pipeline<C>& pipe, int warp) const {
     // Beside the sums there is room for the inputs of fewer vectors.
-    constexpr int AHEAD = Epilogue::INPUT_WORDS <= (DEFERS ? 0 : 8) ? 4 : Epilogue::INPUT_WORDS <= (DEFERS ? 4 : 16) ? 2 : 1;
+    constexpr int WORDS = Epilogue::INPUT_WORDS;
+    constexpr int AHEAD = WORDS <= (DEFERS ? 0 : 8) ? 4 : WORDS <= (DEFERS ? 4 : 16) ? 2 : 1;
     const int me = warp / 4, first_row = C::PINGPONG ? 0 : me * C::SLABS * 64;
     const u64 first_a = A::template descriptor<C::K>(pipe.tile_a(0) + A::template offset<C::K>(first_row, 0));
     const u64 first_b = B::template descriptor<C::K>(pipe.tile_b(0));
@@ -155,7 +157,7 @@ template <class C, class A, class B, class Walk, class Epilogue, int SHARED_BYTE
       const Place corner = {tile.plane, row + first_row + warp % 4 * 16, column};
       if constexpr (!DEFERS) {
         results.open(corner);
-        // The first multiply ignores the sums, but only this tells the compiler that the last epilogue had their registers.
+        // The first multiply ignores the sums, but only this frees their registers for the epilogue before it.
 #pragma unroll
         for (auto& slab : sums) clear_registers(slab);
       }
@@ -166,7 +168,8 @@ template <class C, class A, class B, class Walk, class Epilogue, int SHARED_BYTE
 #pragma unroll 1
       for (int step = 0; step < steps; ++step, ring.next()) {
         pipe.full[ring.stage].wait(ring.parity);
-        multiply(sums, advance(first_a, ring.stage * C::STAGE_BYTES), advance(first_b, ring.stage * C::STAGE_BYTES), step > 0);
+        const u32 stage = ring.stage * C::STAGE_BYTES;
+        multiply(sums, advance(first_a, stage), advance(first_b, stage), step > 0);
         wgmma_wait<1>();
         if (step > 0) pipe.release(previous);
         previous = ring.stage;

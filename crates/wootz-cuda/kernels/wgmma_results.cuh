@@ -62,7 +62,9 @@ template <class C, class Epilogue> struct Results {
 
   // The buffer is [row][CHUNK], or with SWAP [column][16].
   static constexpr int LINE = C::SWAP ? 16 : CHUNK;
-  __forceinline__ u32 staged(int line, int along) const { return staging + swizzle<2 * LINE>(2 * (line * LINE + along)); }
+  __forceinline__ u32 staged(int line, int along) const {
+    return staging + swizzle<2 * LINE>(2 * (line * LINE + along));
+  }
 
   template <int INDEX> __forceinline__ void stage() const {
     constexpr int FIRST = INDEX % PER_SLAB * CHUNK;
@@ -70,7 +72,8 @@ template <class C, class Epilogue> struct Results {
 #pragma unroll
     for (int column = 0; column < lesser(CHUNK, C::N - FIRST); column += 16) {
       const auto* const four = pairs[INDEX / PER_SLAB] + (FIRST + column) / 4;
-      const u32 to = C::SWAP ? staged(column + lane / 16 * 8 + lane % 8, lane & 8) : staged(lane % 16, column + lane / 16 * 8);
+      const u32 to = C::SWAP ? staged(column + lane / 16 * 8 + lane % 8, lane & 8)
+                             : staged(lane % 16, column + lane / 16 * 8);
       store_matrices<C::SWAP>(to, {four[0].words[0], four[1].words[0], four[2].words[0], four[3].words[0]});
     }
   }
@@ -81,9 +84,10 @@ template <class C, class Epilogue> struct Results {
     __syncwarp();
     const int down = u32(stored) / PER_SLAB * 64, across = u32(stored) % PER_SLAB * CHUNK;
     const int wanted = C::N % CHUNK ? C::N - across : LINE;
-    store_patch<C::SWAP ? CHUNK : 16, LINE, AHEAD>(epilogue, place(down, across), wanted, [&](int line, int along, Place) {
+    const auto product = [&](int line, int along, Place) {
       return shared_at<Vector<Value, Epilogue::WIDTH>>(staged(line, along));
-    });
+    };
+    store_patch<C::SWAP ? CHUNK : 16, LINE, AHEAD>(epilogue, place(down, across), wanted, product);
     __syncwarp();
     ++stored;
   }
@@ -94,8 +98,9 @@ template <class C, class Epilogue> struct Results {
       while (stored < CHUNKS) store_chunk<AHEAD>();
     } else {
       for_each_pair([&](int slab, int pair) {
-        if constexpr (IN_PAIRS) epilogue.finish(place_of(slab, pair, 0), pairs[slab][pair]);
-        else for (int half = 0; half < 2; ++half) epilogue.finish(place_of(slab, pair, half), splat<1>(pairs[slab][pair][half]));
+        const Vector<Value, 2> two = pairs[slab][pair];
+        if constexpr (IN_PAIRS) epilogue.finish(place_of(slab, pair, 0), two);
+        else for (int half = 0; half < 2; ++half) epilogue.finish(place_of(slab, pair, half), splat<1>(two[half]));
       });
     }
   }

@@ -56,6 +56,8 @@ pub struct Program {
 }
 
 impl Program {
+    /// `body` defines `Kernel`, whose `THREADS` is the most that a block has. Its `RESIDENT` blocks must fit a
+    /// multiprocessor's registers. At 0 the compiler is frugal instead, even if it must then wait for each load.
     pub(crate) fn new(name: &str, header: &str, body: &str, argument_bytes: usize, gpu: &Gpu) -> Program {
         let (name, arch) = (format!("wootz_{name}"), gpu.arch.min(80));
         let source = format!(

@@ -315,9 +315,8 @@ impl Driver {
         };
         let mut parameters = [args.as_ptr().cast_mut().cast()];
         // SAFETY: the caller vouches for the kernel, and the driver copies the parameter before it returns.
-        self.call(|| {
-            unsafe { sys::cuLaunchKernelEx(&config, function.0, parameters.as_mut_ptr(), ptr::null_mut()) }
-                .result()
+        self.call(|| unsafe {
+            sys::cuLaunchKernelEx(&config, function.0, parameters.as_mut_ptr(), ptr::null_mut()).result()
         })
     }
 }

@@ -19,8 +19,9 @@ fn on_card(arch: u32, test: impl FnOnce(&Cuda)) {
     match open(|gpu| gpu.acting_as(arch)) {
         Some(cuda) => test(&cuda),
         None => {
-            let thread = std::thread::current();
-            writeln!(std::io::stderr(), "{}: skipped, as there is no GPU", thread.name().unwrap()).unwrap();
+            // Past the test harness, which would swallow `eprintln!`.
+            let (mut stderr, thread) = (std::io::stderr(), std::thread::current());
+            writeln!(stderr, "{}: skipped, as there is no GPU", thread.name().unwrap()).unwrap();
         }
     }
 }

@@ -7,14 +7,14 @@ use super::product::Product;
 use crate::Gpu;
 
 /// A further launch: the gap before it, and its first trip to memory.
-const REPACK_LAUNCH: f64 = 4630.0;
-const SUM_LAUNCH: f64 = 5640.0;
+const REPACK_LAUNCH: f64 = 4570.0;
+const SUM_LAUNCH: f64 = 6310.0;
 /// What each split adds to the chain of the sum.
-const EACH_SPLIT: f64 = 19.3;
+const EACH_SPLIT: f64 = 19.7;
 /// The share of the nominal bandwidth that kernels reach.
 const BANDWIDTH_REACHED: f64 = 0.92;
 /// How much faster partial sums move, as they stay in L2.
-const PARTIALS_SPEEDUP: f64 = 1.13;
+const PARTIALS_SPEEDUP: f64 = 1.31;
 
 fn of_bytes(bytes: f64, gpu: &Gpu) -> f64 {
     bytes / (gpu.bandwidth * BANDWIDTH_REACHED)

@@ -41,10 +41,10 @@ impl Step {
         }
         if !(has_vectors(w, true) && has_vectors(x, true) && w.depth.is_multiple_of(width)) {
             smallvec![Step::Dots { rows, width: 1, unroll: if dtype.size() < 8 { 4 } else { 1 } }]
-        } else if dtype.is_half() && gpu.has_mma() {
+        } else if dtype.is_half() && gpu.has_mma() && rows > 2 {
             [1, 2, 4].into_iter().map(|unroll| Step::TensorDots { unroll }).collect()
         } else {
-            smallvec![Step::Dots { rows, width, unroll: if rows > 2 { 1 } else { 2 } }]
+            smallvec![Step::Dots { rows, width, unroll: 1 }]
         }
     }
 
@@ -77,10 +77,20 @@ impl Step {
 
     /// How many warps the registers of a multiprocessor hold.
     fn resident_warps(self) -> usize {
+        let registers = match self {
+            Self::TensorDots { unroll } => 32 + 24 * unroll,
+            Self::Dots { rows, unroll, .. } => 28 + 4 * rows + 4 * (4 + rows) * unroll,
+            Self::ScaledLines { .. } => 128,
+        };
+        4 * (512 / registers.min(128))
+    }
+
+    /// How many adjacent elements of `w` a warp reads at once.
+    fn run(self) -> usize {
         match self {
-            Self::TensorDots { unroll: 1 } => 36,
-            Self::TensorDots { unroll: 2 } => 24,
-            _ => 16,
+            Self::TensorDots { .. } => 32,
+            Self::Dots { width, .. } => 32 * width,
+            Self::ScaledLines { width, lanes, .. } => width * lanes,
         }
     }
 }
@@ -115,26 +125,32 @@ pub(super) fn offer_plans(product: &Product, gpu: &Gpu, offer: &mut impl FnMut(M
     }
 }
 
-const ROUND_TRIP: f64 = 1500.0;
-const EACH_BLOCK: f64 = 432.0;
-const EACH_WARP: f64 = 70.2;
+const ROUND_TRIP: f64 = 1520.0;
+const EACH_BLOCK: f64 = 480.0;
+const EACH_WARP: f64 = 83.3;
 /// The bytes that one multiprocessor can fetch in a cycle.
-const SM_BANDWIDTH: f64 = 27.7;
-const EACH_INSTRUCTION: f64 = 2.24;
-/// What memory loses when a strip is narrower than a cache line.
-const NARROW_STRIPS: f64 = 0.0557;
+const SM_BANDWIDTH: f64 = 29.2;
+const EACH_INSTRUCTION: f64 = 2.13;
+/// What memory loses when a warp reads less than a cache line at once.
+const NARROW_READS: f64 = 0.0198;
+/// The share of a block's life for which the last ones to start leave memory idle.
+const LAST_BLOCKS: f64 = 0.454;
 
 impl Gemv {
     fn cycles(self, dtype: DType, blocks: usize, depth: usize, memory: f64, gpu: &Gpu) -> f64 {
         let (per_sm, columns) = (blocks.div_ceil(gpu.sms), self.step.shape()[1]);
         let trips = depth.div_ceil(self.warps * self.step.depth());
         let waves = per_sm.div_ceil(self.step.resident_warps() / self.warps);
-        let latency = waves as f64 * (trips as f64 * ROUND_TRIP + EACH_BLOCK + self.warps as f64 * EACH_WARP);
+        let lifetime = trips as f64 * ROUND_TRIP + EACH_BLOCK + self.warps as f64 * EACH_WARP;
         let each =
             (dtype.size() as f64 / SM_BANDWIDTH).max(self.step.instructions() * EACH_INSTRUCTION / 128.0);
-        let is_narrow = matches!(self.step, Step::ScaledLines { .. }) && columns * dtype.size() < 128;
-        let memory = memory * if is_narrow { 1.0 + NARROW_STRIPS } else { 1.0 };
-        cost::with_memory(cost::overlapped(latency, (per_sm * depth * columns) as f64 * each), memory)
+        let is_narrow = self.step.run() * dtype.size() < 128;
+        let memory = memory * if is_narrow { 1.0 + NARROW_READS } else { 1.0 }
+            + if waves > 1 { LAST_BLOCKS * lifetime } else { 0.0 };
+        cost::with_memory(
+            cost::overlapped(waves as f64 * lifetime, (per_sm * depth * columns) as f64 * each),
+            memory,
+        )
     }
 
     pub fn enqueue(

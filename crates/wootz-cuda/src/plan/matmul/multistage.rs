@@ -111,17 +111,18 @@ pub(super) fn offer_plans(
 }
 
 /// Filling the ring, and the least that a turn of it takes.
-const FIRST_STAGES: f64 = 2190.0;
-const EACH_STAGE: f64 = 212.0;
+const FIRST_STAGES: f64 = 3400.0;
+const EACH_STAGE: f64 = 482.0;
 /// The bytes that one multiprocessor can fetch in a cycle, and what it adds to transpose an element.
-const SM_BANDWIDTH: f64 = 29.7;
-const EACH_TRANSPOSED: f64 = 0.2;
+const SM_BANDWIDTH: f64 = 39.4;
+const EACH_TRANSPOSED: f64 = 0.225;
 /// For each step: the time of its arithmetic over the nominal one, and of reading a fragment over a product.
-const FMA_WEIGHTS: [f64; 2] = [0.805, 8.35];
-const MMA_WEIGHTS: [f64; 2] = [1.26, 9.24];
+const FMA_WEIGHTS: [f64; 2] = [0.791, 9.22];
+const MMA_WEIGHTS: [f64; 2] = [0.865, 5.73];
 /// How many warps' worth of work goes into waiting.
-const IDLE_WARPS: f64 = 1.43;
-const EACH_STORE: f64 = 0.0872;
+const IDLE_WARPS: f64 = 1.22;
+/// Storing an output, of which other resident blocks hide their share.
+const EACH_STORE: f64 = 0.129;
 
 impl Multistage {
     fn threads(self) -> usize {
@@ -155,7 +156,9 @@ impl Multistage {
         let warps = (per_sm.min(resident) * self.threads() / 32) as f64;
         let arithmetic = m * n / rate * (products + fragments) * (1.0 + IDLE_WARPS / warps);
         let feeding = (m + n) * size / SM_BANDWIDTH + transposed * EACH_TRANSPOSED;
-        let work = per_sm as f64 * (depth * cost::overlapped(arithmetic, feeding) + m * n * EACH_STORE);
+        let work = per_sm as f64
+            * (depth * cost::overlapped(arithmetic, feeding)
+                + m * n * EACH_STORE / per_sm.min(resident) as f64);
         cost::overlapped(work, waves * stages as f64 * EACH_STAGE) + waves * FIRST_STAGES
     }
 

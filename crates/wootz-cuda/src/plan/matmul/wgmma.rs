@@ -125,32 +125,32 @@ pub(super) fn offer_plans(product: &Product, effort: Effort, gpu: &Gpu, offer: &
 }
 
 /// Until the first stage has landed, and what a cluster adds to that.
-const FIRST_STAGE: f64 = 1450.0;
-const CLUSTER_START: f64 = 2900.0;
+const FIRST_STAGE: f64 = 1740.0;
+const CLUSTER_START: f64 = 2740.0;
 /// The least that a stage takes.
-const EACH_STAGE: f64 = 197.0;
+const EACH_STAGE: f64 = 198.0;
 /// The time of the arithmetic over the nominal one, on an idle card and what a busy one adds: its clock falls.
-const ARITHMETIC: [f64; 2] = [0.988, 0.174];
+const ARITHMETIC: [f64; 2] = [0.988, 0.148];
 /// Likewise the time to fetch a line, and what a line takes from the arithmetic of a busy card.
-const EACH_LINE: [f64; 2] = [0.942, 0.748];
-const LINE_POWER: f64 = 0.409;
+const EACH_LINE: [f64; 2] = [0.91, 0.761];
+const LINE_POWER: f64 = 0.406;
 /// What it adds that a line straddles cache lines, and that it straddles their sectors too.
-const STRADDLING: [f64; 2] = [0.504, 0.939];
+const STRADDLING: [f64; 2] = [0.569, 0.877];
 /// TMA is slow to fill a row beyond the matrix with zeros.
-const EACH_MISSING_ROW: f64 = 4.62;
+const EACH_MISSING_ROW: f64 = 4.49;
 /// For 128 outputs: storing them, and what each part of an [`Effort`] adds.
-const STORE: f64 = 5.66;
-const UNVECTORISED_STORE: f64 = 13.6;
-const PARTIAL_STORE: f64 = 7.77;
-const EACH_OPERATION: f64 = 0.796;
-const EACH_MATRIX: f64 = 7.6;
+const STORE: f64 = 7.9;
+const UNVECTORISED_STORE: f64 = 13.2;
+const PARTIAL_STORE: f64 = 11.3;
+const EACH_OPERATION: f64 = 0.693;
+const EACH_MATRIX: f64 = 10.6;
 /// The share of the stores that competes with the other consumer's multiplies, in pingpong.
-const PINGPONG_STORES: f64 = 0.612;
+const PINGPONG_STORES: f64 = 0.625;
 /// What deferring cannot hide: rounding 128 outputs, and this share of the epilogue's effort.
-const ROUNDING: f64 = 1.66;
-const UNDEFERRED: f64 = 0.652;
+const ROUNDING: f64 = 2.29;
+const UNDEFERRED: f64 = 0.651;
 /// How much of its idle time a partial last wave wins back.
-const PARTIAL_WAVE: f64 = 0.21;
+const PARTIAL_WAVE: f64 = 0.196;
 
 impl Wgmma {
     fn consumers(self) -> usize {
