@@ -29,23 +29,24 @@ template <RowsOp OP, class T, class Source, int GROUP, int HELD, Access ACCESS> 
 
     __forceinline__ Count column(Count i) const { return (kernel.team.member() + i * kernel.team.size()) * GROUP; }
 
-    // The HELD groups from number `first` on. Past the end it reads the row's start, and so needs no branch.
-    __forceinline__ void read(Vector<T, GROUP> (&groups)[HELD], Count first) const {
+    // The groups from number `first` on. Past the end it reads the row's start, and so needs no branch.
+    template <int COUNT> __forceinline__ void read(Vector<T, GROUP> (&groups)[COUNT], Count first) const {
 #pragma unroll
-      for (int i = 0; i < HELD; ++i)
+      for (int i = 0; i < COUNT; ++i)
         groups[i] = evaluate<GROUP>(kernel.source, start + (column(first + i) < end ? column(first + i) : 0));
     }
 
     __forceinline__ void for_each(auto visit) const {
-      const auto visit_all = [&](const Vector<T, GROUP> (&groups)[HELD], Count first) {
+      const auto visit_all = [&]<int COUNT>(const Vector<T, GROUP> (&groups)[COUNT], Count first) {
 #pragma unroll
-        for (int i = 0; i < HELD; ++i)
+        for (int i = 0; i < COUNT; ++i)
           if (column(first + i) < end) visit(widened(groups[i]), column(first + i));
       };
       visit_all(held, 0);
+      constexpr int AHEAD = lesser(HELD, 8 / GROUP);  // more would spill
 #pragma unroll 1
-      for (Count first = HELD; column(first) < end; first += HELD) {
-        Vector<T, GROUP> further[HELD];
+      for (Count first = HELD; column(first) < end; first += AHEAD) {
+        Vector<T, GROUP> further[AHEAD];
         read(further, first);
         visit_all(further, first);
       }

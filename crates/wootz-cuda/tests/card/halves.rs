@@ -1,0 +1,43 @@
+//! The functions that have a cheaper form for the half types, at every value that those can hold.
+
+use wootz_kernel::{Backend, DType, Formula, Kernel, Map, Op, Scalar, UnaryOp};
+
+use crate::common::{dense, launch};
+use crate::{NEWEST, on_card};
+
+/// Each result must be the rounding of a number within `error` of the function's value, relatively.
+fn check(op: UnaryOp, dtype: DType, function: fn(f64) -> f64, error: f64) {
+    on_card(NEWEST, |cuda| {
+        let inputs: Vec<u8> = (0..=u16::MAX).flat_map(u16::to_ne_bytes).collect();
+        let mut formula = Formula::copy_of(dense(0, dtype, &[1 << 16]));
+        formula.expr.results[0] = formula.expr.push(Op::Unary(op, 0), dtype);
+        let kernel = Kernel::Map(Map { formula, outputs: vec![dense(1, dtype, &[1 << 16])] });
+        for plan in 0..cuda.plans(&kernel).len() {
+            let mut results = vec![0; inputs.len()];
+            let buffers = [&inputs, &results].map(|bytes| cuda.upload(bytes).unwrap());
+            launch(cuda, &kernel, &buffers, plan);
+            cuda.download(&buffers[1], 0, &mut results).unwrap();
+            for pair in inputs.chunks(2).zip(results.chunks(2)) {
+                let [x, got] = [pair.0, pair.1].map(|bytes| Scalar::from_bytes(bytes, dtype).real());
+                let (want, slack) = (function(x), function(x).abs() * error);
+                let [low, high] = [want - slack, want + slack].map(|y| Scalar::Float(y).cast(dtype).real());
+                assert!(
+                    if x.is_nan() { got.is_nan() } else { low <= got && got <= high },
+                    "{op:?} of {x} is {got}"
+                );
+            }
+        }
+    });
+}
+
+#[test]
+fn tanh_of_bfloat16_is_correctly_rounded() {
+    check(UnaryOp::Tanh, DType::BF16, f64::tanh, 0.0);
+}
+
+#[test]
+fn sigmoid_is_as_good_as_in_float32() {
+    for dtype in [DType::F16, DType::BF16] {
+        check(UnaryOp::Sigmoid, dtype, |x| 1.0 / (1.0 + (-x).exp()), 4.0 * f64::from(f32::EPSILON));
+    }
+}
