@@ -11,7 +11,8 @@
 #include "wgmma_results.cuh"
 
 // `Multiply` is the wgmma instruction for 64 x N x 16 in the operands' type.
-template <class Multiply_, int M_, int N_, int K_, int STAGES_, int CONSUMERS_, bool PINGPONG_, int CLUSTER_M_, int CLUSTER_N_, bool SWAP_>
+template <class Multiply_, int M_, int N_, int K_, int STAGES_, int CONSUMERS_, bool PINGPONG_,
+          int CLUSTER_M_, int CLUSTER_N_, bool SWAP_>
 struct Tiling {
   using Multiply = Multiply_;
   static constexpr int M = M_, N = N_, K = K_, STAGES = STAGES_, CONSUMERS = CONSUMERS_;
@@ -84,12 +85,16 @@ template <class C, class A, class B, class Walk, class Epilogue, int SHARED_BYTE
   Walk walk;
   TileOrder order;  // of whole clusters
   Epilogue epilogue;
+  // TMA is slow to fill rows with zeros, so the last tile along an axis may move back to start here. What it then
+  // shares with its neighbour is stored twice, with the same bits.
+  int last_row, last_column;
 
+  // Calls visit(tile, row, column) for this block's tiles.
   __forceinline__ void for_each_tile(auto visit) const {
     for (u32 i = blockIdx.x / C::CLUSTER; i < order.size; i += gridDim.x / C::CLUSTER) {
-      Tile tile = order[i];
-      tile.m = tile.m * C::CLUSTER_M + C::rank_m(), tile.n = tile.n * C::CLUSTER_N + C::rank_n();
-      visit(tile);
+      const Tile tile = order[i];
+      visit(tile, min((tile.m * C::CLUSTER_M + C::rank_m()) * C::M, last_row),
+            min((tile.n * C::CLUSTER_N + C::rank_n()) * C::N, last_column));
     }
   }
 
@@ -99,9 +104,9 @@ template <class C, class A, class B, class Walk, class Epilogue, int SHARED_BYTE
     const u16 sharing_b = ((1 << C::CLUSTER_M) - 1) << C::rank_n() * C::CLUSTER_M;
 
     Ring<C::STAGES> ring;
-    for_each_tile([&](Tile tile) {
-      const auto fetch_a = a.open(typename C::SliceA{C::rank_n()}, tile.m * C::M, tile.batch);
-      const auto fetch_b = b.open(typename C::SliceB{C::rank_m()}, tile.n * C::N, tile.batch);
+    for_each_tile([&](Tile tile, int row, int column) {
+      const auto fetch_a = a.open(typename C::SliceA{C::rank_n()}, row, tile.batch);
+      const auto fetch_b = b.open(typename C::SliceB{C::rank_m()}, column, tile.batch);
       walk.template for_each<C::K>(tile, [&](int k) {
         pipe.empty[ring.stage].wait(ring.parity ^ 1);
         if (elect_one()) {
@@ -134,7 +139,8 @@ template <class C, class A, class B, class Walk, class Epilogue, int SHARED_BYTE
 
   __forceinline__ void consume(const Pipeline<C>& pipe, int warp) const {
     // Beside the sums there is room for the inputs of fewer vectors.
-    constexpr int AHEAD = Epilogue::INPUT_WORDS <= (DEFERS ? 0 : 8) ? 4 : Epilogue::INPUT_WORDS <= (DEFERS ? 4 : 16) ? 2 : 1;
+    constexpr int WORDS = Epilogue::INPUT_WORDS;
+    constexpr int AHEAD = WORDS <= (DEFERS ? 0 : 8) ? 4 : WORDS <= (DEFERS ? 4 : 16) ? 2 : 1;
     const int me = warp / 4, first_row = C::PINGPONG ? 0 : me * C::SLABS * 64;
     const u64 first_a = A::template descriptor<C::K>(pipe.tile_a(0) + A::template offset<C::K>(first_row, 0));
     const u64 first_b = B::template descriptor<C::K>(pipe.tile_b(0));
@@ -143,16 +149,15 @@ template <class C, class A, class B, class Walk, class Epilogue, int SHARED_BYTE
     float sums[C::SLABS][C::N / 2];
     Results<C, Epilogue> results = {epilogue, pipe.staging(warp)};
 
-    for_each_tile([&](Tile tile) {
+    for_each_tile([&](Tile tile, int row, int column) {
       const int steps = walk.template count<C::K>(tile);
       const u32 index = tiles_seen++;
       if (C::PINGPONG && index % 2 != me) return ring.skip(steps);
 
-      const Place corner = {tile.plane, tile.m * C::M + first_row + warp % 4 * 16, tile.n * C::N};
-      results.prefetch(corner);
+      const Place corner = {tile.plane, row + first_row + warp % 4 * 16, column};
       if constexpr (!DEFERS) {
         results.open(corner);
-        // The first multiply ignores the sums, but only this tells the compiler that the last epilogue had their registers.
+        // The first multiply ignores the sums, but only this frees their registers for the epilogue before it.
 #pragma unroll
         for (auto& slab : sums) clear_registers(slab);
       }
@@ -163,7 +168,8 @@ template <class C, class A, class B, class Walk, class Epilogue, int SHARED_BYTE
 #pragma unroll 1
       for (int step = 0; step < steps; ++step, ring.next()) {
         pipe.full[ring.stage].wait(ring.parity);
-        multiply(sums, advance(first_a, ring.stage * C::STAGE_BYTES), advance(first_b, ring.stage * C::STAGE_BYTES), step > 0);
+        const u32 stage = ring.stage * C::STAGE_BYTES;
+        multiply(sums, advance(first_a, stage), advance(first_b, stage), step > 0);
         wgmma_wait<1>();
         if (step > 0) pipe.release(previous);
         previous = ring.stage;

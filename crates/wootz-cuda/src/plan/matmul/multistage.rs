@@ -56,14 +56,8 @@ const TF32_TILES: &[Multistage] = &[
 ];
 /// For `float32`, with `cp.async`.
 const FLOAT_TILES: &[Multistage] = &[
-    tile(Step::Fma, [128, 256, 16], [2, 4], 3, 1),
-    tile(Step::Fma, [128, 256, 16], [2, 4], 4, 1),
     tile(Step::Fma, [128, 256, 8], [2, 4], 4, 1),
-    tile(Step::Fma, [128, 128, 16], [2, 2], 3, 2),
     tile(Step::Fma, [128, 128, 16], [4, 2], 3, 2),
-    tile(Step::Fma, [128, 128, 16], [2, 4], 4, 2),
-    tile(Step::Fma, [128, 128, 32], [4, 2], 2, 2),
-    tile(Step::Fma, [128, 64, 16], [2, 2], 4, 3),
     tile(Step::Fma, [64, 64, 16], [2, 2], 4, 4),
     tile(Step::Fma, [32, 32, 32], [2, 1], 4, 4),
 ];
@@ -95,11 +89,7 @@ pub(super) fn offer_plans(
     for tile in tiles_for(product, gpu) {
         let is_small = tile.m <= 64;
         let is_mostly_empty = tile.m >= 2 * m.max(17) || tile.n >= 2 * n.max(17);
-        if is_mostly_empty
-            || only_small && tile.m > 16
-            || tile.m == 16 && m > 16
-            || tile.shared_bytes(product) > gpu.shared_per_block
-        {
+        if is_mostly_empty || only_small && tile.m > 16 || tile.m == 16 && m > 16 {
             continue;
         }
         let repacks = product.operands(false).map(|matrix| match tile.step {
@@ -121,17 +111,18 @@ pub(super) fn offer_plans(
 }
 
 /// Filling the ring, and the least that a turn of it takes.
-const FIRST_STAGES: f64 = 2170.0;
-const EACH_STAGE: f64 = 217.0;
+const FIRST_STAGES: f64 = 3400.0;
+const EACH_STAGE: f64 = 482.0;
 /// The bytes that one multiprocessor can fetch in a cycle, and what it adds to transpose an element.
-const SM_BANDWIDTH: f64 = 30.7;
-const EACH_TRANSPOSED: f64 = 0.211;
+const SM_BANDWIDTH: f64 = 39.4;
+const EACH_TRANSPOSED: f64 = 0.225;
 /// For each step: the time of its arithmetic over the nominal one, and of reading a fragment over a product.
-const FMA_WEIGHTS: [f64; 2] = [0.845, 7.47];
-const MMA_WEIGHTS: [f64; 2] = [1.23, 9.69];
+const FMA_WEIGHTS: [f64; 2] = [0.791, 9.22];
+const MMA_WEIGHTS: [f64; 2] = [0.865, 5.73];
 /// How many warps' worth of work goes into waiting.
-const IDLE_WARPS: f64 = 1.61;
-const EACH_STORE: f64 = 0.0805;
+const IDLE_WARPS: f64 = 1.22;
+/// Storing an output, of which other resident blocks hide their share.
+const EACH_STORE: f64 = 0.129;
 
 impl Multistage {
     fn threads(self) -> usize {
@@ -165,7 +156,9 @@ impl Multistage {
         let warps = (per_sm.min(resident) * self.threads() / 32) as f64;
         let arithmetic = m * n / rate * (products + fragments) * (1.0 + IDLE_WARPS / warps);
         let feeding = (m + n) * size / SM_BANDWIDTH + transposed * EACH_TRANSPOSED;
-        let work = per_sm as f64 * (depth * cost::overlapped(arithmetic, feeding) + m * n * EACH_STORE);
+        let work = per_sm as f64
+            * (depth * cost::overlapped(arithmetic, feeding)
+                + m * n * EACH_STORE / per_sm.min(resident) as f64);
         cost::overlapped(work, waves * stages as f64 * EACH_STAGE) + waves * FIRST_STAGES
     }
 
@@ -244,11 +237,7 @@ impl Multistage {
 impl fmt::Display for Multistage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let step = if self.step == Step::Mma { "mma.sync" } else { "multiply-add" };
-        write!(
-            f,
-            "{step} {}x{}x{}, {}x{} warps, {} stages",
-            self.m, self.n, self.k, self.warps[0], self.warps[1], self.stages
-        )
+        write!(f, "{step} {}x{}x{}", self.m, self.n, self.k)
     }
 }
 
