@@ -1,4 +1,4 @@
-//! Times every legal plan of some products, to calibrate the cost model.
+//! Times every legal plan of some products and convolutions, to calibrate the cost model.
 //!
 //! ```sh
 //! cargo run --release -p wootz-cuda --example sweep -- bench/workloads.json crates/wootz-cuda/examples/models.json
@@ -15,6 +15,7 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, fs, thread};
 
+use common::conv::{Convolution, axis};
 use common::{Ending, Problem, dense, launch, of_positions, random};
 use serde_json::Value;
 use wootz_cuda::Cuda;
@@ -27,9 +28,21 @@ const ROTATION_BYTES: usize = 150_000_000;
 /// Tells a child process which share of the programs to compile.
 const SHARE: &str = "WOOTZ_SWEEP_SHARE";
 
+struct Workload {
+    label: String,
+    kernel: Kernel,
+    dtype: DType,
+    /// The elements in each buffer.
+    counts: [usize; 4],
+}
+
+fn number(value: &Value) -> Option<usize> {
+    value.as_u64().map(|number| number as usize)
+}
+
 /// The product that a row of a workload file describes, if it is one.
-fn parse(row: &Value) -> Option<Problem> {
-    let number = |name: &str| row[name].as_u64().map(|number| number as usize);
+fn parse_product(row: &Value) -> Option<Workload> {
+    let number = |name: &str| number(&row[name]);
     let ending = match (row["op"].as_str()?, row["activation"].as_str()) {
         ("matmul", _) if row["residual"] == true => Ending::Residual,
         ("matmul", _) => Ending::Plain,
@@ -40,24 +53,57 @@ fn parse(row: &Value) -> Option<Problem> {
     };
     let sizes = [number("m")?, number("n")?, number("k")?];
     let problem = Problem::new(row["dtype"].as_str()?.parse().ok()?, sizes, row["layout"].as_str()?);
-    Some(Problem { batch: number("batch").unwrap_or(1), ending, allow_tf32: row["tf32"] == true, ..problem })
+    let problem =
+        Problem { batch: number("batch").unwrap_or(1), ending, allow_tf32: row["tf32"] == true, ..problem };
+    let Problem { dtype, batch, sizes: [m, n, k], allow_tf32, .. } = problem;
+    let label = format!(
+        "{} {batch}x{m}x{n}x{k} {} {ending:?}",
+        if allow_tf32 { "tf32" } else { dtype.name() },
+        row["layout"].as_str()?
+    );
+    Some(Workload { label, kernel: problem.kernel(), dtype, counts: problem.counts() })
 }
 
-fn label(problem: &Problem) -> String {
-    let Problem { dtype, batch, sizes: [m, n, k], ending, .. } = problem;
-    let layout = String::from_iter(problem.transposed.map(|transposed| if transposed { 't' } else { 'n' }));
-    format!(
-        "{} {batch}x{m}x{n}x{k} {layout} {ending:?}",
-        if problem.allow_tf32 { "tf32" } else { dtype.name() }
-    )
+/// Likewise for a convolution, a transposed one, or an input gradient.
+fn parse_convolution(row: &Value) -> Option<Workload> {
+    let or = |name: &str, default| number(&row[name]).unwrap_or(default);
+    let (dtype, is_transposed) = (row["dtype"].as_str()?.parse().ok()?, row["op"] == "conv_transpose");
+    let (stride, padding, dilation, groups) =
+        (or("stride", 1), or("padding", 0), or("dilation", 1), or("groups", 1));
+    let axes = row["size"].as_array()?.iter().zip(row["kernel"].as_array()?).map(|(size, taps)| {
+        let (size, taps) = (number(size)?, number(taps)?);
+        // A transposed convolution is the input gradient of one that goes the other way.
+        let inputs =
+            if is_transposed { (size - 1) * stride + (taps - 1) * dilation + 1 - 2 * padding } else { size };
+        Some(axis(inputs, taps, stride, padding, dilation))
+    });
+    let channels =
+        if is_transposed { ["c_out", "c_in"] } else { ["c_in", "c_out"] }.map(|name| or(name, 1) / groups);
+    let mut conv = Convolution::new(dtype, or("batch", 1), &axes.collect::<Option<Vec<_>>>()?, channels);
+    (conv.shape.groups, conv.allow_tf32, conv.is_normalised) =
+        (groups, row["tf32"] == true, row["activation"] == "relu");
+    let conv = match row["wrt"].as_str() {
+        None if is_transposed => Convolution { is_gradient: false, ..conv.input_gradient() },
+        None => conv,
+        Some("input") => conv.input_gradient(),
+        Some(_) => return None,
+    };
+    let name = if conv.allow_tf32 { "tf32" } else { dtype.name() };
+    let label = format!(
+        "{name} {} {}{}",
+        row["op"].as_str()?,
+        conv.shape,
+        if conv.is_normalised { ", relu" } else { "" }
+    );
+    Some(Workload { label, kernel: conv.kernel(), dtype, counts: conv.counts() })
 }
 
 /// Fills the disk cache with every `shares`th program, from number `share` on.
-fn compile(cuda: &Cuda, problems: &[Problem], share: usize, shares: usize) -> Result<()> {
+fn compile(cuda: &Cuda, problems: &[Workload], share: usize, shares: usize) -> Result<()> {
     let mut programs = Vec::new();
-    for kernel in problems.iter().map(Problem::kernel) {
-        for plan in 0..cuda.plans(&kernel).len() {
-            programs.extend(cuda.gpu().programs(&kernel, plan)?);
+    for Workload { kernel, .. } in problems {
+        for plan in 0..cuda.plans(kernel).len() {
+            programs.extend(cuda.gpu().programs(kernel, plan)?);
         }
     }
     programs.sort_by(|x, y| x.source.cmp(&y.source));
@@ -90,8 +136,8 @@ fn time(cuda: &mut Cuda, kernel: &Kernel, plan: usize, sets: &[[Buffer; 4]]) -> 
 }
 
 /// Returns the speed of the cost model's pick over that of the fastest plan.
-fn sweep(cuda: &mut Cuda, problem: &Problem) -> Result<f64> {
-    let (kernel, [a, b, output, further], dtype) = (problem.kernel(), problem.counts(), problem.dtype);
+fn sweep(cuda: &mut Cuda, workload: &Workload) -> Result<f64> {
+    let &Workload { ref label, ref kernel, dtype, counts: [a, b, output, further] } = workload;
     let output = cuda.allocate(output * dtype.size())?;
     let set = |seed| {
         let [a, b, further] = [a, b, further].map(|count| random(cuda, dtype, count, seed + count));
@@ -100,14 +146,14 @@ fn sweep(cuda: &mut Cuda, problem: &Problem) -> Result<f64> {
     let sets: Vec<_> =
         (0..ROTATION_BYTES.div_ceil((a + b + further) * dtype.size()).min(24)).map(set).collect();
     let mut times = Vec::new();
-    for (plan, name) in cuda.plans(&kernel).into_iter().enumerate() {
-        let microseconds = time(cuda, &kernel, plan, &sets)?;
-        println!("{}\t{name}\t{microseconds:.2}", label(problem));
+    for (plan, name) in cuda.plans(kernel).into_iter().enumerate() {
+        let microseconds = time(cuda, kernel, plan, &sets)?;
+        println!("{label}\t{name}\t{microseconds:.2}");
         times.push((microseconds, name));
     }
     let (picked, best) =
         (&times[0], times.iter().min_by(|x, y| x.0.total_cmp(&y.0)).expect("there is a plan"));
-    eprintln!("{:44} {:8.1} {:52} {:8.1} {}", label(problem), picked.0, picked.1, best.0, best.1);
+    eprintln!("{label:44} {:8.1} {:52} {:8.1} {}", picked.0, picked.1, best.0, best.1);
     Ok(best.0 / picked.0)
 }
 
@@ -115,7 +161,8 @@ fn main() -> Result<()> {
     let (files, mut problems) = (Vec::from_iter(env::args_os().skip(1)), Vec::new());
     for file in &files {
         let workloads: Value = serde_json::from_slice(&fs::read(file)?)?;
-        problems.extend(workloads["cuda"].as_array().ok_or("no list named cuda")?.iter().filter_map(parse));
+        let rows = workloads["cuda"].as_array().ok_or("no list named cuda")?;
+        problems.extend(rows.iter().filter_map(|row| parse_product(row).or_else(|| parse_convolution(row))));
     }
     if problems.is_empty() {
         return Err("usage: sweep WORKLOADS.json ..".into());

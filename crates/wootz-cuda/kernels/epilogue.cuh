@@ -57,10 +57,10 @@ template <class T, class Formula, bool SCALED> struct Epilogue {
   }
 };
 
-// A warp stores the first `wanted` columns of a ROWS x COLUMNS patch, its lanes running along the rows.
+// A warp stores the first `wanted` columns (or rows, if CUTS_ROWS) of a ROWS x COLUMNS patch, its lanes along the rows.
 // product(row, column, place) gives the rounded values from there on, out of shared memory.
 // The reads of up to AHEAD vectors are in flight together: none can be moved above a store by the compiler.
-template <int ROWS, int COLUMNS, int AHEAD, class Epilogue>
+template <int ROWS, int COLUMNS, int AHEAD, bool CUTS_ROWS = false, class Epilogue>
 __forceinline__ void store_patch(const Epilogue& epilogue, Place corner, int wanted, auto product) {
   constexpr int WIDTH = Epilogue::WIDTH, LANES = lesser(32, COLUMNS / WIDTH), DOWN = 32 / LANES;
   constexpr int PER_ROW = COLUMNS / WIDTH / LANES, COUNT = ROWS / DOWN * PER_ROW;
@@ -80,6 +80,7 @@ __forceinline__ void store_patch(const Epilogue& epilogue, Place corner, int wan
     for (int i = 0; i < BATCH; ++i) products[i] = product(row(i), column(i), place(i));
 #pragma unroll
     for (int i = 0; i < BATCH; ++i)
-      epilogue.store(place(i), inputs[i], products[i], wanted >= COLUMNS || column(i) < wanted);
+      epilogue.store(place(i), inputs[i], products[i], wanted >= (CUTS_ROWS ? ROWS : COLUMNS) ||
+                                                       (CUTS_ROWS ? row(i) : column(i)) < wanted);
   }
 }

@@ -9,7 +9,7 @@
 #include "multistage_loaders.cuh"
 #include "multistage_steps.cuh"
 
-template <class Step, class A, class B, class Epilogue, int SHARED_BYTES> struct Multistage {
+template <class Step, class A, class B, class Epilogue, int SHARED_BYTES, class Walk = DenseWalk> struct Multistage {
   static constexpr int THREADS = Step::THREADS, RESIDENT = Step::RESIDENT;
   static constexpr int B_OFFSET = Step::TileA::BYTES, STAGE_BYTES = B_OFFSET + Step::TileB::BYTES;
   using Slab = typename Step::Slab;
@@ -17,7 +17,7 @@ template <class Step, class A, class B, class Epilogue, int SHARED_BYTES> struct
 
   A a;
   B b;
-  DenseWalk walk;
+  Walk walk;
   TileOrder order;
   Epilogue epilogue;
 
@@ -81,7 +81,7 @@ template <class Step, class A, class B, class Epilogue, int SHARED_BYTES> struct
     Fetcher<A, typename Step::TileA, THREADS> fetch_a(a, tile.batch, row);
     Fetcher<B, typename Step::TileB, THREADS> fetch_b(b, tile.batch, column);
     const u32 shared = dynamic_shared();
-    accumulate(step, fetch_a, fetch_b, shared, walk.depths(tile.split));
+    accumulate(step, fetch_a, fetch_b, shared, walk.depths(tile));
     write_out(step, shared_at<Slab>(shared + threadIdx.x / 32 * sizeof(Slab)),
               {tile.plane, row + Step::warp_row(), column + Step::warp_column()});
   }

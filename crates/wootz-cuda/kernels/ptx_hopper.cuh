@@ -86,6 +86,26 @@ struct alignas(64) TensorMap {
                    " [%0], [%1, {%3,%4,%5}], [%2];"
                    ::"r"(to.address), "l"(this), "r"(to.full.address), "r"(x), "r"(y), "r"(z) : "memory");
   }
+  void load(Destination<false> to, int c, int x, int y, int z, int n) const {
+    asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%3,%4,%5,%6,%7}], [%2];"
+                 ::"r"(to.address), "l"(this), "r"(to.full.address), "r"(c), "r"(x), "r"(y), "r"(z), "r"(n) : "memory");
+  }
+
+  // Copies channels from c on of a run of windows, the first with its corner `at` in image n: of each, the pixel
+  // that lies `shift` from the corner.
+  template <int DIMS>
+  void load_windows(Destination<false> to, int c, const int (&at)[DIMS], int n, const int (&shift)[DIMS]) const {
+#define LOAD(RANK, AT, SHIFT)                                                                                   \
+  asm volatile("cp.async.bulk.tensor." RANK ".im2col.shared::cluster.global.mbarrier::complete_tx::bytes"       \
+               " [%0], [%1, {%3," AT ",%4}], [%2], {" SHIFT "};"                                                \
+               ::"r"(to.address), "l"(this), "r"(to.full.address), "r"(c), "r"(n), "r"(at[0]), "r"(at[1 % DIMS]), \
+               "r"(at[2 % DIMS]), "h"(u16(shift[0])), "h"(u16(shift[1 % DIMS])), "h"(u16(shift[2 % DIMS])) : "memory")
+    if constexpr (DIMS == 1) LOAD("3d", "%5", "%8");
+    else if constexpr (DIMS == 2) LOAD("4d", "%5,%6", "%8,%9");
+    else LOAD("5d", "%5,%6,%7", "%8,%9,%10");
+#undef LOAD
+  }
 };
 
 // ---- wgmma. The multiply names every accumulator register, so the host writes it out for the N in use.

@@ -33,13 +33,13 @@ struct Range {
 struct alignas(8) DenseWalk {
   int k, split_depth;
 
-  Range depths(int split) const { return {split * split_depth, min(split_depth, k - split * split_depth)}; }
+  Range depths(Tile tile) const { return {tile.split * split_depth, min(split_depth, k - tile.split * split_depth)}; }
 
   // In blocks of DEPTH: how many there are, and the first k of each.
-  template <int DEPTH> int count(Tile tile) const { return u32(depths(tile.split).count + DEPTH - 1) / DEPTH; }
+  template <int DEPTH> int count(Tile tile) const { return u32(depths(tile).count + DEPTH - 1) / DEPTH; }
   template <int DEPTH> __forceinline__ void for_each(Tile tile, auto visit) const {
 #pragma unroll 1
-    for (Range rest = depths(tile.split); rest.count > 0; rest = rest.after(DEPTH)) visit(rest.first);
+    for (Range rest = depths(tile); rest.count > 0; rest = rest.after(DEPTH)) visit(rest.first);
   }
 };
 

@@ -107,7 +107,7 @@ template <class C, class A, class B, class Walk, class Epilogue, int SHARED_BYTE
     for_each_tile([&](Tile tile, int row, int column) {
       const auto fetch_a = a.open(typename C::SliceA{C::rank_n()}, row, tile.batch);
       const auto fetch_b = b.open(typename C::SliceB{C::rank_m()}, column, tile.batch);
-      walk.template for_each<C::K>(tile, [&](int k) {
+      walk.template for_each<C::K>(tile, [&](auto k) {
         pipe.empty[ring.stage].wait(ring.parity ^ 1);
         if (elect_one()) {
           const Barrier full = pipe.full[ring.stage];

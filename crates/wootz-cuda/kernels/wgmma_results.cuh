@@ -14,7 +14,6 @@ template <class C, class Epilogue> struct Results {
   using Value = typename Epilogue::Value;
   static constexpr int CHUNK = lesser(C::N, 64), PER_SLAB = ceil_div(C::N, CHUNK), CHUNKS = C::SLABS * PER_SLAB;
   static constexpr bool IN_PAIRS = Epilogue::WIDTH > 1 && !C::SWAP;  // whether a pair is an aligned part of a line
-  static_assert(!C::SWAP || C::N % CHUNK == 0);
 
   const Epilogue& epilogue;
   u32 staging;
@@ -83,11 +82,11 @@ template <class C, class Epilogue> struct Results {
     unrolled<CHUNKS>([&]<int i>() { if (i == stored) stage<i>(); });
     __syncwarp();
     const int down = u32(stored) / PER_SLAB * 64, across = u32(stored) % PER_SLAB * CHUNK;
-    const int wanted = C::N % CHUNK ? C::N - across : LINE;
+    const int wanted = C::N % CHUNK ? C::N - across : CHUNK;
     const auto product = [&](int line, int along, Place) {
       return shared_at<Vector<Value, Epilogue::WIDTH>>(staged(line, along));
     };
-    store_patch<C::SWAP ? CHUNK : 16, LINE, AHEAD>(epilogue, place(down, across), wanted, product);
+    store_patch<C::SWAP ? CHUNK : 16, LINE, AHEAD, C::SWAP>(epilogue, place(down, across), wanted, product);
     __syncwarp();
     ++stored;
   }

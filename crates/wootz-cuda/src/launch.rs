@@ -137,15 +137,30 @@ impl Grid {
     }
 }
 
-/// A three-dimensional tensor of 16-bit elements that TMA reads in boxes, under the 128-byte swizzle.
-pub struct TensorMap {
+/// A tensor of 16-bit elements, of rank 3 to 5, that TMA reads under the 128-byte swizzle.
+pub struct TensorMap<'a> {
     pub address: u64,
     /// Innermost first.
-    pub lengths: [usize; 3],
-    /// Of the outer two axes, in elements.
-    pub strides: [usize; 2],
-    /// Along the inner two axes.
-    pub box_lengths: [usize; 2],
+    pub lengths: &'a [usize],
+    /// Of the outer axes, in elements.
+    pub strides: &'a [usize],
+    pub copies: Copies<'a>,
+}
+
+/// What one copy from a [`TensorMap`] takes.
+pub enum Copies<'a> {
+    /// A box with these lengths along the inner axes, and 1 along the others.
+    Boxes(&'a [usize]),
+    /// 64 channels of one pixel from each of `count` windows, which move along the axes between the first and last.
+    Windows { count: usize, axes: &'a [WindowAxis] },
+}
+
+/// Where the corners of windows lie: from `lower` on, `stride` apart, up to `upper` beyond the last pixel.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct WindowAxis {
+    pub lower: isize,
+    pub upper: isize,
+    pub stride: usize,
 }
 
 /// One launch, ready for the driver.

@@ -28,10 +28,13 @@ const HEADERS: &[(&str, &str)] = &headers![
     "indexing",
     "map",
     "multistage",
+    "multistage_conv",
     "multistage_loaders",
     "multistage_steps",
     "operands",
     "ops",
+    "pad_channels",
+    "phases",
     "ptx",
     "ptx_hopper",
     "reduce",
@@ -42,6 +45,7 @@ const HEADERS: &[(&str, &str)] = &headers![
     "team",
     "types",
     "wgmma",
+    "wgmma_conv",
     "wgmma_loaders",
     "wgmma_results"
 ];

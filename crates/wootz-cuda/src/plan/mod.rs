@@ -1,5 +1,6 @@
 //! The planners: pure functions from a kernel description and a [`Gpu`] to plans, and from a plan to launches.
 
+mod conv;
 mod formula;
 mod indexing;
 mod map;
@@ -11,17 +12,20 @@ mod scan;
 mod space;
 mod team;
 
+use std::cell::RefCell;
 use std::fmt::Display;
+use std::hash::Hash;
+use std::thread::LocalKey;
 
 use smallvec::SmallVec;
 use wootz_kernel::{Error, Kernel, Result};
 
 use crate::Gpu;
-use crate::launch::Queue;
+use crate::launch::{Key, Queue};
 
 /// A kernel description in the form that its planner works on.
 trait Job: Sized {
-    type Plan: Copy + Display;
+    type Plan: Copy + Display + 'static;
 
     /// Every legal plan, the best first. There is at least one.
     fn plans(&self, gpu: &Gpu) -> Plans<Self::Plan>;
@@ -42,6 +46,30 @@ trait Job: Sized {
 
 type Plans<P> = SmallVec<[P; 16]>;
 
+/// A thread's recent choices of plan. Costing all plans of a product takes longer than its launch.
+type Answers<P> = RefCell<foldhash::HashMap<Box<[u8]>, (Gpu, P)>>;
+
+/// The first plan of `job`, which depends on nothing but `question`.
+fn remembered<J: Job>(
+    answers: &'static LocalKey<Answers<J::Plan>>,
+    question: impl Hash,
+    job: &J,
+    gpu: &Gpu,
+) -> J::Plan {
+    const MOST_REMEMBERED: usize = 1024;
+    let question = Key::of(question);
+    answers.with_borrow_mut(|answers| {
+        if let Some((_, plan)) = answers.get(question.bytes()).filter(|(asked_of, _)| asked_of == gpu) {
+            return *plan;
+        } else if answers.len() == MOST_REMEMBERED {
+            answers.clear();
+        }
+        let plan = job.plans(gpu)[0];
+        answers.insert(question.bytes().into(), (*gpu, plan));
+        plan
+    })
+}
+
 /// Evaluates `$body` with `$job` standing for the [`Job`] of a kernel.
 macro_rules! with_job {
     ($kernel:expr, $job:ident => $body:expr) => {
@@ -51,7 +79,8 @@ macro_rules! with_job {
             Kernel::Scan(scan) => with_job!(@ $job = scan, $body),
             Kernel::Rows(rows) => with_job!(@ $job = rows, $body),
             Kernel::Matmul(matmul) => with_job!(@ $job = matmul::MatmulJob::new(matmul), $body),
-            Kernel::Conv(_) | Kernel::WeightGradient(_) => todo!(),
+            Kernel::Conv(conv) => with_job!(@ $job = conv::ConvJob::new(conv), $body),
+            Kernel::WeightGradient(_) => todo!(),
             Kernel::Gather(gather) => with_job!(@ $job = indexing::GatherJob::new(gather), $body),
             Kernel::Scatter(scatter) => with_job!(@ $job = scatter, $body),
         }

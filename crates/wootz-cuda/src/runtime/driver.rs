@@ -11,7 +11,7 @@ use cudarc::driver::{DriverError, result, sys};
 use wootz_kernel::{Error, Result};
 
 use crate::Gpu;
-use crate::launch::{Grid, TensorMap};
+use crate::launch::{Copies, Grid, TensorMap};
 
 static FORKED: AtomicBool = AtomicBool::new(false);
 
@@ -268,25 +268,58 @@ impl Driver {
     }
 
     pub fn encode(&self, map: &TensorMap) -> Result<[u64; 16]> {
+        /// A list that is long enough for any rank.
+        fn list<T, U: Copy>(values: &[T], convert: impl Fn(&T) -> U, rest: U) -> [U; 5] {
+            std::array::from_fn(|axis| values.get(axis).map_or(rest, &convert))
+        }
         let mut encoded = sys::CUtensorMap { opaque: [0; 16] };
-        let (lengths, strides) = (map.lengths.map(|n| n as u64), map.strides.map(|n| 2 * n as u64));
-        let box_lengths = [map.box_lengths[0] as u32, map.box_lengths[1] as u32, 1];
-        // SAFETY: each list has the length that rank 3 asks for, and the address is only written down.
+        let (rank, address) = (map.lengths.len() as u32, map.address as *mut c_void);
+        let (lengths, strides) =
+            (list(map.lengths, |&n| n as u64, 1), list(map.strides, |&n| 2 * n as u64, 0));
+        let element = sys::CUtensorMapDataType::CU_TENSOR_MAP_DATA_TYPE_UINT16;
+        let interleave = sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE;
+        let swizzle = sys::CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_128B;
+        let promotion = sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
+        let fill = sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE;
+        // SAFETY: each list is as long as the highest rank asks for, and the address is only written down.
         self.call(|| unsafe {
-            sys::cuTensorMapEncodeTiled(
-                &mut encoded,
-                sys::CUtensorMapDataType::CU_TENSOR_MAP_DATA_TYPE_UINT16,
-                3,
-                map.address as *mut c_void,
-                lengths.as_ptr(),
-                strides.as_ptr(),
-                box_lengths.as_ptr(),
-                [1; 3].as_ptr(),
-                sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
-                sys::CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_128B,
-                sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-            )
+            match map.copies {
+                Copies::Boxes(box_lengths) => sys::cuTensorMapEncodeTiled(
+                    &mut encoded,
+                    element,
+                    rank,
+                    address,
+                    lengths.as_ptr(),
+                    strides.as_ptr(),
+                    list(box_lengths, |&n| n as u32, 1).as_ptr(),
+                    [1; 5].as_ptr(),
+                    interleave,
+                    swizzle,
+                    promotion,
+                    fill,
+                ),
+                Copies::Windows { count, axes } => {
+                    let mut steps = list(axes, |axis| axis.stride as u32, 1);
+                    steps.rotate_right(1);
+                    sys::cuTensorMapEncodeIm2col(
+                        &mut encoded,
+                        element,
+                        rank,
+                        address,
+                        lengths.as_ptr(),
+                        strides.as_ptr(),
+                        list(axes, |axis| axis.lower as c_int, 0).as_ptr(),
+                        list(axes, |axis| axis.upper as c_int, 0).as_ptr(),
+                        64,
+                        count as u32,
+                        steps.as_ptr(),
+                        interleave,
+                        swizzle,
+                        promotion,
+                        fill,
+                    )
+                }
+            }
             .result()
         })?;
         Ok(encoded.opaque)

@@ -1,6 +1,8 @@
 //! Kernel descriptions for the tests and the sweep.
 #![allow(dead_code, reason = "each program that includes this uses a part of it")]
 
+pub mod conv;
+
 use wootz_kernel::BinaryOp::{Add, Max, Mul};
 use wootz_kernel::{
     Addend, Backend, BinaryOp, Buffer, DType, Formula, Input, Kernel, Layout, Map, Matmul, Op, Scalar,
@@ -143,6 +145,12 @@ impl Problem {
         };
         let outputs = vec![dense(2, dtype, &[batch, m, n])];
         Matmul { a: operand(0, m, k), b: operand(1, k, n), alpha, addend, allow_tf32, epilogue, outputs }
+    }
+}
+
+impl From<Problem> for Kernel {
+    fn from(problem: Problem) -> Kernel {
+        problem.kernel()
     }
 }
 

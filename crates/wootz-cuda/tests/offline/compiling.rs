@@ -10,10 +10,10 @@ use wootz_kernel::{
 use crate::common::{Ending, Problem, dense, of_positions};
 use crate::programs;
 
-const EVERY_PLAN: usize = usize::MAX;
+pub const EVERY_PLAN: usize = usize::MAX;
 
 /// Compiles the first `plans` plans of each kernel for a card, and returns each source with its log.
-fn compile(arch: u32, kernels: impl IntoIterator<Item = Kernel>, plans: usize) -> Vec<(String, String)> {
+pub fn compile(arch: u32, kernels: impl IntoIterator<Item = Kernel>, plans: usize) -> Vec<(String, String)> {
     let gpu = Gpu { arch, ..Gpu::H100.acting_as(if arch > 90 { 80 } else { arch }) };
     let compiler = Compiler::find(arch, 13).unwrap();
     let compiled = programs(&gpu, kernels, plans).into_iter().map(|program| {
@@ -24,8 +24,8 @@ fn compile(arch: u32, kernels: impl IntoIterator<Item = Kernel>, plans: usize) -
     compiled.collect()
 }
 
-fn assert_tuned(arch: u32, problems: impl IntoIterator<Item = Problem>, plans: usize) {
-    for (source, log) in compile(arch, problems.into_iter().map(|problem| problem.kernel()), plans) {
+pub fn assert_tuned(arch: u32, problems: impl IntoIterator<Item = impl Into<Kernel>>, plans: usize) {
+    for (source, log) in compile(arch, problems.into_iter().map(Into::into), plans) {
         assert!(log.contains(" 0 bytes stack frame, 0 bytes spill stores"), "{source}\n{log}");
         assert!(!log.contains("Potential Performance Loss"), "{source}\n{log}");
     }

@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod compiling;
+mod convolving;
 mod planning;
 
 use std::collections::HashSet;

@@ -7,7 +7,7 @@ use wootz_kernel::{Formula, Kernel, Layout, Map, Matmul, Rows, RowsOp, View};
 use crate::common::{Ending, Problem, dense, with_constant};
 use crate::programs;
 
-fn assert_picks(gpu: Gpu, kernel: &Kernel, wanted: &[&str], unwanted: &[&str]) {
+pub fn assert_picks(gpu: Gpu, kernel: &Kernel, wanted: &[&str], unwanted: &[&str]) {
     let plan = &gpu.plans(kernel)[0];
     let has = |words: &&str| plan.contains(words);
     assert!(wanted.iter().all(has) && !unwanted.iter().any(has), "{plan}");

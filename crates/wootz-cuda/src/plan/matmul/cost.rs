@@ -16,7 +16,7 @@ const BANDWIDTH_REACHED: f64 = 0.92;
 /// How much faster partial sums move, as they stay in L2.
 const PARTIALS_SPEEDUP: f64 = 1.31;
 
-fn of_bytes(bytes: f64, gpu: &Gpu) -> f64 {
+pub fn of_bytes(bytes: f64, gpu: &Gpu) -> f64 {
     bytes / (gpu.bandwidth * BANDWIDTH_REACHED)
 }
 
@@ -39,14 +39,18 @@ pub fn with_memory(work: f64, memory: f64) -> f64 {
 /// The time of the launches around the product itself: repacking, and the sum of splits.
 pub fn of_helpers(product: &Product, plan: &MatmulPlan, gpu: &Gpu) -> f64 {
     let repacked = product.operands(false).into_iter().zip(plan.repacks).filter(|&(_, repacks)| repacks);
-    let repacking: f64 =
-        repacked.map(|(matrix, _)| REPACK_LAUNCH + of_bytes(2.0 * product.bytes_of(matrix), gpu)).sum();
-    if plan.splits.count == 1 {
-        return repacking;
+    let repacking: f64 = repacked.map(|(matrix, _)| of_repacking(product.bytes_of(matrix), gpu)).sum();
+    repacking + of_summing(product, plan.splits.count, gpu)
+}
+
+pub fn of_repacking(bytes: f64, gpu: &Gpu) -> f64 {
+    REPACK_LAUNCH + of_bytes(2.0 * bytes, gpu)
+}
+
+pub fn of_summing(product: &Product, splits: usize, gpu: &Gpu) -> f64 {
+    if splits == 1 {
+        return 0.0;
     }
-    let partials = (plan.splits.count * product.output_size() * product.dtype.widened().size()) as f64;
-    repacking
-        + SUM_LAUNCH
-        + EACH_SPLIT * plan.splits.count as f64
-        + of_bytes(2.0 * partials, gpu) / PARTIALS_SPEEDUP
+    let partials = (splits * product.output_size() * product.dtype.widened().size()) as f64;
+    SUM_LAUNCH + EACH_SPLIT * splits as f64 + of_bytes(2.0 * partials, gpu) / PARTIALS_SPEEDUP
 }

@@ -40,6 +40,19 @@ impl<'a> Epilogue<'a> {
         Epilogue { formula, dtype, factors, rows: product.a.rows, columns: product.b.rows }
     }
 
+    /// The one for a product with a plane for each of `groups`, which lie side by side in the outputs' rows.
+    pub fn of_groups(formula: &'a Formula, outputs: &[View], dtype: DType, groups: usize) -> Epilogue<'a> {
+        let (rows, columns) = (outputs[0].layout.shape[0], outputs[0].layout.shape[1] / groups);
+        let shape = [groups, rows, columns];
+        let by_groups = |layout: &Layout| {
+            let strides = [layout.strides[1] * columns as isize, layout.strides[0], layout.strides[1]];
+            Layout { shape: shape.into(), strides: strides[..].into(), offset: layout.offset }
+        };
+        let formula =
+            Bound::new(formula, None, outputs, |layouts| Space::of_lines(&shape, layouts.map(by_groups)));
+        Epilogue { formula, dtype, factors: None, rows, columns }
+    }
+
     fn width(&self, most: usize) -> usize {
         let width = self.formula.store_width(most.min(vector_width(self.dtype)));
         if self.columns.is_multiple_of(width) { width } else { 1 }
@@ -71,6 +84,24 @@ impl<'a> Epilogue<'a> {
             dtype: self.dtype,
             scaled: self.factors.is_some(),
         }
+    }
+
+    /// Has `multiply` enqueue a product that ends in this epilogue, by way of partial sums if K is split.
+    pub fn enqueue_product(
+        &self,
+        product: &Product,
+        splits: usize,
+        queue: &mut dyn Queue,
+        multiply: impl FnOnce(&Epilogue, &mut dyn Queue) -> Result<()>,
+    ) -> Result<()> {
+        if splits == 1 {
+            return multiply(self, queue);
+        }
+        let ([m, n, _], dtype) = (product.sizes(), product.dtype.widened());
+        let layout = Layout::contiguous(&[splits * product.batch.size() * m, n]);
+        let partials = [View { buffer: queue.scratch(layout.size() * dtype.size())?, dtype, layout }];
+        multiply(&Epilogue::new(&Formula::product(dtype), &partials, dtype, 1.0, None, product), queue)?;
+        self.enqueue_after_sum(&partials[0], splits, queue)
     }
 
     /// Enqueues the sum of `splits` sets of partial sums, and this epilogue after it.

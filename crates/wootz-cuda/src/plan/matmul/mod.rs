@@ -2,18 +2,17 @@
 //!
 //! The path and the splits of K fix the order of the sums, so they are chosen from the operands alone.
 
-mod cost;
-mod epilogue;
+pub mod cost;
+pub mod epilogue;
 mod gemv;
-mod multistage;
-mod product;
-mod schedule;
-mod wgmma;
+pub mod multistage;
+pub mod product;
+pub mod schedule;
+pub mod wgmma;
 
-use std::cell::RefCell;
 use std::fmt;
 
-use wootz_kernel::{Formula, Layout, Matmul, Result, View};
+use wootz_kernel::{Matmul, Result};
 
 use self::epilogue::{Effort, Epilogue};
 use self::gemv::Gemv;
@@ -21,9 +20,9 @@ use self::multistage::Multistage;
 use self::product::Product;
 use self::schedule::Splits;
 use self::wgmma::Wgmma;
-use super::{Job, Plans};
+use super::{Answers, Job, Plans, remembered};
 use crate::Gpu;
-use crate::launch::{Key, Queue};
+use crate::launch::Queue;
 
 /// Up to this many rows or columns, no tile beats GEMV.
 const ALWAYS_GEMV: usize = 4;
@@ -94,23 +93,9 @@ impl Job for MatmulJob<'_> {
         plans
     }
 
-    /// Costing all plans takes longer than a launch, so each thread remembers its recent answers.
     fn best(&self, gpu: &Gpu) -> MatmulPlan {
-        const MOST_REMEMBERED: usize = 1024;
-        type Answers = foldhash::HashMap<Box<[u8]>, (Gpu, MatmulPlan)>;
-        thread_local!(static ANSWERS: RefCell<Answers> = RefCell::default());
-
-        let question = Key::of((&self.product, self.epilogue.effort()));
-        ANSWERS.with_borrow_mut(|answers| {
-            if let Some((_, plan)) = answers.get(question.bytes()).filter(|(asked_of, _)| asked_of == gpu) {
-                return *plan;
-            } else if answers.len() == MOST_REMEMBERED {
-                answers.clear();
-            }
-            let plan = self.plans(gpu)[0];
-            answers.insert(question.bytes().into(), (*gpu, plan));
-            plan
-        })
+        thread_local!(static ANSWERS: Answers<MatmulPlan> = Answers::default());
+        remembered(&ANSWERS, (&self.product, self.epilogue.effort()), self, gpu)
     }
 
     fn enqueue(self, plan: &MatmulPlan, gpu: &Gpu, queue: &mut dyn Queue) -> Result<()> {
@@ -126,15 +111,7 @@ impl Job for MatmulJob<'_> {
             Path::Multistage(tile) => tile.enqueue(&product, plan.splits, epilogue, gpu, queue),
             Path::Wgmma(tile) => tile.enqueue(&product, plan.splits, epilogue, gpu, queue),
         };
-        if plan.splits.count == 1 {
-            return multiply(&epilogue, queue);
-        }
-
-        let ([m, n, _], dtype) = (product.sizes(), product.dtype.widened());
-        let layout = Layout::contiguous(&[plan.splits.count * product.batch.size() * m, n]);
-        let partials = [View { buffer: queue.scratch(layout.size() * dtype.size())?, dtype, layout }];
-        multiply(&Epilogue::new(&Formula::product(dtype), &partials, dtype, 1.0, None, &product), queue)?;
-        epilogue.enqueue_after_sum(&partials[0], plan.splits.count, queue)
+        epilogue.enqueue_product(&product, plan.splits.count, queue, multiply)
     }
 }
 
@@ -145,9 +122,7 @@ impl fmt::Display for MatmulPlan {
             Path::Multistage(tile) => tile.fmt(f)?,
             Path::Wgmma(tile) => tile.fmt(f)?,
         }
-        if self.splits.count > 1 {
-            write!(f, ", K in {} splits", self.splits.count)?;
-        }
+        self.splits.fmt(f)?;
         f.write_str(match self.repacks {
             [false, false] => "",
             [true, false] => ", a repacked",

@@ -14,24 +14,24 @@ use crate::plan::render::{index_name, type_name};
 
 /// The steps of multistage_steps.cuh, under their own names.
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]
-enum Step {
+pub enum Step {
     Fma,
     Mma,
 }
 
 #[derive(Clone, Copy, Hash)]
 pub struct Multistage {
-    step: Step,
-    m: usize,
-    n: usize,
-    k: usize,
+    pub step: Step,
+    pub m: usize,
+    pub n: usize,
+    pub k: usize,
     warps: [usize; 2],
     stages: usize,
     /// The blocks that the registers of a multiprocessor are to hold.
     resident: usize,
 }
 
-const fn tile(
+pub const fn tile(
     step: Step,
     [m, n, k]: [usize; 3],
     warps: [usize; 2],
@@ -97,7 +97,7 @@ pub(super) fn offer_plans(
             Step::Mma => matrix.aligned_lines(16 / product.dtype.size()).is_none(),
         });
         let tiles = m.div_ceil(tile.m) * n.div_ceil(tile.n) * product.batch.size();
-        let resident = tile.resident.min(gpu.shared_per_sm / (tile.shared_bytes(product) + 1024)).max(1);
+        let resident = tile.resident_on(product, gpu);
         for splits in Splits::candidates(product, tiles, gpu.sms * resident, tile.k) {
             if is_small || 2 * tiles * splits.count >= gpu.sms {
                 let cycles = cost::with_memory(
@@ -125,12 +125,12 @@ const IDLE_WARPS: f64 = 1.22;
 const EACH_STORE: f64 = 0.129;
 
 impl Multistage {
-    fn threads(self) -> usize {
+    pub fn threads(self) -> usize {
         32 * self.warps[0] * self.warps[1]
     }
 
     /// For the ring of stages, which then serves as the warps' slabs.
-    fn shared_bytes(self, product: &Product) -> usize {
+    pub fn shared_bytes(self, product: &Product) -> usize {
         let tile = |rows: usize, matrix: &Matrix| match (self.step, matrix.is_k_major()) {
             (Step::Fma, k_major) => (rows + 4 * usize::from(k_major)) * self.k,
             (Step::Mma, _) if product.dtype.is_half() => rows * self.k,
@@ -141,8 +141,23 @@ impl Multistage {
         ring.max(self.threads() / 2 * (self.n / self.warps[1] + 8) * product.dtype.widened().size())
     }
 
+    /// The blocks that a multiprocessor holds at once.
+    pub fn resident_on(self, product: &Product, gpu: &Gpu) -> usize {
+        self.resident.min(gpu.shared_per_sm / (self.shared_bytes(product) + 1024)).max(1)
+    }
+
+    /// Defines `Step`, for the loaders `A` and `B`.
+    pub fn render(self, dtype: DType) -> String {
+        let Multistage { step, m, n, k, warps: [warps_m, warps_n], stages, resident } = self;
+        format!(
+            "using Step = {step:?}<Tiling<{}, {m}, {n}, {k}, {warps_m}, {warps_n}, {stages}, {resident}>, \
+             A::K_MAJOR, B::K_MAJOR>;\n",
+            type_name(dtype)
+        )
+    }
+
     /// The time of the busiest multiprocessor, were memory as a whole no limit.
-    fn cycles(self, product: &Product, blocks: usize, depth: usize, resident: usize, gpu: &Gpu) -> f64 {
+    pub fn cycles(self, product: &Product, blocks: usize, depth: usize, resident: usize, gpu: &Gpu) -> f64 {
         let (per_sm, stages, size) =
             (blocks.div_ceil(gpu.sms), depth.div_ceil(self.k), product.dtype.size() as f64);
         let [m, n, depth, waves] =
@@ -265,7 +280,6 @@ impl Variant for MultistageVariant<'_> {
     const HEADER: &'static str = "multistage.cuh";
 
     fn source(&self) -> String {
-        let Multistage { step, m, n, k, warps: [warps_m, warps_n], stages, resident } = self.tile;
         let element = type_name(self.dtype);
         let [a, b] = self.loaders.map(|Loader { k_major, width, lanes, ragged, wide }| {
             format!(
@@ -275,10 +289,9 @@ impl Variant for MultistageVariant<'_> {
             )
         });
         format!(
-            "{}using A = {a};\nusing B = {b};\n\
-             using Step = {step:?}<Tiling<{element}, {m}, {n}, {k}, {warps_m}, {warps_n}, {stages}, {resident}>, \
-             A::K_MAJOR, B::K_MAJOR>;\nusing Kernel = Multistage<Step, A, B, Ending, {}>;",
+            "{}using A = {a};\nusing B = {b};\n{}using Kernel = Multistage<Step, A, B, Ending, {}>;",
             self.epilogue.render(),
+            self.tile.render(self.dtype),
             self.shared_bytes
         )
     }

@@ -1,5 +1,7 @@
 //! The host's side of schedule.cuh.
 
+use std::fmt;
+
 use wootz_kernel::{Error, Result};
 
 use super::product::Product;
@@ -43,6 +45,13 @@ impl Splits {
     /// Writes the `DenseWalk`.
     pub fn write(self, product: &Product, args: &mut Args) {
         args.align(8).narrow(product.a.depth).narrow(self.depth);
+    }
+}
+
+/// The end of a plan's description.
+impl fmt::Display for Splits {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.count > 1 { write!(f, ", K in {} splits", self.count) } else { Ok(()) }
     }
 }
 

@@ -9,35 +9,35 @@ use super::product::{Lines, Matrix, Product};
 use super::schedule::{Splits, TileOrder};
 use super::{MatmulPlan, Path, cost};
 use crate::Gpu;
-use crate::launch::{Args, Grid, Queue, TensorMap, Variant};
+use crate::launch::{Args, Copies, Grid, Queue, TensorMap, Variant};
 use crate::plan::render::{HEAVY, type_name};
 
 /// The depth of a stage: one line of the 128-byte swizzle.
-const DEPTH: usize = 64;
+pub const DEPTH: usize = 64;
 
 #[derive(Clone, Copy, Hash)]
 pub struct Wgmma {
-    m: usize,
-    n: usize,
-    pingpong: bool,
-    cluster: [usize; 2],
+    pub m: usize,
+    pub n: usize,
+    pub pingpong: bool,
+    pub cluster: [usize; 2],
     /// Whether it computes the transposed product. That puts few rows on the N side, which can be narrow.
     pub swap: bool,
 }
 
-const fn tile(m: usize, n: usize, cluster: [usize; 2]) -> Wgmma {
+pub const fn tile(m: usize, n: usize, cluster: [usize; 2]) -> Wgmma {
     Wgmma { m, n, pingpong: false, cluster, swap: false }
 }
 
-const fn pingpong(m: usize, n: usize, cluster: [usize; 2]) -> Wgmma {
+pub const fn pingpong(m: usize, n: usize, cluster: [usize; 2]) -> Wgmma {
     Wgmma { pingpong: true, ..tile(m, n, cluster) }
 }
 
-const fn swapped(m: usize, n: usize) -> Wgmma {
+pub const fn swapped(m: usize, n: usize) -> Wgmma {
     Wgmma { swap: true, ..tile(m, n, ALONE) }
 }
 
-const ALONE: [usize; 2] = [1, 1];
+pub const ALONE: [usize; 2] = [1, 1];
 
 /// Many widths, so that some number of tiles comes close to filling whole waves.
 const TILES: &[Wgmma] = &[
@@ -97,7 +97,7 @@ impl Mapped {
     }
 }
 
-fn gcd(x: usize, y: usize) -> usize {
+pub fn gcd(x: usize, y: usize) -> usize {
     if y == 0 { x } else { gcd(y, x % y) }
 }
 
@@ -106,13 +106,7 @@ pub(super) fn offer_plans(product: &Product, effort: Effort, gpu: &Gpu, offer: &
     for tile in TILES.iter().filter(|tile| tile.suits(product)) {
         let tiles = tile.order(product, 1).size() * tile.cluster_size();
         for splits in Splits::candidates(product, tiles, gpu.sms, DEPTH) {
-            // A tile is pointless if it leaves most of the card idle, or one of its consumers.
-            let blocks = tiles * splits.count;
-            if if tile.pingpong {
-                blocks > gpu.sms
-            } else {
-                tile.m * tile.n <= 64 * 64 || 3 * blocks >= gpu.sms
-            } {
+            if tile.is_busy(tiles * splits.count, gpu) {
                 offer(MatmulPlan {
                     path: Path::Wgmma(*tile),
                     splits,
@@ -157,13 +151,18 @@ impl Wgmma {
         if self.pingpong || self.m > 64 { 2 } else { 1 }
     }
 
-    fn cluster_size(self) -> usize {
+    pub fn cluster_size(self) -> usize {
         self.cluster[0] * self.cluster[1]
     }
 
     /// For each operand, its rows in a tile and how many blocks share the fetching of them.
-    fn slices(self) -> [(usize, usize); 2] {
+    pub fn slices(self) -> [(usize, usize); 2] {
         [(self.m, self.cluster[1]), (self.n, self.cluster[0])]
+    }
+
+    /// A tile is pointless if its `blocks` leave most of the card idle, or one of its consumers.
+    pub fn is_busy(self, blocks: usize, gpu: &Gpu) -> bool {
+        if self.pingpong { blocks > gpu.sms } else { self.m * self.n <= 64 * 64 || 3 * blocks >= gpu.sms }
     }
 
     fn suits(self, product: &Product) -> bool {
@@ -175,15 +174,15 @@ impl Wgmma {
         (second.is_k_major() || self.n.is_multiple_of(64)) && !is_mostly_empty && (!self.swap || has_few_rows)
     }
 
-    fn order(self, product: &Product, splits: usize) -> TileOrder {
+    pub fn order(self, product: &Product, splits: usize) -> TileOrder {
         let ([first, second], [high, wide]) = (product.operands(self.swap), self.cluster);
         let (rows, columns) = (first.rows.div_ceil(self.m * high), second.rows.div_ceil(self.n * wide));
         TileOrder { rows, columns, batches: product.batch.size(), splits, band: 16 / high }
     }
 
-    /// As many stages as fit, and the bytes of the `Pipeline` with them.
-    fn pipeline(self, gpu: &Gpu) -> (usize, usize) {
-        let (stage, fixed) = ((self.m + self.n) * DEPTH * 2 + 16, self.consumers() * 4 * 2048 + 16);
+    /// As many stages of `lines` lines as fit, and the bytes of the `Pipeline` with them.
+    pub fn pipeline(self, lines: usize, gpu: &Gpu) -> (usize, usize) {
+        let (stage, fixed) = (lines * DEPTH * 2 + 16, self.consumers() * 4 * 2048 + 16);
         let stages = ((gpu.shared_per_block - fixed) / stage).min(20);
         (stages, fixed + stages * stage)
     }
@@ -208,18 +207,37 @@ impl Wgmma {
     }
 
     pub fn cycles(self, product: &Product, splits: Splits, effort: Effort, gpu: &Gpu) -> f64 {
-        let load = self.order(product, splits.count).size() as f64 / (gpu.sms / self.cluster_size()) as f64;
+        let multiplying = |busy| splits.depth.div_ceil(DEPTH) as f64 * self.stage_cycles(product, busy);
+        self.cycles_around(
+            multiplying,
+            &self.order(product, splits.count),
+            effort,
+            cost::of_memory(product, gpu),
+            gpu,
+        )
+    }
+
+    /// The time of a launch, given that of one tile's stages on a card of which some share is busy.
+    pub fn cycles_around(
+        self,
+        multiplying: impl Fn(f64) -> f64,
+        order: &TileOrder,
+        effort: Effort,
+        memory: f64,
+        gpu: &Gpu,
+    ) -> f64 {
+        let load = order.size() as f64 / (gpu.sms / self.cluster_size()) as f64;
         let waves = if load > 1.0 { load.ceil() - PARTIAL_WAVE * (load.ceil() - load) } else { 1.0 };
-        let multiplying = splits.depth.div_ceil(DEPTH) as f64 * self.stage_cycles(product, load.min(1.0));
+        let multiplying = multiplying(load.min(1.0));
         let outputs = (self.m * self.n / 128) as f64;
         let further = UNVECTORISED_STORE * f64::from(!effort.is_vectorised)
-            + PARTIAL_STORE * f64::from(splits.count > 1)
+            + PARTIAL_STORE * f64::from(order.splits > 1)
             + EACH_OPERATION * effort.operations as f64
             + EACH_MATRIX * (effort.matrices as f64 + effort.vectors as f64 / 4.0);
         let storing = outputs * (STORE + further);
         let defers = self.consumers() == 2
             && self.m * self.n <= 128 * 256
-            && splits.count == 1
+            && order.splits == 1
             && effort.operations < HEAVY;
         let work = if self.pingpong {
             waves * cost::overlapped(multiplying, PINGPONG_STORES * storing) + storing
@@ -229,9 +247,7 @@ impl Wgmma {
         } else {
             waves * (multiplying + storing)
         };
-        FIRST_STAGE
-            + CLUSTER_START * f64::from(self.cluster != ALONE)
-            + cost::with_memory(work, cost::of_memory(product, gpu))
+        FIRST_STAGE + CLUSTER_START * f64::from(self.cluster != ALONE) + cost::with_memory(work, memory)
     }
 
     pub fn enqueue(
@@ -248,9 +264,9 @@ impl Wgmma {
                 Mapped::new(product, matrix).expect("other operands are repacked");
             let map = TensorMap {
                 address: queue.address(matrix.buffer, dtype, matrix.offset),
-                lengths: [lines.length, lines.count, batch_length],
-                strides: [lines.pitch as usize, batch_stride],
-                box_lengths: [64, if lines.k_major { rows } else { DEPTH } / parts],
+                lengths: &[lines.length, lines.count, batch_length],
+                strides: &[lines.pitch as usize, batch_stride],
+                copies: Copies::Boxes(&[64, if lines.k_major { rows } else { DEPTH } / parts]),
             };
             product.write_batches(matrix, batch_stride, args.tensor_map(queue.encode(&map)?));
             args.align(64);
@@ -258,8 +274,17 @@ impl Wgmma {
         splits.write(product, &mut args);
         let order = self.order(product, splits.count);
         order.write(&mut args)?;
-        let (epilogue, (stages, shared_bytes)) = (epilogue.write(8, &mut args, queue), self.pipeline(gpu));
-        for (matrix, (rows, _)) in operands.into_iter().zip(self.slices()) {
+        let (epilogue, (stages, shared_bytes)) =
+            (epilogue.write(8, &mut args, queue), self.pipeline(self.m + self.n, gpu));
+        self.write_last_tiles(product, &mut args);
+        let (k_major, batch_rank) = (operands.map(Matrix::is_k_major), product.batch.len());
+        let variant = WgmmaVariant { tile: self, dtype, k_major, batch_rank, epilogue, stages, shared_bytes };
+        queue.launch(&variant, self.grid(&order, shared_bytes, gpu), &mut args)
+    }
+
+    /// Writes `last_row` and `last_column`.
+    pub fn write_last_tiles(self, product: &Product, args: &mut Args) {
+        for (matrix, (rows, _)) in product.operands(self.swap).into_iter().zip(self.slices()) {
             // The last tile moves back by whole vectors of the output, and never along an operand's lines.
             args.narrow(if matrix.is_k_major() {
                 matrix.rows.next_multiple_of(8).saturating_sub(rows)
@@ -267,11 +292,21 @@ impl Wgmma {
                 i32::MAX as usize
             });
         }
-        let (k_major, batch_rank, cluster) =
-            (operands.map(Matrix::is_k_major), product.batch.len(), self.cluster_size());
+    }
+
+    pub fn grid(self, order: &TileOrder, shared_bytes: usize, gpu: &Gpu) -> Grid {
+        let cluster = self.cluster_size();
         let grid = Grid::new(order.size().min(gpu.sms / cluster) * cluster, 128 * (self.consumers() + 1));
-        let variant = WgmmaVariant { tile: self, dtype, k_major, batch_rank, epilogue, stages, shared_bytes };
-        queue.launch(&variant, Grid { shared_bytes, cluster, ..grid }, &mut args)
+        Grid { shared_bytes, cluster, ..grid }
+    }
+
+    /// Defines `Shape`.
+    pub fn render(self, dtype: DType, stages: usize) -> String {
+        let (Wgmma { m, n, pingpong, cluster: [high, wide], swap }, consumers) = (self, self.consumers());
+        format!(
+            "{}using Shape = Tiling<Multiply, {m}, {n}, {DEPTH}, {stages}, {consumers}, {pingpong}, {high}, {wide}, {swap}>;\n",
+            render_multiply(dtype, n)
+        )
     }
 }
 
@@ -327,15 +362,12 @@ impl Variant for WgmmaVariant<'_> {
     const HEADER: &'static str = "wgmma.cuh";
 
     fn source(&self) -> String {
-        let Self { tile, batch_rank, stages, shared_bytes, .. } = self;
-        let Wgmma { m, n, pingpong, cluster: [high, wide], swap } = tile;
+        let Self { batch_rank, shared_bytes, .. } = self;
         let [a, b] = self.k_major.map(|k_major| if k_major { "KMajorMatrix" } else { "MnMajorMatrix" });
         format!(
-            "{}{}using Shape = Tiling<Multiply, {m}, {n}, {DEPTH}, {stages}, {}, {pingpong}, {high}, {wide}, {swap}>;\n\
-             using Kernel = Wgmma<Shape, {a}<{batch_rank}>, {b}<{batch_rank}>, DenseWalk, Ending, {shared_bytes}>;",
+            "{}{}using Kernel = Wgmma<Shape, {a}<{batch_rank}>, {b}<{batch_rank}>, DenseWalk, Ending, {shared_bytes}>;",
             self.epilogue.render(),
-            render_multiply(self.dtype, *n),
-            tile.consumers()
+            self.tile.render(self.dtype, self.stages),
         )
     }
 }

@@ -1,0 +1,96 @@
+//! Plans for convolutions, each a matrix product behind other loaders: list the legal ones, and take the cheapest.
+//!
+//! As for matrices, a plan fixes the order of the sums, and so is chosen from the operands alone.
+
+mod loaders;
+mod multistage;
+mod phases;
+mod problem;
+mod repack;
+mod tma;
+mod wgmma;
+
+use std::fmt;
+
+use wootz_kernel::{Conv, Result};
+
+use self::multistage::Gathered;
+use self::problem::{Problem, Repacks};
+use self::wgmma::Mapped;
+use super::matmul::epilogue::Epilogue;
+use super::matmul::schedule::Splits;
+use super::{Answers, Job, Plans, remembered};
+use crate::Gpu;
+use crate::launch::Queue;
+
+#[derive(Clone, Copy)]
+enum Path {
+    Multistage(Gathered, Splits),
+    Wgmma(Mapped, Splits),
+}
+
+#[derive(Clone, Copy)]
+pub struct ConvPlan {
+    path: Path,
+    repacks: Repacks,
+    /// Without the repacking, when a path offers it.
+    cycles: f64,
+}
+
+pub struct ConvJob<'a> {
+    conv: &'a Conv,
+    problem: Problem,
+}
+
+impl<'a> ConvJob<'a> {
+    pub fn new(conv: &'a Conv) -> ConvJob<'a> {
+        ConvJob { conv, problem: Problem::new(conv) }
+    }
+}
+
+impl Job for ConvJob<'_> {
+    type Plan = ConvPlan;
+
+    fn plans(&self, gpu: &Gpu) -> Plans<ConvPlan> {
+        let (problem, mut plans) = (&self.problem, Plans::new());
+        let mut offer = |plan: ConvPlan| {
+            plans.push(ConvPlan { cycles: plan.cycles + problem.repack_cycles(plan.repacks, gpu), ..plan });
+        };
+        let has_wgmma = wgmma::offer_plans(problem, gpu, &mut offer);
+        multistage::offer_plans(problem, has_wgmma, gpu, &mut offer);
+        plans.sort_by(|x, y| x.cycles.total_cmp(&y.cycles));
+        plans
+    }
+
+    fn best(&self, gpu: &Gpu) -> ConvPlan {
+        thread_local!(static ANSWERS: Answers<ConvPlan> = Answers::default());
+        remembered(&ANSWERS, &self.problem, self, gpu)
+    }
+
+    fn enqueue(self, plan: &ConvPlan, gpu: &Gpu, queue: &mut dyn Queue) -> Result<()> {
+        let ConvJob { conv, mut problem } = self;
+        problem.repack(plan.repacks, gpu, queue)?;
+        let by_groups =
+            || Epilogue::of_groups(&conv.epilogue, &conv.outputs, problem.dtype, conv.shape.groups);
+        match plan.path {
+            Path::Multistage(tile, splits) => tile.enqueue(&problem, splits, &by_groups(), queue),
+            Path::Wgmma(tile, splits) => tile.enqueue(&problem, splits, &by_groups(), gpu, queue),
+        }
+    }
+}
+
+impl fmt::Display for ConvPlan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.path {
+            Path::Multistage(tile, splits) => write!(f, "{tile}{splits}")?,
+            Path::Wgmma(tile, splits) => write!(f, "{tile}{splits}")?,
+        }
+        f.write_str(match self.repacks {
+            Repacks { padding: 1.., .. } => ", channels padded",
+            Repacks { input: true, weight: true, .. } => ", input and weight repacked",
+            Repacks { input: true, .. } => ", input repacked",
+            Repacks { weight: true, .. } => ", weight repacked",
+            _ => "",
+        })
+    }
+}

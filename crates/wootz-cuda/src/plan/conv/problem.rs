@@ -1,0 +1,120 @@
+//! A convolution's operands, and the product that they stand for.
+
+use std::hash::{Hash, Hasher};
+
+use wootz_kernel::{Conv, ConvShape, DType, Result, Strides, View};
+
+use super::phases::Phases;
+use super::repack::repack;
+use crate::Gpu;
+use crate::launch::Queue;
+use crate::plan::matmul::cost;
+use crate::plan::matmul::product::{Matrix, Product};
+use crate::plan::matmul::schedule::Splits;
+
+pub struct Problem {
+    pub shape: ConvShape,
+    pub dtype: DType,
+    pub allow_tf32: bool,
+    pub input: View,
+    pub weight: View,
+}
+
+/// All that a plan may depend on: not where the operands lie, but for their alignment.
+impl Hash for Problem {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.shape, self.dtype, self.allow_tf32).hash(state);
+        for View { layout, .. } in [&self.input, &self.weight] {
+            (layout.offset % 16, &layout.strides).hash(state);
+        }
+    }
+}
+
+/// The copies that a plan makes before its product.
+#[derive(Clone, Copy, Default)]
+pub struct Repacks {
+    pub input: bool,
+    pub weight: bool,
+    /// The zeros that both then have after each group's channels.
+    pub padding: usize,
+}
+
+impl Problem {
+    pub fn new(conv: &Conv) -> Problem {
+        let (input, weight) = (conv.input.clone(), conv.weight.clone());
+        Problem { shape: conv.shape, dtype: input.dtype, allow_tf32: conv.allow_tf32, input, weight }
+    }
+
+    fn bytes(&self, elements: usize) -> f64 {
+        elements as f64 * self.dtype.size() as f64
+    }
+
+    fn input_and_output_bytes(&self) -> f64 {
+        self.bytes(self.input.layout.size())
+            + self.bytes(self.shape.pixels() * self.shape.groups * self.shape.filters)
+    }
+
+    /// The bytes of a copy of `view` with `padding` further channels.
+    fn padded_bytes(&self, view: &View, padding: usize) -> f64 {
+        self.bytes(view.layout.size()) * (1.0 + padding as f64 / self.shape.channels as f64)
+    }
+
+    /// The copies that fill the channels up to whole vectors, unless the input's would outgrow input and output.
+    pub fn padded(&self) -> Option<Repacks> {
+        let ConvShape { channels, groups, .. } = self.shape;
+        let padded = channels.next_multiple_of(16 / self.dtype.size());
+        let is_affordable = self.padded_bytes(&self.input, padded - channels)
+            <= self.input_and_output_bytes()
+            && padded * self.shape.taps().max(groups) <= i32::MAX as usize;
+        is_affordable.then_some(Repacks { input: true, weight: true, padding: padded - channels })
+    }
+
+    /// The product of one launch, in which a tap is `tap_depth` deep. Phases count with their mean depth, and the
+    /// operands as if they were dense matrices.
+    pub fn product(&self, phases: &Phases, tap_depth: usize) -> Product {
+        let depth = (phases.taps() * tap_depth).div_ceil(phases.count()).max(1);
+        let matrix = |rows| {
+            let (row_stride, batch_strides) = (depth as isize, Strides::from_slice(&[0]));
+            Matrix { buffer: 0, offset: 0, rows, depth, row_stride, k_stride: 1, batch_strides }
+        };
+        let (a, b) = (matrix(phases.rows()), matrix(self.shape.filters));
+        Product {
+            dtype: self.dtype,
+            allow_tf32: self.allow_tf32,
+            batch: [self.shape.groups * phases.count()].into(),
+            a,
+            b,
+        }
+    }
+
+    /// Whether K may be split so. Phases differ in depth, and partial sums stay within a multiple of input and output.
+    pub fn allows(&self, phases: &Phases, product: &Product, splits: Splits) -> bool {
+        const MOST_PARTIALS: f64 = 8.0;
+        let partials = (splits.count * product.output_size() * self.dtype.widened().size()) as f64;
+        splits.count == 1
+            || !phases.signature().is_spread && partials <= MOST_PARTIALS * self.input_and_output_bytes()
+    }
+
+    /// The time to read the operands and to write the output once.
+    pub fn memory_cycles(&self, gpu: &Gpu) -> f64 {
+        cost::of_bytes(self.input_and_output_bytes() + self.bytes(self.weight.layout.size()), gpu)
+    }
+
+    pub fn repack_cycles(&self, repacks: Repacks, gpu: &Gpu) -> f64 {
+        let copied =
+            [(repacks.input, &self.input), (repacks.weight, &self.weight)].into_iter().filter(|copy| copy.0);
+        copied.map(|(_, view)| cost::of_repacking(self.padded_bytes(view, repacks.padding), gpu)).sum()
+    }
+
+    /// Enqueues the copies, and becomes the convolution of those.
+    pub fn repack(&mut self, repacks: Repacks, gpu: &Gpu, queue: &mut dyn Queue) -> Result<()> {
+        let channels = self.shape.channels;
+        self.shape.channels += repacks.padding;
+        for (is_copied, view) in [(repacks.input, &mut self.input), (repacks.weight, &mut self.weight)] {
+            if is_copied {
+                *view = repack(view, channels, self.shape.channels, gpu, queue)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,291 @@
+//! Plans for wgmma_conv.cuh.
+
+use std::fmt;
+
+use wootz_kernel::{ConvAxis, ConvShape, DType, Result};
+
+use super::phases::{Axis, Phases, PhasesType};
+use super::problem::{Problem, Repacks};
+use super::tma::{self, Matrices, STRIP};
+use super::{ConvPlan, Path};
+use crate::Gpu;
+use crate::launch::{Args, Queue, Variant};
+use crate::plan::matmul::cost;
+use crate::plan::matmul::epilogue::{Effort, Epilogue, EpilogueType};
+use crate::plan::matmul::product::Product;
+use crate::plan::matmul::schedule::Splits;
+use crate::plan::matmul::wgmma::{ALONE, DEPTH, Wgmma, pingpong, swapped, tile};
+
+/// A tile whose operands come through tensor maps.
+#[derive(Clone, Copy, Hash)]
+pub struct Mapped {
+    tile: Wgmma,
+    /// The taps of a stage. More than one are a column of the filter, over an input in strips.
+    taps: usize,
+}
+
+const fn swapped_pingpong(m: usize, n: usize) -> Wgmma {
+    Wgmma { pingpong: true, ..swapped(m, n) }
+}
+
+/// A swapped tile has the pixels on its N side, whose length is freer. Only filters are shared in a cluster.
+const WINDOW_TILES: &[Wgmma] = &[
+    tile(128, 256, ALONE),
+    tile(128, 192, ALONE),
+    tile(128, 192, [2, 1]),
+    tile(128, 160, ALONE),
+    tile(256, 128, ALONE),
+    tile(128, 128, ALONE),
+    pingpong(128, 128, ALONE),
+    tile(256, 96, ALONE),
+    tile(256, 64, ALONE),
+    tile(128, 64, ALONE),
+    tile(256, 32, ALONE),
+    tile(64, 128, ALONE),
+    tile(64, 64, ALONE),
+    tile(64, 32, ALONE),
+    swapped(128, 224),
+    swapped(128, 192),
+    swapped(128, 96),
+    swapped_pingpong(64, 256),
+    swapped(64, 32),
+];
+const STRIP_TILES: &[Wgmma] = &[
+    swapped_pingpong(64, 256),
+    swapped_pingpong(64, 224),
+    swapped_pingpong(64, 128),
+    swapped(64, 64),
+    swapped(64, 32),
+    tile(256, 64, ALONE),
+    pingpong(128, 64, ALONE),
+    pingpong(64, 64, ALONE),
+    tile(256, 32, ALONE),
+    tile(256, 16, ALONE),
+    pingpong(128, 16, ALONE),
+];
+
+// The time of a stage, as in matmul/wgmma.rs, fitted to `examples/sweep.rs` on an H200.
+const EACH_STAGE: f64 = 260.0;
+const ARITHMETIC: [f64; 2] = [1.0, 0.1];
+/// Reading a line of an operand from shared memory, which bounds the arithmetic of a narrow tile.
+const EACH_READ: f64 = 1.0;
+const EACH_LINE: [f64; 2] = [1.3, 0.8];
+const EACH_MISSING_ROW: f64 = 4.5;
+
+fn has_strips(shape: &ConvShape) -> bool {
+    let [_, height, width] = shape.axes;
+    let is_dense = |axis: &ConvAxis| axis.stride == 1 && axis.input_dilation == 1;
+    shape.groups == 1
+        && shape.axes.iter().all(is_dense)
+        && height.kernel_dilation == 1
+        && (2..=7).contains(&height.taps)
+        && 2 * width.outputs > STRIP
+        && height.outputs < 1 << 27
+}
+
+/// Returns whether it offered any.
+pub(super) fn offer_plans(problem: &Problem, gpu: &Gpu, offer: &mut impl FnMut(ConvPlan)) -> bool {
+    let shape = &problem.shape;
+    let longest = shape
+        .pixels()
+        .max(shape.filters)
+        .max(shape.channels.next_multiple_of(DEPTH) * shape.taps().max(shape.groups));
+    // A block of channels must not reach into the next group, and is wasted on very few.
+    let fills_blocks =
+        if shape.groups == 1 { shape.channels >= 8 } else { shape.channels.is_multiple_of(DEPTH) };
+    if !gpu.has_wgmma() || !problem.dtype.is_half() || longest > 1 << 30 || !fills_blocks {
+        return false;
+    }
+    let matrices = Matrices::of(&problem.weight.layout);
+    let repacks =
+        Repacks { input: !tma::takes_input(&problem.input.layout), weight: matrices.is_none(), padding: 0 };
+    // A dense copy has aligned pixels only if the channels are whole vectors.
+    let is_ragged = !shape.channels.is_multiple_of(8);
+    let Some(repacks) = (if is_ragged { problem.padded() } else { Some(repacks) }) else { return false };
+
+    let has_windows = Phases::launches(shape).all(|phases| tma::window_axes(&phases).is_some());
+    let windows = WINDOW_TILES.iter().filter(|_| has_windows).map(|&tile| Mapped { tile, taps: 1 });
+    let strips = STRIP_TILES
+        .iter()
+        .filter(|_| has_strips(shape))
+        .map(|&tile| Mapped { tile, taps: shape.axes[1].taps });
+    let (phases, mut offered) = (Phases::first(shape), false);
+    for mapped @ Mapped { tile, taps } in windows.chain(strips) {
+        let product = mapped.product(problem, &phases);
+        let [pixels, filters] = mapped.sides();
+        let is_mostly_empty =
+            pixels * tile.cluster[0] >= 2 * product.a.rows.max(33) || filters >= 2 * shape.filters.max(17);
+        if is_mostly_empty
+            || filters < 64 && taps > 1 && filters < shape.filters
+            || tile.pipeline(mapped.lines(), gpu).0 < 2
+        {
+            continue;
+        }
+        let runs_along_filters = matrices.as_ref().is_some_and(|matrices| !matrices.k_major);
+        let repacks =
+            Repacks { weight: repacks.weight || runs_along_filters && filters % 64 != 0, ..repacks };
+        let tiles = tile.order(&product, 1).size() * tile.cluster_size();
+        for splits in Splits::candidates(&product, tiles, gpu.sms, DEPTH) {
+            let may_split = taps == 1 && problem.allows(&phases, &product, splits);
+            if (splits.count == 1 || may_split) && tile.is_busy(tiles * splits.count, gpu) {
+                let cycles = mapped.cycles(problem, &product, splits, gpu);
+                offer(ConvPlan { path: Path::Wgmma(mapped, splits), repacks, cycles });
+                offered = true;
+            }
+        }
+    }
+    offered
+}
+
+impl Mapped {
+    /// The pixels and the filters of a tile.
+    fn sides(self) -> [usize; 2] {
+        if self.tile.swap { [self.tile.n, self.tile.m] } else { [self.tile.m, self.tile.n] }
+    }
+
+    /// The lines of 128 bytes in a stage.
+    fn lines(self) -> usize {
+        let [pixels, filters] = self.sides();
+        pixels + (self.taps - 1) * STRIP + self.taps * filters
+    }
+
+    fn product(self, problem: &Problem, phases: &Phases) -> Product {
+        let ConvShape { batch, axes: [depth, height, width], channels, .. } = problem.shape;
+        let mut product = problem.product(phases, channels.next_multiple_of(DEPTH));
+        if self.taps > 1 {
+            product.batch = [batch * depth.outputs * width.outputs.div_ceil(STRIP)].into();
+            product.a.rows = height.outputs * STRIP;
+        }
+        product
+    }
+
+    fn cycles(self, problem: &Problem, product: &Product, splits: Splits, gpu: &Gpu) -> f64 {
+        let (Mapped { tile, taps }, [pixels, filters]) = (self, self.sides());
+        let shared = filters - filters / tile.cluster_size();
+        let missing = pixels.saturating_sub(product.a.rows) + taps * filters.saturating_sub(product.b.rows);
+        let reading = (tile.m / 64 * (64 + tile.n)) as f64 * EACH_READ;
+        let multiplying = |busy: f64| {
+            let arithmetic = (tile.m * tile.n / 32) as f64 * (ARITHMETIC[0] + busy * ARITHMETIC[1]);
+            let feeding = (self.lines() - shared) as f64 * (EACH_LINE[0] + busy * EACH_LINE[1])
+                + missing as f64 * EACH_MISSING_ROW;
+            let stage = cost::overlapped(
+                cost::overlapped(taps as f64 * arithmetic.max(reading), EACH_STAGE),
+                feeding,
+            );
+            (splits.depth as f64 / (taps * DEPTH) as f64).max(1.0) * stage
+        };
+        let order = tile.order(product, splits.count);
+        tile.cycles_around(multiplying, &order, Effort::plain(product), problem.memory_cycles(gpu), gpu)
+            + cost::of_summing(product, splits.count, gpu)
+    }
+
+    pub fn enqueue(
+        self,
+        problem: &Problem,
+        splits: Splits,
+        epilogue: &Epilogue,
+        gpu: &Gpu,
+        queue: &mut dyn Queue,
+    ) -> Result<()> {
+        Phases::launches(&problem.shape).try_for_each(|phases| {
+            let product = self.product(problem, &phases);
+            epilogue.enqueue_product(&product, splits.count, queue, |epilogue, queue| {
+                self.launch(problem, (phases, &product), splits, epilogue, gpu, queue)
+            })
+        })
+    }
+
+    fn launch(
+        self,
+        problem: &Problem,
+        (mut phases, product): (Phases, &Product),
+        splits: Splits,
+        epilogue: &Epilogue,
+        gpu: &Gpu,
+        queue: &mut dyn Queue,
+    ) -> Result<()> {
+        let (Mapped { tile, taps }, Problem { shape, input, weight, dtype, .. }) = (self, problem);
+        let matrices = Matrices::of(&weight.layout).expect("other weights are repacked");
+        let mut args = Args::default();
+        for (slice @ (rows, _), is_input) in tile.slices().into_iter().zip([!tile.swap, tile.swap]) {
+            match (is_input, taps) {
+                (true, 1) => tma::write_windows(input, &phases, rows, &mut args, queue)?,
+                (true, _) => tma::write_strips(input, shape, rows, &mut args, queue)?,
+                (false, _) => matrices.write(weight, slice, &mut args, queue)?,
+            }
+        }
+        let [depth, height, width] = shape.axes;
+        if taps > 1 {
+            // The walk visits the top of each column.
+            phases.axes = [width, ConvAxis { taps: 1, ..height }, depth]
+                .into_iter()
+                .map(|axis| Axis::new(axis, 0))
+                .collect();
+        }
+        matrices.write_walk(
+            shape,
+            &phases,
+            if splits.count == 1 { i32::MAX as usize } else { splits.depth / DEPTH },
+            &mut args,
+        );
+        let order = tile.order(product, splits.count);
+        order.write(&mut args)?;
+        let epilogue = epilogue.write(8, &mut args, queue);
+        phases.write_places(&mut args);
+        if taps > 1 {
+            args.divisor(width.outputs.div_ceil(STRIP)).narrow(width.outputs).narrow(height.outputs);
+        }
+        tile.write_last_tiles(product, &mut args);
+        let (stages, shared_bytes) = tile.pipeline(self.lines(), gpu);
+        let variant = MappedVariant {
+            mapped: self,
+            dtype: *dtype,
+            k_major: matrices.k_major,
+            phases: phases.signature(),
+            epilogue,
+            stages,
+            shared_bytes,
+        };
+        queue.launch(&variant, tile.grid(&order, shared_bytes, gpu), &mut args)
+    }
+}
+
+impl fmt::Display for Mapped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, {}", self.tile, if self.taps == 1 { "windows" } else { "strips" })
+    }
+}
+
+#[derive(Hash)]
+struct MappedVariant<'a> {
+    mapped: Mapped,
+    dtype: DType,
+    k_major: bool,
+    phases: PhasesType,
+    epilogue: EpilogueType<'a>,
+    stages: usize,
+    shared_bytes: usize,
+}
+
+impl Variant for MappedVariant<'_> {
+    const NAME: &'static str = "wgmma_conv";
+    const HEADER: &'static str = "wgmma_conv.cuh";
+
+    fn source(&self) -> String {
+        let &Self { mapped: mapped @ Mapped { tile, taps }, phases, shared_bytes, .. } = self;
+        let matrix = if self.k_major { "KMajorMatrix" } else { "MnMajorMatrix" };
+        let filters = format!("FilterBlocks<{matrix}<1>, {}, {taps}>", mapped.sides()[1]);
+        let (tiling, input, ending) = match taps {
+            1 => ("Shape".into(), format!("Windows<{}>", phases.dims), phases.ending()),
+            _ => {
+                (format!("StripTiling<Shape, {taps}>"), "Strips".into(), "Placed<Ending, StripPlaces>".into())
+            }
+        };
+        let (a, b) = if tile.swap { (filters, input) } else { (input, filters) };
+        format!(
+            "{}{}using Kernel = Wgmma<{tiling}, {a}, {b}, TapWalk<{phases}>, {ending}, {shared_bytes}>;",
+            self.epilogue.render(),
+            tile.render(self.dtype, self.stages)
+        )
+    }
+}
