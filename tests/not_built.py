@@ -8,6 +8,5 @@ import wootz.core as mx
 NOT_BUILT = {
     "TestBlockMaskedMM": lambda: mx.block_masked_mm,
     "TestGatherMM": lambda: mx.gather_mm,
-    "TestConvolution": lambda: mx.conv_general,
     "TestGather::test_slice_bounds_are_clamped": lambda: mx.zeros(2).__setitem__(mx.array([0]), 1),
 }

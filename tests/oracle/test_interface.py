@@ -10,7 +10,7 @@ import pytest
 import wootz.core
 from draws import DTYPES
 
-OUR_OWN = {"explain", "set_allow_tf32", "allow_tf32"}
+OUR_OWN = {"explain", "set_allow_tf32", "allow_tf32", "max_pool", "avg_pool"}
 CATEGORIES = [
     "generic",
     "number",

@@ -290,6 +290,98 @@ def matmul(a: array, b: array, /, *, stream: _On = None) -> array: ...
 def addmm(c: array, a: array, b: array, /, alpha: float = 1.0, beta: float = 1.0, *, stream: _On = None) -> array: ...
 def outer(a: array, b: array, /, *, stream: _On = None) -> array: ...
 
+# Convolution and pooling
+
+def conv_general(
+    input: array,
+    weight: array,
+    /,
+    stride: _Ints = 1,
+    padding: _Ints | Sequence[Sequence[int]] = 0,
+    kernel_dilation: _Ints = 1,
+    input_dilation: _Ints = 1,
+    groups: int = 1,
+    flip: bool = False,
+    *,
+    stream: _On = None,
+) -> array: ...
+def conv1d(
+    input: array,
+    weight: array,
+    /,
+    stride: _Ints = 1,
+    padding: _Ints = 0,
+    dilation: _Ints = 1,
+    groups: int = 1,
+    *,
+    stream: _On = None,
+) -> array: ...
+def conv2d(
+    input: array,
+    weight: array,
+    /,
+    stride: _Ints = 1,
+    padding: _Ints = 0,
+    dilation: _Ints = 1,
+    groups: int = 1,
+    *,
+    stream: _On = None,
+) -> array: ...
+def conv3d(
+    input: array,
+    weight: array,
+    /,
+    stride: _Ints = 1,
+    padding: _Ints = 0,
+    dilation: _Ints = 1,
+    groups: int = 1,
+    *,
+    stream: _On = None,
+) -> array: ...
+def conv_transpose1d(
+    input: array,
+    weight: array,
+    /,
+    stride: _Ints = 1,
+    padding: _Ints = 0,
+    dilation: _Ints = 1,
+    output_padding: _Ints = 0,
+    groups: int = 1,
+    *,
+    stream: _On = None,
+) -> array: ...
+def conv_transpose2d(
+    input: array,
+    weight: array,
+    /,
+    stride: _Ints = 1,
+    padding: _Ints = 0,
+    dilation: _Ints = 1,
+    output_padding: _Ints = 0,
+    groups: int = 1,
+    *,
+    stream: _On = None,
+) -> array: ...
+def conv_transpose3d(
+    input: array,
+    weight: array,
+    /,
+    stride: _Ints = 1,
+    padding: _Ints = 0,
+    dilation: _Ints = 1,
+    output_padding: _Ints = 0,
+    groups: int = 1,
+    *,
+    stream: _On = None,
+) -> array: ...
+def convolve(a: array, v: array, /, mode: str = "full", *, stream: _On = None) -> array: ...
+def max_pool(
+    a: array, /, kernel_size: _Ints, stride: _Ints | None = None, padding: _Ints = 0, *, stream: _On = None
+) -> array: ...
+def avg_pool(
+    a: array, /, kernel_size: _Ints, stride: _Ints | None = None, padding: _Ints = 0, *, stream: _On = None
+) -> array: ...
+
 # Shapes
 
 def reshape(a: array, /, shape: _Ints, *, stream: _On = None) -> array: ...

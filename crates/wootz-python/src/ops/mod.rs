@@ -1,5 +1,6 @@
 //! The ops, under MLX's names and signatures. Each file is a table.
 
+mod conv;
 mod creation;
 mod elementwise;
 mod products;
@@ -87,6 +88,7 @@ fn along(array: &Array, axis: Option<isize>) -> wootz::Result<(Array, isize)> {
 }
 
 pub fn register(core: &Bound<PyModule>) -> PyResult<()> {
+    conv::register(core)?;
     creation::register(core)?;
     elementwise::register(core)?;
     products::register(core)?;

@@ -206,9 +206,9 @@ fn transposed(
     settings: &ConvTranspose,
 ) -> Result<Array> {
     settings.stride.resolve(op, "stride", rank, 1)?;
-    let padding = settings.padding.resolve(op, "padding", rank, 0)?;
+    let padding = settings.padding.resolve(op, "padding", rank, isize::MIN)?;
     let dilation = settings.dilation.resolve(op, "dilation", rank, 1)?;
-    let extra = settings.output_padding.resolve(op, "output_padding", rank, 0)?;
+    let extra = settings.output_padding.resolve(op, "output_padding", rank, isize::MIN)?;
     let reach = |axis: usize| dilation[axis] * (weight.shape()[axis + 1] as isize - 1);
     let before: Vec<_> = (0..rank).map(|axis| reach(axis) - padding[axis]).collect();
     let after: Vec<_> = (0..rank).map(|axis| before[axis] + extra[axis]).collect();
@@ -278,10 +278,10 @@ fn axes(op: &'static str, lengths: &[usize], taps: &[usize], settings: &Conv) ->
     let input_dilation = settings.input_dilation.resolve(op, "input_dilation", rank, 1)?;
     let mut axes = [ConvAxis::ABSENT; 3];
     for (i, axis) in axes[3 - rank..].iter_mut().enumerate() {
-        let extent = |count: usize, spacing: isize| ((count as isize - 1) * spacing + 1).max(0);
+        let extent = |count: usize, spacing: isize| (count as isize - 1) * spacing + 1;
         let (padded, filter) =
             (extent(lengths[i], input_dilation[i]) + before[i] + after[i], extent(taps[i], dilation[i]));
-        if filter == 0 {
+        if taps[i] == 0 {
             return Err(Error::invalid(op, format!("the filter has no taps along spatial axis {i}")));
         }
         if padded < filter {
