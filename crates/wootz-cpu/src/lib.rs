@@ -9,6 +9,7 @@
 //! # Ok::<(), wootz_kernel::Error>(())
 //! ```
 
+mod conv;
 mod data;
 mod expr;
 mod host;
@@ -22,7 +23,9 @@ mod simd;
 
 use std::sync::Arc;
 
-use wootz_kernel::{Backend, Buffer, Error, Kernel, Limits, Memory, MemoryUsage, PendingCheck, Result};
+use wootz_kernel::{
+    Backend, Buffer, DType, Error, Kernel, Limits, Memory, MemoryUsage, PendingCheck, Result,
+};
 
 use crate::host::Core;
 pub use crate::isa::Isa;
@@ -71,6 +74,11 @@ impl Cpu {
         }
         let (memory, pool) = (MemoryPool::for_this_machine(), ThreadPool::default());
         Ok(Cpu { isa, simd, core: Core::detect(), threads, memory, pool })
+    }
+
+    /// Whether `dtype` is quicker to multiply in pairs than widened.
+    fn multiplies_pairs(&self, dtype: DType) -> bool {
+        dtype == DType::BF16 && self.isa == Isa::Avx512Bf16 && self.core.has_quick_pairs
     }
 }
 
@@ -135,13 +143,18 @@ impl Backend for Cpu {
             (Kernel::Reduce(reduce), _) => kernels::reduce(launch, reduce),
             (Kernel::Scan(scan), _) => kernels::scan(launch, scan),
             (Kernel::Rows(rows), _) => kernels::rows(launch, rows),
-            (Kernel::Conv(_) | Kernel::WeightGradient(_), _) => todo!(),
             (Kernel::Gather(gather), _) => kernels::gather(launch, gather),
             (Kernel::Scatter(scatter), _) => kernels::scatter(launch, scatter),
             (Kernel::Matmul(product), Plan::Matmul(problem, plan)) => {
                 matmul::matmul(launch, product, problem, plan)
             }
-            (Kernel::Matmul(_), Plan::Blocks(_)) => unreachable!("a product has a product's plan"),
+            (Kernel::Conv(conv), Plan::Conv(problem, plan)) => conv::convolve(launch, conv, problem, plan),
+            (Kernel::WeightGradient(gradient), Plan::Conv(problem, plan)) => {
+                conv::weight_gradient(launch, gradient, problem, plan)
+            }
+            (Kernel::Matmul(_) | Kernel::Conv(_) | Kernel::WeightGradient(_), _) => {
+                unreachable!("each has its own kind of plan")
+            }
         }?;
         Ok(None)
     }

@@ -1,11 +1,13 @@
-//! The plans of every kernel. For all but the matrix product, a plan is a number of threads.
+//! The plans of every kernel. For all but products and convolutions, a plan is a number of threads.
 
+use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::fmt;
 
-use wootz_kernel::{BinaryOp, Formula, Kernel, Op, RowsOp, UnaryOp};
+use wootz_kernel::{BinaryOp, Conv, Formula, Kernel, Op, RowsOp, UnaryOp, WeightGradient};
 
-use crate::Cpu;
 use crate::matmul::{self, Machine, Problem};
+use crate::{Cpu, conv};
 
 /// The least work, in cycles, that is worth handing to another thread. Measured on AMD Zen 5.
 const LEAST_SHARE: f64 = 15_000.0;
@@ -19,6 +21,8 @@ pub enum Plan {
     Blocks(usize),
     /// A matrix product.
     Matmul(Problem, matmul::Plan),
+    /// A convolution, or its weight gradient.
+    Conv(conv::Problem, conv::Plan),
 }
 
 impl Plan {
@@ -28,6 +32,13 @@ impl Plan {
             let problem = Problem::new(matmul);
             let plan = matmul::ranked_plan(&problem, &Machine::new(cpu, problem.dtype), rank)?;
             return Some(Plan::Matmul(problem, plan));
+        }
+        if let Kernel::Conv(Conv { shape, input, .. })
+        | Kernel::WeightGradient(WeightGradient { shape, input, .. }) = kernel
+        {
+            let is_gradient = matches!(kernel, Kernel::WeightGradient(_));
+            let problem = conv::Problem { shape: *shape, dtype: input.dtype, is_gradient };
+            return Some(Plan::Conv(problem, conv::ranked_plan(cpu, &problem, rank)?));
         }
         let most = if matches!(kernel, Kernel::Scatter(_)) { 1 } else { cpu.threads };
         let best = ((shareable_cycles(kernel) / LEAST_SHARE) as usize).clamp(1, most);
@@ -41,7 +52,9 @@ impl Plan {
     /// The most threads that it uses.
     pub fn threads(&self) -> usize {
         match self {
-            Self::Blocks(threads) | Self::Matmul(_, matmul::Plan { threads, .. }) => *threads,
+            Self::Blocks(threads)
+            | Self::Matmul(_, matmul::Plan { threads, .. })
+            | Self::Conv(_, conv::Plan { threads, .. }) => *threads,
         }
     }
 }
@@ -51,8 +64,38 @@ impl fmt::Display for Plan {
         match self {
             Self::Blocks(_) => write!(f, "blocks")?,
             Self::Matmul(_, plan) => write!(f, "{plan}")?,
+            Self::Conv(_, plan) => write!(f, "{plan}")?,
         }
         write!(f, ", {} thread{}", self.threads(), if self.threads() == 1 { "" } else { "s" })
+    }
+}
+
+/// The plans of the latest problems. Programs repeat their shapes, and planning takes longer than a small
+/// product.
+pub struct Remembered<Question, Answer>(RefCell<VecDeque<(Question, Vec<Answer>)>>);
+
+impl<Question: PartialEq, Answer: Copy> Remembered<Question, Answer> {
+    const MOST: usize = 128;
+
+    /// Knows nothing yet.
+    pub const fn new() -> Self {
+        Remembered(RefCell::new(VecDeque::new()))
+    }
+
+    /// One of the answers that `plans` gives, or gave.
+    pub fn ranked(
+        &self,
+        question: Question,
+        rank: usize,
+        plans: impl FnOnce() -> Vec<Answer>,
+    ) -> Option<Answer> {
+        let mut latest = self.0.borrow_mut();
+        let known = latest.iter().position(|known| known.0 == question);
+        if known.is_none() {
+            latest.truncate(Self::MOST - 1);
+            latest.push_front((question, plans()));
+        }
+        latest[known.unwrap_or(0)].1.get(rank).copied()
     }
 }
 

@@ -145,17 +145,20 @@ impl Walk {
                 ),
             };
             let columns = left.min(length - position % length);
-            let alike = match columns {
-                _ if columns == length => left / length,
-                _ if columns == block.columns && block.pitch == length => (block.size() - at) / columns,
-                _ => 1,
+            let (alike, step) = match columns {
+                _ if columns == length && block.is_run() => (left / length, 1),
+                _ if columns == block.columns && block.pitch.is_multiple_of(length) => {
+                    ((block.size() - at) / columns, block.pitch / length)
+                }
+                _ if columns == length => (left / length, 1),
+                _ => (1, 1),
             };
-            let rows = alike.min(height - position / length % height);
+            let rows = alike.min((height - position / length % height).div_ceil(step));
             visit(Patch {
                 at,
                 offset: self.offset(position),
                 shape: [rows, columns],
-                strides: [row_stride, stride],
+                strides: [row_stride * step as isize, stride],
             });
             at += rows * columns;
         }
@@ -318,6 +321,8 @@ mod tests {
             Block::of(1..11, 1..4, 5),
             Block::of(1..20, 1..3, 3),
             Block::of(0..3, 3..19, 20),
+            Block::of(0..6, 5..10, 10),
+            Block::of(0..4, 6..9, 15),
         ];
         for (layout, block) in layouts.iter().flat_map(|layout| blocks.map(|block| (layout, block))) {
             let mut got = Vec::new();

@@ -81,6 +81,24 @@ impl<'a> Matrix<'a> {
         Matrix { start, shape: [rows.len(), columns.len()], ..*self }
     }
 
+    /// The first row of every `step`.
+    #[inline]
+    pub fn every(&self, step: usize) -> Self {
+        let ([rows, columns], [down, across]) = (self.shape, self.strides);
+        Matrix { shape: [rows.div_ceil(step), columns], strides: [down * step as isize, across], ..*self }
+    }
+
+    /// All elements as one row, if they follow each other.
+    #[inline]
+    pub fn flattened(&self) -> Option<Self> {
+        let [rows, columns] = self.shape;
+        (self.has_dense_rows() && self.strides[0] == columns as isize).then_some(Matrix {
+            shape: [1, rows * columns],
+            strides: [0, 1],
+            ..*self
+        })
+    }
+
     /// Neighbouring 16-bit elements of each row as one `float32`, if they are aligned for that.
     pub fn paired(&self) -> Option<Self> {
         let [rows, columns] = self.shape;
@@ -163,6 +181,24 @@ impl<'a> MatrixMut<'a> {
     #[inline]
     pub fn part_mut(&mut self, rows: Range<usize>, columns: Range<usize>) -> MatrixMut<'_> {
         MatrixMut(self.0.part(rows, columns))
+    }
+
+    /// The first row of every `step`.
+    #[inline]
+    pub fn every(self, step: usize) -> Self {
+        MatrixMut(self.0.every(step))
+    }
+
+    /// All elements, which must follow each other, as one row.
+    #[inline]
+    pub fn flattened(self) -> Self {
+        MatrixMut(self.0.flattened().expect("the matrix is dense"))
+    }
+
+    /// Gives up the exclusive borrow, for code that writes through addresses.
+    #[inline]
+    pub fn release(self) -> Matrix<'a> {
+        self.0
     }
 
     /// The whole, to read.

@@ -3,7 +3,9 @@
 mod array;
 mod copy;
 mod matrix;
+mod tensor;
 
 pub use array::{ACROSS, Array, Block, Walk};
 pub use copy::copy;
 pub use matrix::{Matrix, MatrixMut};
+pub use tensor::{Along, Tensor};

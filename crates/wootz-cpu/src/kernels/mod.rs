@@ -1,4 +1,4 @@
-//! Every kernel but the matrix product. No result here depends on the number of threads.
+//! Every kernel but products and convolutions. No result here depends on the number of threads.
 
 mod fold;
 mod indexing;

@@ -11,17 +11,17 @@ const FORK: f64 = 3500.0;
 /// What each thread adds to that.
 const HANDSHAKE: f64 = 250.0;
 /// Starting a task and finishing it.
-const TASK: f64 = 800.0;
+pub const TASK: f64 = 800.0;
 /// A call of the microkernel, or of a copy.
-const CALL: f64 = 50.0;
+pub const CALL: f64 = 50.0;
 /// Each row of a task that ends where another thread's begins.
 const ROW_END: f64 = 100.0;
 /// Writing one partial sum of a split product, and adding it up later.
-const PARTIAL: f64 = 2.0;
+pub const PARTIAL: f64 = 2.0;
 /// The part of a task by which the last thread is expected to finish late.
-const STRAGGLE: f64 = 0.07;
+pub const STRAGGLE: f64 = 0.07;
 /// Reading a byte from beyond the second-level cache, with nothing else to do.
-const READ: f64 = 0.1;
+pub const READ: f64 = 0.1;
 /// The same, by a microkernel that reads its right side in place.
 const IN_PLACE_READ: f64 = 0.08;
 /// The same, by a streaming loop.
@@ -42,10 +42,15 @@ pub fn cycles(plan: &Plan, problem: &Problem, machine: &Machine) -> f64 {
     let task = TASK + compute + reading(plan, problem, machine) + writing(plan, problem);
 
     let (tasks, threads) = (plan.tasks(problem), plan.threads as f64);
-    let (fork, straggle) = if plan.threads > 1 { (FORK + HANDSHAKE * threads, STRAGGLE) } else { (0.0, 0.0) };
+    let (fork, straggle) = (fork(plan.threads), if plan.threads > 1 { STRAGGLE } else { 0.0 });
     let partials = tasks as f64 * (plan.task[0] * plan.task[1]) as f64;
     let adding = if plan.task[2] < problem.depth { fork + partials * PARTIAL / threads } else { 0.0 };
     fork + task * (tasks.div_ceil(plan.threads) as f64 + straggle) + adding
+}
+
+/// The time that it takes to start this many threads on a round of tasks, and to wait for them.
+pub fn fork(threads: usize) -> f64 {
+    if threads > 1 { FORK + HANDSHAKE * threads as f64 } else { 0.0 }
 }
 
 /// The threads beyond which work of this many cycles gets no quicker, but at least two.

@@ -1,7 +1,7 @@
 //! The matrix product: a [`plan`] cuts it into independent tasks, each of which runs one of two main loops,
 //! [`tiled`] or [`streamed`], into a [`sink`].
 
-mod cost;
+pub mod cost;
 mod loader;
 mod microkernel;
 mod packing;
@@ -13,28 +13,31 @@ mod tiled;
 
 use std::ops::Range;
 
-pub use plan::{Machine, Plan, ranked_plan};
+pub use cost::useful_threads;
+pub use loader::{Loader, Paired, Strided};
+pub use packing::line_pitch;
+pub use plan::{Machine, Plan, cut, ranked_plan};
 pub use problem::Problem;
-use wootz_kernel::{Matmul, Memory, ReduceOp, Result};
+pub use sink::Sink;
+use wootz_kernel::{Matmul, Memory, Result};
 
-use self::loader::{Paired, Strided};
 use self::microkernel::microkernel;
 use self::plan::Method;
-use self::sink::Sink;
 use self::streamed::Streamed;
 use self::tiled::Tiled;
 use crate::data::{Array, Matrix};
-use crate::expr::BLOCK;
-use crate::kernels::{folder, for_each_unit};
-use crate::runtime::{Launch, carve, piece, scratch_bytes};
+use crate::runtime::{Launch, piece};
 
 /// A part of one result, summed over a part of `k`.
-struct Task {
+pub struct Task {
     /// Which of the sink's matrices.
-    result: usize,
-    rows: Range<usize>,
-    columns: Range<usize>,
-    depth: Range<usize>,
+    pub result: usize,
+    /// Its rows.
+    pub rows: Range<usize>,
+    /// Its columns.
+    pub columns: Range<usize>,
+    /// The part of `k`, which means nothing to a sink.
+    pub depth: Range<usize>,
 }
 
 /// Runs a [`Matmul`] by a plan for its [`Problem`].
@@ -51,8 +54,8 @@ pub fn matmul(launch: &Launch, matmul: &Matmul, problem: &Problem, plan: &Plan) 
     let [rows, columns] = problem.shape();
     let partials =
         launch.allocate((problem.batch * rows * columns).saturating_mul(splits * sink.dtype.size()))?;
-    product.multiply(&Sink::dense(launch, &partials, problem))?;
-    product.add_up(partials.host_bytes().expect("the CPU's memory is the host's"), splits, &sink)
+    product.multiply(&Sink::dense(launch, &partials, problem.shape(), sink.dtype))?;
+    sink.add_up(launch, partials.host_bytes().expect("the CPU's memory is the host's"), splits)
 }
 
 struct Product<'a> {
@@ -109,37 +112,5 @@ impl Product<'_> {
             };
             body(task, [matrix(0), matrix(1)], scratch);
         })
-    }
-
-    /// Sums the splits' results in their order.
-    fn add_up(&self, partials: &[u8], splits: usize, sink: &Sink) -> Result<()> {
-        let ([height, width], size) = (self.problem.shape(), sink.dtype.size());
-        let fold = folder(self.launch.simd, ReduceOp::Sum, sink.dtype);
-        let block = [(BLOCK / width).max(1), width.min(BLOCK)];
-        let (down, across) = (height.div_ceil(block[0]), width.div_ceil(block[1]));
-        let parts = [BLOCK * size, sink.scratch];
-        for_each_unit(
-            self.launch,
-            self.problem.batch * down * across,
-            scratch_bytes(&parts),
-            |unit, scratch| {
-                let (result, rows) = (unit / across / down, piece(unit / across % down, block[0], height));
-                let columns = piece(unit % across, block[1], width);
-                let start = ((result * height + rows.start) * width + columns.start) * size;
-                let [sums, registers] = carve(scratch, [rows.len() * columns.len() * size, parts[1]]);
-                for (split, partial) in partials.chunks_exact(partials.len() / splits).enumerate() {
-                    let partial = &partial[start..][..sums.len()];
-                    if split == 0 { sums.copy_from_slice(partial) } else { fold.accumulate(partial, sums) }
-                }
-                // SAFETY: the units are disjoint, and each is one task's.
-                unsafe {
-                    sink.finish(
-                        &Task { result, rows, columns, depth: 0..self.problem.depth },
-                        sums,
-                        registers,
-                    )
-                };
-            },
-        )
     }
 }

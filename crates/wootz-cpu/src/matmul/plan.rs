@@ -1,7 +1,5 @@
 //! The planner: a pure function from a problem and a machine to every legal plan, the cheapest first.
 
-use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::fmt;
 
 use wootz_kernel::DType;
@@ -10,7 +8,8 @@ use super::cost::{cycles, useful_threads};
 use super::microkernel::{Tile, microkernel};
 use super::problem::{Problem, Side};
 use super::streamed::FEW_ROWS;
-use crate::{Cpu, Isa};
+use crate::Cpu;
+use crate::plan::Remembered;
 
 /// The steps of a block of the right side: enough that loading and storing a tile costs little.
 const BLOCK_STEPS: usize = 768;
@@ -44,7 +43,7 @@ pub struct Machine {
 impl Machine {
     /// Describes `cpu` for operands of `dtype`.
     pub fn new(cpu: &Cpu, dtype: DType) -> Machine {
-        let pairs = dtype == DType::BF16 && cpu.isa == Isa::Avx512Bf16 && cpu.core.has_quick_pairs;
+        let pairs = cpu.multiplies_pairs(dtype);
         let tile = microkernel(cpu.simd, dtype.widened(), pairs).tile();
         Machine { threads: cpu.threads, cache: cpu.core.cache, tile, pairs }
     }
@@ -134,7 +133,7 @@ impl Plan {
 }
 
 /// The size of nearly equal pieces of `length`: at least `parts` of them, in whole `unit`s up to `most`.
-fn cut(length: usize, parts: usize, most: usize, unit: usize) -> usize {
+pub fn cut(length: usize, parts: usize, most: usize, unit: usize) -> usize {
     let units = length.div_ceil(unit);
     (units.div_ceil(parts.max(units.div_ceil((most / unit).max(1)))) * unit).min(length)
 }
@@ -235,19 +234,10 @@ fn candidates(
     std::iter::once(alone).chain(shared)
 }
 
-/// The plan of this rank, the cheapest being 0. Programs repeat their shapes, and planning takes longer than
-/// a small product, so each thread remembers its latest answers.
+/// The plan of this rank, the cheapest being 0.
 pub fn ranked_plan(problem: &Problem, machine: &Machine, rank: usize) -> Option<Plan> {
-    const REMEMBERED: usize = 128;
-    thread_local!(static LATEST: RefCell<VecDeque<(Problem, Machine, Vec<Plan>)>> = const { RefCell::new(VecDeque::new()) });
-    LATEST.with_borrow_mut(|latest| {
-        let known = latest.iter().position(|known| known.0 == *problem && known.1 == *machine);
-        if known.is_none() {
-            latest.truncate(REMEMBERED - 1);
-            latest.push_front((*problem, *machine, plans(problem, machine)));
-        }
-        latest[known.unwrap_or(0)].2.get(rank).copied()
-    })
+    thread_local!(static LATEST: Remembered<(Problem, Machine), Plan> = const { Remembered::new() });
+    LATEST.with(|latest| latest.ranked((*problem, *machine), rank, || plans(problem, machine)))
 }
 
 #[cfg(test)]

@@ -1,0 +1,77 @@
+//! The cost model of convolutions, in the cycles and with the constants of the matrix product's.
+
+use super::patch::Patch;
+use super::plan::{Machine, Method, Plan, Problem};
+use crate::matmul::cost::{CALL, PARTIAL, READ, STRAGGLE, TASK, fork};
+
+/// Copying a vector within the second-level cache. Like those below, measured on AMD Zen 5.
+const COPY: f64 = 2.0;
+/// The same, with a transposition.
+const TRANSPOSE: f64 = 10.0;
+/// Copying a single element.
+const ELEMENT: f64 = 1.5;
+/// Starting a row of a patch, whose first cache lines nothing has fetched.
+const ROW: f64 = 150.0;
+
+/// The time of `plan`.
+pub fn cycles(plan: &Plan, problem: &Problem, machine: &Machine) -> f64 {
+    let (shape, size) = (&problem.shape, problem.dtype.widened().size() as f64);
+    let (columns, pixels, steps) = (plan.groups * plan.filters, plan.box_pixels(), plan.block_steps());
+    let vectors = (plan.width(columns) / plan.lanes) as f64;
+    let weights = (plan.taps.iter().product::<usize>() * plan.channels * columns) as f64;
+    let moving_weights = steps as f64 * vectors * if plan.method == Method::Dots { CALL } else { TRANSPOSE }
+        + weights * size * READ;
+    // Results or cotangents. Rows that are cut short are slower to fetch.
+    let is_cut = columns < shape.groups * shape.filters;
+    let moving_pixels =
+        pixels as f64 * (vectors * COPY + (columns as f64 * size + if is_cut { 64.0 } else { 0.0 }) * READ);
+
+    let (boxes, blocks) = (plan.boxes as f64, plan.blocks(problem).count() as f64);
+    let each_box = staging(plan, problem) + moving_pixels;
+    let longest = TASK
+        + match problem.is_gradient {
+            true => moving_weights + boxes * (each_box + multiplying(plan, machine, [steps, pixels])),
+            false => {
+                blocks * (moving_weights + boxes * (each_box + multiplying(plan, machine, [pixels, steps])))
+            }
+        };
+    // Phases differ in their taps.
+    let tasks = plan.tasks(problem).count();
+    let most_taps = problem.phases() as f64 * problem.taps().iter().product::<usize>() as f64;
+    let mean = longest * (shape.taps() as f64 / most_taps).clamp(0.5, 1.0);
+
+    let (threads, splits) = (plan.threads as f64, plan.splits(problem) as f64);
+    let late = if plan.threads > 1 { longest - mean + STRAGGLE * longest } else { 0.0 };
+    let partials = splits * (shape.groups * shape.filters) as f64 * shape.depth() as f64;
+    let adding = if problem.is_gradient && splits > 1.0 {
+        fork(plan.threads) + partials * PARTIAL / threads
+    } else {
+        0.0
+    };
+    fork(plan.threads) + mean * tasks.div_ceil(plan.threads) as f64 + late + adding
+}
+
+/// The time that it takes to fill one patch.
+pub fn staging(plan: &Plan, problem: &Problem) -> f64 {
+    let (patch, shape) = (Patch::new(problem, plan), &problem.shape);
+    let elements = (patch.bytes() / problem.dtype.widened().size()) as f64;
+    let is_regrouped = plan.method == Method::Lanes && shape.channels * shape.filters > 1;
+    let each =
+        if is_regrouped { ELEMENT } else { COPY / plan.lanes as f64 + problem.dtype.size() as f64 * READ };
+    patch.rows() as f64 * ROW + elements * each
+}
+
+/// The time of the microkernel for these lines and steps, and all of a task's panels.
+fn multiplying(plan: &Plan, machine: &Machine, [lines, steps]: [usize; 2]) -> f64 {
+    let latency = if plan.method == (Method::Tiles { pairs: true }) { 7.0 } else { 4.5 };
+    let one_panel = |vectors: usize| {
+        let height = machine.tiles.rows(vectors);
+        let (rows, vectors) = (height as f64, vectors as f64);
+        // A step is bound by its multiplications, its loads or the latency of one addition.
+        let step = (rows * vectors * 0.5).max((rows + 2.0 * vectors) * 0.55).max(latency);
+        lines.next_multiple_of(height / 2) as f64 / rows * (steps as f64 * step + CALL / 2.0 + rows * vectors)
+    };
+    let vectors = plan.width(plan.groups * plan.filters) / plan.lanes;
+    let rest = vectors % plan.vectors;
+    (vectors / plan.vectors) as f64 * one_panel(plan.vectors) + if rest > 0 { one_panel(rest) } else { 0.0 }
+}

@@ -1,0 +1,231 @@
+//! The innermost loop: the matrix product's, with a left side that is found through two tables.
+
+use std::ops::Range;
+
+use wootz_kernel::DType;
+
+use crate::data::Matrix;
+use crate::runtime::chunks;
+use crate::simd::{AnySimd, Lanes, Plain, prefetch, with_simd};
+
+/// The most rows that any tile has.
+const MAX_ROWS: usize = 8;
+/// How many steps ahead the right panel is fetched from the second-level cache.
+const AHEAD: usize = 8;
+
+/// The tiles that fit the registers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tiles {
+    /// The columns in a vector.
+    pub lanes: usize,
+    /// The most vectors in a row.
+    pub vectors: usize,
+    /// The most vectors in a tile.
+    sums: usize,
+}
+
+impl Tiles {
+    /// With 32 registers there is room for four vectors, which divide the usual numbers of filters.
+    pub const fn new(lanes: usize, rows: usize, vectors: usize) -> Tiles {
+        Tiles { lanes, vectors: if vectors == 3 { 4 } else { vectors }, sums: rows * vectors }
+    }
+
+    /// The rows of a tile of this many vectors. There is also a loop for half as many.
+    pub const fn rows(self, vectors: usize) -> usize {
+        if self.sums / vectors < MAX_ROWS { self.sums / vectors } else { MAX_ROWS }
+    }
+}
+
+/// Some of a matrix's rows, which are dense.
+#[derive(Clone, Copy)]
+pub struct Rows<'a> {
+    /// The matrix.
+    pub matrix: Matrix<'a>,
+    /// The index of each.
+    pub places: &'a [u32],
+}
+
+impl Rows<'_> {
+    /// Some of their columns.
+    pub fn columns(self, columns: Range<usize>) -> Self {
+        Rows { matrix: self.matrix.part(0..self.matrix.shape()[0], columns), ..self }
+    }
+}
+
+/// `sums[line, column] = Σ left[lines[line] + steps[step]] · right[step · pitch + column]`.
+pub struct Call<'a> {
+    /// A patch.
+    pub left: &'a [u8],
+    /// An offset in `left` for each row of the sums.
+    pub lines: &'a [u32],
+    /// What each step adds to that.
+    pub steps: &'a [u32],
+    /// Whether a vector lies at each offset, one factor for each lane; or else one factor for all.
+    pub is_lanewise: bool,
+    /// For each step, the vectors that cover a row of the sums.
+    pub right: &'a [u8],
+    /// The elements from one step of `right` to the next.
+    pub pitch: usize,
+    /// No wider than a tile.
+    pub sums: Rows<'a>,
+    /// Whether to add the product to what `sums` holds. If not, that is never read.
+    pub accumulate: bool,
+    /// Where the sums end up, which is fetched meanwhile. Only a hint.
+    pub destination: Option<Rows<'a>>,
+}
+
+/// Multiplies windows by a panel.
+pub trait Microkernel: Sync {
+    /// What one call computes at a time.
+    fn tiles(&self) -> Tiles;
+
+    /// Every element is summed from zero in the order of the steps.
+    ///
+    /// # Safety
+    ///
+    /// The rows of `call.sums` are writable, and nothing else uses them meanwhile.
+    unsafe fn multiply(&self, call: &Call);
+}
+
+/// The microkernel for sums of `dtype`; or, given `pairs`, the one that multiplies pairs of `bfloat16`.
+pub fn microkernel(simd: AnySimd, dtype: DType, pairs: bool) -> Box<dyn Microkernel> {
+    match (simd, dtype) {
+        #[cfg(target_arch = "x86_64")]
+        (AnySimd::Avx512(_, Some(lanes)), _) if pairs => Box::new(lanes),
+        _ if pairs => unreachable!("the planner knows whether there are pairs"),
+        (_, DType::F32) => with_simd!(simd, simd => Box::new(simd)),
+        _ => with_simd!(simd, simd => Box::new(Plain::<_, f64, 4>::new(simd))),
+    }
+}
+
+const fn tiles<L: Lanes>() -> Tiles {
+    Tiles::new(L::LANES, L::TILE_ROWS, L::TILE_VECTORS)
+}
+
+impl<L: Lanes> Microkernel for L {
+    fn tiles(&self) -> Tiles {
+        tiles::<L>()
+    }
+
+    unsafe fn multiply(&self, call: &Call) {
+        let vectors = call.sums.matrix.shape()[1].div_ceil(L::LANES);
+        let multiply = match call.is_lanewise {
+            false => with_vectors::<L, false>(vectors),
+            true if const { size_of::<L::Element>() == 4 } => with_vectors::<L, true>(vectors),
+            true => unreachable!("float64 has only tiles"),
+        };
+        // SAFETY: the caller's promise.
+        unsafe { multiply(*self, call) };
+    }
+}
+
+fn with_vectors<L: Lanes, const LANEWISE: bool>(vectors: usize) -> unsafe fn(L, &Call) {
+    match vectors {
+        1 => multiply_lines::<L, LANEWISE, 1>,
+        2 => multiply_lines::<L, LANEWISE, 2>,
+        3 if const { tiles::<L>().vectors > 2 } => multiply_lines::<L, LANEWISE, 3>,
+        4 if const { tiles::<L>().vectors > 2 } => multiply_lines::<L, LANEWISE, 4>,
+        _ => unreachable!("{vectors} vectors do not fit a tile"),
+    }
+}
+
+/// # Safety
+///
+/// As for [`Microkernel::multiply`].
+unsafe fn multiply_lines<L: Lanes, const LANEWISE: bool, const VECTORS: usize>(lanes: L, call: &Call) {
+    lanes.run(
+        #[inline(always)]
+        move || {
+            let (size, Rows { matrix: sums, places }) = (size_of::<L::Element>(), call.sums);
+            let most = |table: &[u32]| table.iter().fold(0, |most, &entry| most.max(entry)) as usize;
+            let reach = most(call.lines) + most(call.steps) + if LANEWISE { L::LANES } else { 1 };
+            assert!(reach * size <= call.left.len() && VECTORS * L::LANES <= call.pitch);
+            assert!(
+                (call.steps.len().saturating_sub(1) * call.pitch + VECTORS * L::LANES) * size
+                    <= call.right.len()
+            );
+            assert!(
+                [call.left, call.right].iter().all(|side| side.as_ptr().cast::<L::Element>().is_aligned())
+            );
+            assert!(sums.dtype().size() == size && sums.has_dense_rows());
+            assert!(sums.shape()[1].div_ceil(L::LANES) == VECTORS);
+            assert!(places.len() == call.lines.len() && most(places) < sums.shape()[0]);
+
+            let height = const { tiles::<L>().rows(VECTORS) };
+            for rows in chunks(0..places.len(), height) {
+                if let Some(Rows { matrix, places }) = &call.destination {
+                    places[rows.clone()].iter().for_each(|&place| matrix.prefetch_row(place as usize));
+                }
+                let (lines, places) = (&call.lines[rows.clone()], &places[rows]);
+                // SAFETY: the assertions above, and the caller's promise. The same call twice, so that each
+                // height is a constant.
+                unsafe {
+                    if lines.len() > height / 2 {
+                        multiply_tile::<L, LANEWISE, VECTORS>(lanes, height, call, lines, places);
+                    } else {
+                        multiply_tile::<L, LANEWISE, VECTORS>(lanes, height / 2, call, lines, places);
+                    }
+                }
+            }
+        },
+    );
+}
+
+/// Needs `height · VECTORS + VECTORS + 1` registers: up to 29 of 32 for AVX-512 and NEON, 15 of 16 for AVX2.
+///
+/// # Safety
+///
+/// As for [`multiply_lines`], whose assertions hold; and `lines` and `places` are from the call's.
+#[inline(always)]
+unsafe fn multiply_tile<L: Lanes, const LANEWISE: bool, const VECTORS: usize>(
+    lanes: L,
+    height: usize,
+    call: &Call,
+    lines: &[u32],
+    places: &[u32],
+) {
+    // SAFETY: it is given only vectors of `left` and of `right`.
+    let load = |first: *const L::Element| unsafe { std::slice::from_raw_parts(first, L::LANES) };
+    // Missing rows repeat the last one, and are not stored.
+    let mut starts = [call.left.as_ptr().cast::<L::Element>(); MAX_ROWS];
+    for (row, start) in starts.iter_mut().enumerate().take(height) {
+        *start = start.wrapping_add(lines[row.min(lines.len() - 1)] as usize);
+    }
+    // Hides that the rows share a base, from which each address would be computed anew at every step.
+    let starts = std::hint::black_box(starts);
+    let mut tile = [[lanes.splat(L::Element::default()); VECTORS]; MAX_ROWS];
+    let mut right = call.right.as_ptr().cast::<L::Element>();
+    for &step in call.steps {
+        let mut vectors = tile[0];
+        for (index, vector) in vectors.iter_mut().enumerate() {
+            let first = right.wrapping_add(index * L::LANES);
+            *vector = lanes.load(load(first));
+            if !LANEWISE && (index * size_of::<L::Vector>()).is_multiple_of(64) {
+                prefetch::<1>(first.wrapping_add(AHEAD * VECTORS * L::LANES).cast());
+            }
+        }
+        for (sums, start) in tile.iter_mut().zip(&starts).take(height) {
+            let at = start.wrapping_add(step as usize);
+            // SAFETY: a line's offset and a step's are together within `left`.
+            let factor = if LANEWISE { lanes.load(load(at)) } else { lanes.splat(unsafe { *at }) };
+            for (sum, &vector) in sums.iter_mut().zip(&vectors) {
+                *sum = lanes.mul_add(factor, vector, *sum);
+            }
+        }
+        right = right.wrapping_add(call.pitch);
+    }
+
+    let (sums, accumulate) = (call.sums.matrix, call.accumulate);
+    let last = sums.shape()[1] - (VECTORS - 1) * L::LANES;
+    for (row, vectors) in tile.iter().enumerate().take(height) {
+        if let Some(&place) = places.get(row) {
+            let first = sums.address::<L::Element>(place as usize, 0).cast_mut();
+            for (index, &vector) in vectors.iter().enumerate() {
+                let length = if index + 1 < VECTORS { L::LANES } else { last };
+                // SAFETY: these are dense elements of a row of the sums, which the caller promises is ours.
+                let out = unsafe { std::slice::from_raw_parts_mut(first.add(index * L::LANES), length) };
+                lanes.store(if accumulate { lanes.add(lanes.load(out), vector) } else { vector }, out);
+            }
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! The patch: a copy of the inputs under a box of pixels, widened and with its padding written out.
+
+use std::array;
+use std::ops::Range;
+
+use super::grid::tabulate;
+use super::phase::{Phase, Spacing};
+use super::plan::{Method, Plan, Problem};
+use crate::data::{Along, MatrixMut, Tensor, copy};
+use crate::matmul::{Loader, Paired, Strided, line_pitch};
+use crate::simd::AnySimd;
+
+/// A part of the weights.
+pub struct Filters {
+    /// Several only for [`Method::Lanes`].
+    pub groups: Range<usize>,
+    /// Of each group; all of them if there are several groups.
+    pub filters: Range<usize>,
+    /// Of a phase.
+    pub taps: [Range<usize>; 3],
+    /// Of each group.
+    pub channels: Range<usize>,
+}
+
+impl Filters {
+    /// Their output channels, where a group has `filters`.
+    pub fn columns(&self, filters: usize) -> Range<usize> {
+        self.groups.start * filters + self.filters.start..(self.groups.end - 1) * filters + self.filters.end
+    }
+}
+
+/// One spatial axis of a patch.
+#[derive(Clone, Copy)]
+struct Span {
+    /// The positions from one output to the next, and from one tap to the next.
+    advance: [usize; 2],
+    /// Whether each tap has its own copy of what it meets, as that is less than all that lies between.
+    is_unrolled: bool,
+    length: usize,
+}
+
+/// Positions of a span that hold evenly spaced inputs.
+struct Run {
+    positions: Range<usize>,
+    /// The first input, which may be padding.
+    first: isize,
+    step: usize,
+}
+
+impl Span {
+    fn new(Spacing { advance, .. }: Spacing, [outputs, taps]: [usize; 2]) -> Span {
+        match (outputs - 1) * advance[0] + (taps - 1) * advance[1] + 1 {
+            length if length <= outputs * taps => Span { advance, is_unrolled: false, length },
+            _ => Span { advance: [1, outputs], is_unrolled: true, length: outputs * taps },
+        }
+    }
+
+    /// What it must hold for some outputs and taps of a phase.
+    fn runs(self, phase: &Phase, axis: usize, members: [&Range<usize>; 2]) -> impl Iterator<Item = Run> {
+        let ([stride, dilation], [outputs, taps]) = (phase.axes[axis].spacing.advance, members);
+        let first = phase.axes[axis].origin + (outputs.start * stride + taps.start * dilation) as isize;
+        let (count, length, step) = match self.is_unrolled {
+            true => (taps.len(), outputs.len(), stride),
+            false => (1, (outputs.len() - 1) * stride + (taps.len() - 1) * dilation + 1, 1),
+        };
+        (0..count).map(move |tap| Run {
+            positions: tap * self.advance[1]..tap * self.advance[1] + length,
+            first: first + (tap * dilation) as isize,
+            step,
+        })
+    }
+}
+
+impl Run {
+    /// The input at a position.
+    fn input(&self, position: usize) -> isize {
+        self.first + ((position - self.positions.start) * self.step) as isize
+    }
+
+    /// The positions that are not padding, on an axis of this many inputs.
+    fn inside(&self, inputs: usize) -> Range<usize> {
+        let reaching = |input: isize| {
+            let count = ((input - self.first).max(0) as usize).div_ceil(self.step);
+            self.positions.end.min(self.positions.start + count)
+        };
+        reaching(0)..reaching(inputs as isize)
+    }
+}
+
+/// The layout of a plan's patches: `[image, depth, height, width, step, element of a step]`.
+pub struct Patch {
+    plan: Plan,
+    spans: [Span; 3],
+    /// The strides of the first four axes.
+    strides: [usize; 4],
+    /// The elements of a step.
+    step: usize,
+    /// The bytes of an element.
+    size: usize,
+}
+
+impl Patch {
+    /// For the largest box of pixels and the largest block of filters.
+    pub fn new(problem: &Problem, plan: &Plan) -> Patch {
+        let spans: [Span; 3] = array::from_fn(|axis| {
+            Span::new(Spacing::of(&problem.shape.axes[axis]), [plan.pixels[axis + 1], plan.taps[axis]])
+        });
+        let step = match plan.method {
+            Method::Tiles { .. } => 1,
+            Method::Dots => plan.lanes,
+            Method::Lanes => plan.width(plan.groups * plan.filters),
+        };
+        let pixel = plan.steps(plan.channels) * step;
+        let mut strides = [if pixel.is_multiple_of(64) { line_pitch(pixel) } else { pixel }; 4];
+        for axis in (0..3).rev() {
+            strides[axis] = strides[axis + 1].saturating_mul(spans[axis].length);
+        }
+        Patch { plan: *plan, spans, strides, step, size: problem.dtype.widened().size() }
+    }
+
+    /// The memory that one takes.
+    pub fn bytes(&self) -> usize {
+        self.strides[0].saturating_mul(self.plan.pixels[0] * self.size)
+    }
+
+    /// Its rows, each of which is one copy.
+    pub fn rows(&self) -> usize {
+        self.bytes() / self.size / self.strides[2]
+    }
+
+    /// Fills `table` with the offset of each pixel's window.
+    pub fn pixel_offsets(&self, pixels: &[Range<usize>; 4], table: &mut Vec<u32>) {
+        let [depth, height, width] = self.advances(0);
+        tabulate(table, 0, pixels.each_ref().map(Range::len), [self.strides[0], depth, height, width]);
+    }
+
+    /// Fills `table` with the offset in a window of each tap's steps.
+    pub fn tap_offsets(&self, filters: &Filters, table: &mut Vec<u32>) {
+        let ([depth, height, width], taps) = (self.advances(1), filters.taps.each_ref().map(Range::len));
+        let shape = [taps[0], taps[1], taps[2], self.plan.steps(filters.channels.len())];
+        tabulate(table, 0, shape, [depth, height, width, self.step]);
+    }
+
+    fn advances(&self, side: usize) -> [usize; 3] {
+        array::from_fn(|axis| self.spans[axis].advance[side] * self.strides[axis + 1])
+    }
+
+    /// Copies all that `filters` meet at `pixels`.
+    pub fn fill(&self, source: &Source, pixels: &[Range<usize>; 4], filters: &Filters, patch: &mut [u8]) {
+        if filters.taps.iter().any(Range::is_empty) {
+            return;
+        }
+        let inputs = source.phase.shape.axes.map(|axis| axis.inputs);
+        let runs =
+            |axis: usize| self.spans[axis].runs(source.phase, axis, [&pixels[axis + 1], &filters.taps[axis]]);
+        let positions = |axis: usize| {
+            runs(axis).flat_map(move |run| {
+                let inside = run.inside(inputs[axis]);
+                run.positions
+                    .clone()
+                    .map(move |at| (at, inside.contains(&at).then(|| run.input(at) as usize)))
+            })
+        };
+        let [image_bytes, plane_bytes, row_bytes, pixel_bytes] =
+            self.strides.map(|stride| stride * self.size);
+        let has_spare_lanes = match self.plan.method {
+            Method::Tiles { .. } => false,
+            Method::Dots => !filters.channels.len().is_multiple_of(self.step),
+            Method::Lanes => !(filters.groups.len() * filters.filters.len()).is_multiple_of(self.plan.lanes),
+        };
+        for run in runs(2) {
+            let inside = run.inside(inputs[2]);
+            let [start, from, to, end] =
+                [run.positions.start, inside.start, inside.end, run.positions.end].map(|at| at * pixel_bytes);
+            for (image, patch) in pixels[0].clone().zip(patch.chunks_mut(image_bytes)) {
+                for (plane, depth) in positions(0) {
+                    for (row, height) in positions(1) {
+                        let row = &mut patch[plane * plane_bytes + row * row_bytes..];
+                        let Some((depth, height)) = depth.zip(height).filter(|_| from < to) else {
+                            row[start..end].fill(0);
+                            continue;
+                        };
+                        row[start..if has_spare_lanes { to } else { from }].fill(0);
+                        row[to..end].fill(0);
+                        let first = [image, depth, height, run.input(inside.start) as usize];
+                        let along = Along { axis: 3, count: inside.len(), step: run.step };
+                        self.fill_row(source, first, along, filters, &mut row[from..to]);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Copies the channels of some pixels of one row.
+    fn fill_row(&self, source: &Source, first: [usize; 4], along: Along, filters: &Filters, row: &mut [u8]) {
+        let (Source { simd, input, phase }, [image, depth, height, width]) = (*source, first);
+        let (channels, groups) = (&filters.channels, &filters.groups);
+        let matrix = |channel: usize, across: Along| {
+            input.matrix(
+                [image, depth, height, width, groups.start * phase.shape.channels + channel],
+                [along, across],
+            )
+        };
+        let dtype = input.dtype().widened();
+        let mut row = MatrixMut::new(row, dtype, [along.count, self.strides[3]], self.strides[3]);
+        let dense = || matrix(channels.start, Along::axis(4, channels.len()));
+        match self.plan.method {
+            Method::Tiles { pairs: true } => {
+                let (lines, steps) = (0..along.count, 0..self.plan.steps(channels.len()));
+                Paired(Strided(simd, dense())).load(lines.clone(), steps.clone(), row.part_mut(lines, steps));
+            }
+            Method::Tiles { .. } | Method::Dots => {
+                let into = row.part_mut(0..along.count, 0..channels.len());
+                // Pixels of a few channels are copied as one row.
+                match dense().flattened().filter(|_| channels.len() == self.strides[3]) {
+                    Some(from) => copy(simd, from, into.flattened()),
+                    None => copy(simd, dense(), into),
+                }
+            }
+            // Each lane gets the channel of its own group.
+            Method::Lanes => {
+                let (count, across) = (
+                    filters.filters.len(),
+                    Along { axis: 4, count: groups.len(), step: phase.shape.channels },
+                );
+                for (step, channel) in channels.clone().enumerate() {
+                    for filter in 0..count {
+                        let start = step * self.step;
+                        let lanes =
+                            row.part_mut(0..along.count, start + filter..start + groups.len() * count);
+                        copy(simd, matrix(channel, across), lanes.transposed().every(count).transposed());
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Where a task's patches come from.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    /// The instruction set.
+    pub simd: AnySimd,
+    /// The images.
+    pub input: &'a Tensor<'a, 5>,
+    /// The task's phase.
+    pub phase: &'a Phase<'a>,
+}

@@ -1,0 +1,314 @@
+//! The planner: a pure function from a problem and a machine to every legal plan, the cheapest first.
+
+use std::fmt;
+
+use wootz_kernel::{ConvShape, DType};
+
+use super::cost::{cycles, staging};
+use super::grid::Grid;
+use super::microkernel::{Tiles, microkernel};
+use super::patch::Patch;
+use super::phase::{Partition, Spacing};
+use crate::Cpu;
+use crate::matmul::{cut, useful_threads};
+use crate::plan::Remembered;
+
+/// The most steps that are summed in one run, which bounds the rounding error.
+const MOST_STEPS: usize = 4096;
+/// The most pixels in a box, and so entries in a table.
+const MOST_PIXELS: usize = 2048;
+/// A box this small is not cut further.
+const FEW_PIXELS: usize = 16;
+/// The most panels of a task.
+const MOST_PANELS: usize = 16;
+/// The most filters of a group for which vectors may go along anything else.
+const NARROW: usize = 16;
+
+/// A convolution as the planner sees it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Problem {
+    /// Its sizes.
+    pub shape: ConvShape,
+    /// The operands' dtype.
+    pub dtype: DType,
+    /// Whether it is the weight gradient that is wanted.
+    pub is_gradient: bool,
+}
+
+impl Problem {
+    /// The number of phases.
+    pub fn phases(&self) -> usize {
+        if self.is_gradient { Partition::Taps } else { Partition::Outputs }.phases(&self.shape).count()
+    }
+
+    /// The box of all pixels of the largest phase.
+    pub fn pixels(&self) -> [usize; 4] {
+        let [depth, height, width] = self.shape.axes.map(|axis| Spacing::of(&axis).most[0]);
+        [self.shape.batch, depth, height, width]
+    }
+
+    /// The taps of the largest phase.
+    pub fn taps(&self) -> [usize; 3] {
+        self.shape.axes.map(|axis| Spacing::of(&axis).most[1])
+    }
+}
+
+/// What the planner knows of a processor, for one dtype.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Machine {
+    /// The threads that may be used.
+    pub threads: usize,
+    /// The bytes of a core's second-level cache.
+    pub cache: usize,
+    /// The microkernel's tiles.
+    pub tiles: Tiles,
+    /// Whether there is a `bfloat16` dot product that beats widening.
+    pub pairs: bool,
+}
+
+/// What the lanes of a vector hold.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Method {
+    /// Filters of one group. A step is one channel of one tap, so a few channels need no padding.
+    Tiles {
+        /// Whether a step is two channels of `bfloat16` instead.
+        pairs: bool,
+    },
+    /// Channels of one group, for a few filters.
+    Dots,
+    /// Filters of several groups, for depthwise filters and narrow groups.
+    Lanes,
+}
+
+/// How to compute a convolution or its weight gradient.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Plan {
+    /// What the lanes hold.
+    pub method: Method,
+    /// The lanes of a vector.
+    pub lanes: usize,
+    /// The vectors in a row of a tile.
+    pub vectors: usize,
+    /// The groups of a task.
+    pub groups: usize,
+    /// Its filters in each.
+    pub filters: usize,
+    /// The channels of a block of weights.
+    pub channels: usize,
+    /// The taps of that block.
+    pub taps: [usize; 3],
+    /// The images, planes, rows and columns of a box of pixels.
+    pub pixels: [usize; 4],
+    /// The boxes of a task.
+    pub boxes: usize,
+    /// The threads that it uses.
+    pub threads: usize,
+}
+
+impl Plan {
+    /// For one thread, whose tasks are up to `panels` wide and whose blocks are as deep as the cache allows.
+    fn alone(problem: &Problem, machine: &Machine, method: Method, panels: usize) -> Plan {
+        let (ConvShape { groups, filters, channels, .. }, Tiles { lanes, vectors, .. }) =
+            (problem.shape, machine.tiles);
+        let (groups, filters, vectors) = match method {
+            Method::Lanes => (
+                cut(groups, 1, panels * lanes / filters, lanes / num_integer::gcd(lanes, filters)),
+                filters,
+                1,
+            ),
+            Method::Dots => (1, cut(filters, 1, panels * vectors, 1), vectors),
+            Method::Tiles { .. } => (1, cut(filters, 1, panels * vectors * lanes, vectors * lanes), vectors),
+        };
+        let (taps, pixels) = (problem.taps(), problem.pixels());
+        let mut plan =
+            Plan { method, lanes, vectors, groups, filters, channels, taps, pixels, boxes: 1, threads: 1 };
+        let (width, size) = (plan.width(groups * filters), problem.dtype.widened().size());
+        if method != Method::Lanes {
+            plan.vectors = cut(width / lanes, 1, vectors, 1);
+        }
+
+        // Blocks are cut along the channels first, since taps share their inputs.
+        let steps = (machine.cache * 3 / 8 / size / width).clamp(1, MOST_STEPS);
+        let unit = if method == Method::Lanes {
+            1
+        } else {
+            16.max(plan.channels_per_step()) * if method == (Method::Tiles { pairs: true }) { 2 } else { 1 }
+        };
+        let least = plan.steps(unit.min(channels));
+        while plan.taps.iter().product::<usize>() * least > steps
+            && let Some(taps) = plan.taps.iter_mut().find(|taps| **taps > 1)
+        {
+            *taps = taps.div_ceil(2);
+        }
+        plan.channels =
+            cut(channels, 1, steps / plan.taps.iter().product::<usize>() * plan.channels_per_step(), unit);
+
+        let most = if problem.is_gradient { machine.cache / 8 / size / width } else { MOST_PIXELS };
+        plan.shrink_box(problem, |plan| {
+            plan.box_pixels() > most.min(MOST_PIXELS) || Patch::new(problem, plan).bytes() > machine.cache / 4
+        });
+        plan
+    }
+
+    /// Halves the box while it is too large, each time along the axis that adds least to the copying.
+    fn shrink_box(&mut self, problem: &Problem, is_too_large: impl Fn(&Plan) -> bool) {
+        while self.box_pixels() > FEW_PIXELS && is_too_large(self) {
+            let halved = (0..4).filter(|&axis| self.pixels[axis] > 1).map(|axis| {
+                let mut plan = *self;
+                plan.pixels[axis] = plan.pixels[axis].div_ceil(2);
+                (staging(&plan, problem) / plan.box_pixels() as f64, plan)
+            });
+            *self = halved.min_by(|a, b| a.0.total_cmp(&b.0)).expect("the box has several pixels").1;
+        }
+    }
+
+    /// The same with the pixels cut into about `parts`, for these threads.
+    fn shared(mut self, problem: &Problem, machine: &Machine, threads: usize, parts: usize) -> Plan {
+        self.shrink_box(problem, |plan| {
+            let boxes = plan.boxes(problem).count();
+            parts > 1 && boxes < 4 * parts && !boxes.is_multiple_of(parts)
+        });
+        // Sums that wait for the next block must stay near.
+        let sums =
+            self.box_pixels() * self.width(self.groups * self.filters) * problem.dtype.widened().size();
+        let do_sums_wait = !problem.is_gradient && self.blocks(problem).count() > 1;
+        let most = if do_sums_wait { machine.cache / 2 / sums } else { usize::MAX };
+        self.boxes = cut(self.boxes(problem).count(), parts, most, 1);
+        Plan { threads: threads.min(self.tasks(problem).count()), ..self }
+    }
+
+    fn channels_per_step(&self) -> usize {
+        match self.method {
+            Method::Tiles { pairs: true } => 2,
+            Method::Dots => self.lanes,
+            _ => 1,
+        }
+    }
+
+    /// The steps that cover some channels of one tap.
+    pub fn steps(&self, channels: usize) -> usize {
+        channels.div_ceil(self.channels_per_step())
+    }
+
+    /// The steps that cover a block of weights.
+    pub fn block_steps(&self) -> usize {
+        self.taps.iter().product::<usize>() * self.steps(self.channels)
+    }
+
+    /// The lanes that the sums of some output channels take, in whole vectors.
+    pub fn width(&self, columns: usize) -> usize {
+        if self.method == Method::Dots { columns * self.lanes } else { columns.next_multiple_of(self.lanes) }
+    }
+
+    /// The pixels of a box.
+    pub fn box_pixels(&self) -> usize {
+        self.pixels.iter().product()
+    }
+
+    /// The boxes of the largest phase.
+    pub fn boxes(&self, problem: &Problem) -> Grid<4> {
+        Grid { lengths: problem.pixels(), cell: self.pixels }
+    }
+
+    /// The blocks of the largest phase: their channels, and then their taps.
+    pub fn blocks(&self, problem: &Problem) -> Grid<4> {
+        let with = |channels, [depth, height, width]: [usize; 3]| [channels, depth, height, width];
+        Grid { lengths: with(problem.shape.channels, problem.taps()), cell: with(self.channels, self.taps) }
+    }
+
+    /// The parts into which tasks cut the pixels.
+    pub fn splits(&self, problem: &Problem) -> usize {
+        self.boxes(problem).count().div_ceil(self.boxes)
+    }
+
+    /// The boxes, groups, filters, blocks and phase of each task. Neighbours share their inputs.
+    pub fn tasks(&self, problem: &Problem) -> Grid<5> {
+        let (shape, blocks) = (&problem.shape, self.blocks(problem).count());
+        Grid {
+            lengths: [self.boxes(problem).count(), shape.groups, shape.filters, blocks, problem.phases()],
+            cell: [self.boxes, self.groups, self.filters, if problem.is_gradient { 1 } else { blocks }, 1],
+        }
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let method = match self.method {
+            Method::Tiles { pairs: false } => "tiles",
+            Method::Tiles { pairs: true } => "tiles of pairs",
+            Method::Dots => "dots",
+            Method::Lanes => "lanes",
+        };
+        let (Plan { boxes, channels, .. }, [images, planes, rows, columns]) = (self, self.pixels);
+        let (filters, taps) = (self.groups * self.filters, self.taps.iter().product::<usize>());
+        write!(
+            f,
+            "{method}, blocks {filters}x{taps}x{channels}, tasks of {boxes} x {images}x{planes}x{rows}x{columns}"
+        )
+    }
+}
+
+fn methods(problem: &Problem, machine: &Machine) -> impl Iterator<Item = Method> + use<> {
+    let ConvShape { groups, filters, channels, .. } = problem.shape;
+    let is_narrow = filters <= NARROW && problem.dtype.widened() == DType::F32;
+    [
+        (Method::Tiles { pairs: false }, true),
+        (Method::Tiles { pairs: true }, machine.pairs && !problem.is_gradient && channels > 1),
+        (Method::Dots, is_narrow && channels > 1),
+        (Method::Lanes, is_narrow && groups > 1),
+    ]
+    .into_iter()
+    .filter_map(|(method, is_legal)| is_legal.then_some(method))
+}
+
+/// For each method, the best plan on one thread, and on several with and without cutting the pixels. The
+/// cheapest comes first.
+fn plans(problem: &Problem, machine: &Machine) -> Vec<Plan> {
+    let mut plans: Vec<(f64, Plan)> = Vec::new();
+    let kind = |plan: &Plan| (plan.method, plan.threads > 1, plan.threads > 1 && plan.splits(problem) > 1);
+    for plan in methods(problem, machine).flat_map(|method| candidates(problem, machine, method)) {
+        let cost = cycles(&plan, problem, machine);
+        match plans.iter_mut().find(|(_, rival)| kind(rival) == kind(&plan)) {
+            Some(rival) if cost < rival.0 => *rival = (cost, plan),
+            Some(_) => {}
+            None => plans.push((cost, plan)),
+        }
+    }
+    plans.sort_by(|a, b| a.0.total_cmp(&b.0));
+    plans.into_iter().map(|(_, plan)| plan).collect()
+}
+
+/// The widths of a task, and the ways to share each among threads.
+fn candidates(problem: &Problem, machine: &Machine, method: Method) -> Vec<Plan> {
+    let (mut plans, mut before) = (Vec::new(), None);
+    for panels in (0..=MOST_PANELS.ilog2()).map(|power| 1 << power) {
+        let whole = Plan::alone(problem, machine, method, panels);
+        if before.replace(whole) == Some(whole) {
+            continue;
+        }
+        let alone = whole.shared(problem, machine, 1, 1);
+        let useful = useful_threads(cycles(&alone, problem, machine)).min(machine.threads);
+        let others = alone.tasks(problem).count() / alone.splits(problem);
+        plans.push(alone);
+        // Fewer threads may be quicker than all of them, and several tasks for each than one.
+        for threads in [useful, useful / 3].into_iter().filter(|&threads| threads > 1) {
+            let even = threads / num_integer::gcd(threads, others);
+            let parts = [1, threads.div_ceil(others), even, 2 * even, 4 * even, 8 * even];
+            plans.extend(parts.map(|parts| whole.shared(problem, machine, threads, parts)));
+        }
+    }
+    plans
+}
+
+/// The plan of this rank, the cheapest being 0.
+pub fn ranked_plan(cpu: &Cpu, problem: &Problem, rank: usize) -> Option<Plan> {
+    thread_local!(static LATEST: Remembered<(Problem, Machine), Plan> = const { Remembered::new() });
+    let tiles = microkernel(cpu.simd, problem.dtype.widened(), false).tiles();
+    let machine = Machine {
+        threads: cpu.threads,
+        cache: cpu.core.cache,
+        tiles,
+        pairs: cpu.multiplies_pairs(problem.dtype),
+    };
+    LATEST.with(|latest| latest.ranked((*problem, machine), rank, || plans(problem, &machine)))
+}
