@@ -146,7 +146,7 @@ template <class T, class Step, int BATCH_RANK, class Epilogue> struct Gemv {
     const u32 first_column = strips.peel(plane) * Step::COLUMNS;
     u32 split = plane;
     const int batch = batches.peel(split);
-    const Range depths = walk.depths(split);
+    const Range depths = walk.depths({.split = int(split)});
     Lines<T> my_x = x, my_w = w;
     my_x.data += x_batches.offset(batch), my_w.data += w_batches.offset(batch);
 

@@ -34,7 +34,7 @@ fn bytes_of(view: &View, value: impl Fn(usize, usize, usize) -> f64) -> Vec<u8> 
 }
 
 /// The output of one plan, written over NaNs.
-fn result(cuda: &Cuda, kernel: &Kernel, buffers: &mut [Buffer], plan: usize) -> Vec<u8> {
+pub fn result(cuda: &Cuda, kernel: &Kernel, buffers: &mut [Buffer], plan: usize) -> Vec<u8> {
     let mut bytes = vec![0xff; buffers[2].size()];
     buffers[2] = cuda.upload(&bytes).unwrap();
     launch(cuda, kernel, buffers, plan);

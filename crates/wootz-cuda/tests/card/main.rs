@@ -2,6 +2,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod convolutions;
 mod halves;
 mod huge;
 mod large;

@@ -70,12 +70,12 @@ impl Problem {
     }
 
     /// The product of one launch, in which a tap is `tap_depth` deep. Phases count with their mean depth, and the
-    /// operands as if they were dense matrices.
+    /// operands as matrices that run along K, but lie nowhere.
     pub fn product(&self, phases: &Phases, tap_depth: usize) -> Product {
         let depth = (phases.taps() * tap_depth).div_ceil(phases.count()).max(1);
         let matrix = |rows| {
-            let (row_stride, batch_strides) = (depth as isize, Strides::from_slice(&[0]));
-            Matrix { buffer: 0, offset: 0, rows, depth, row_stride, k_stride: 1, batch_strides }
+            let batch_strides = Strides::from_slice(&[0]);
+            Matrix { buffer: 0, offset: 0, rows, depth, row_stride: 0, k_stride: 1, batch_strides }
         };
         let (a, b) = (matrix(phases.rows()), matrix(self.shape.filters));
         Product {
