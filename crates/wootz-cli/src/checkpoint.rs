@@ -1,4 +1,4 @@
-//! A model's folder, as `transformers` saves it.
+//! A model's folder, as `transformers` or `timm` saves it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -9,8 +9,6 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use wootz::io::{self, Arrays};
-
-use crate::llama::Config;
 
 pub const CONFIG: &str = "config.json";
 pub const GENERATION_CONFIG: &str = "generation_config.json";
@@ -41,8 +39,8 @@ impl Checkpoint {
         self.read(file, |text| Ok(serde_json::from_str(text)?))
     }
 
-    pub fn config(&self) -> Result<Config> {
-        self.read(CONFIG, |text| Config::parse(&serde_json::from_str::<Value>(text)?))
+    pub fn config<T>(&self, parse: fn(&Value) -> Result<T>) -> Result<T> {
+        self.read(CONFIG, |text| parse(&serde_json::from_str(text)?))
     }
 
     /// The tokens that end an answer.

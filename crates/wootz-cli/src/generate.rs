@@ -6,17 +6,22 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tokenizers::{EncodeOptions, Override};
 use wootz::io::{self, Format};
-use wootz::{DType, Device, random, stack};
+use wootz::{Device, random, stack};
 
 use crate::chat::ChatTemplate;
-use crate::checkpoint::{Checkpoint, TOKENIZER};
-use crate::hub;
+use crate::checkpoint::{CHAT_TEMPLATE, Checkpoint, GENERATION_CONFIG, TOKENIZER, TOKENIZER_CONFIG};
+use crate::compute::Compute;
+use crate::hub::{self, Needs};
 use crate::llama::{Cache, Config, Llama};
 use crate::sample::Sampler;
 use crate::spell::Speller;
+
+const NEEDS: Needs = Needs {
+    check: |checkpoint| checkpoint.config(Config::parse).map(drop),
+    files: &[GENERATION_CONFIG, TOKENIZER_CONFIG, CHAT_TEMPLATE, TOKENIZER],
+};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -35,13 +40,8 @@ pub struct Options {
     /// Stop after this many tokens
     #[arg(long, value_name = "N", default_value = "512")]
     max_tokens: NonZeroUsize,
-    /// cpu, cuda or cuda:N [default: the first GPU that works, else the CPU]
-    #[arg(long)]
-    device: Option<Device>,
-    /// The precision to compute in [default: that of the weights]
-    #[arg(long, value_parser = PossibleValuesParser::new(["float32", "bfloat16", "float16"])
-        .try_map(|name| name.parse::<DType>()))]
-    dtype: Option<DType>,
+    #[command(flatten)]
+    compute: Compute,
     #[command(flatten)]
     sampler: Sampler,
     /// Take token ids in place of a prompt, and print ids; needs no tokenizer
@@ -57,9 +57,9 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    options.device.map(Device::make_default).transpose()?;
-    let checkpoint = hub::find(&options.model)?;
-    let config = checkpoint.config()?;
+    options.compute.choose_device()?;
+    let checkpoint = hub::find(&options.model, &NEEDS)?;
+    let config = checkpoint.config(Config::parse)?;
     let end_tokens = if options.ignore_eos { Vec::new() } else { checkpoint.end_tokens()? };
     let (prompt, mut speller) = match &options.prompt {
         Some(text) => encode(text, options, &checkpoint)?,
@@ -67,7 +67,8 @@ pub fn run(options: &Options) -> Result<()> {
     };
     let most = room_after(&prompt, &config)?.min(options.max_tokens.get());
 
-    let llama = Llama::load(&config, checkpoint.weights()?, options.dtype).context(options.model.clone())?;
+    let llama =
+        Llama::load(&config, checkpoint.weights()?, options.compute.dtype).context(options.model.clone())?;
     let mut cache = Cache::new(&config, prompt.len() + most - 1, llama.dtype())?;
     options.sampler.seed.map(random::seed).transpose()?;
     let mut saved = Vec::new();

@@ -2,9 +2,13 @@
 
 mod chat;
 mod checkpoint;
+mod classify;
+mod compute;
 mod generate;
 mod hub;
 mod llama;
+mod picture;
+mod resnet;
 mod sample;
 mod spell;
 
@@ -19,6 +23,8 @@ use wootz::Device;
 #[derive(Parser)]
 #[command(name = "wootz", version)]
 enum Command {
+    /// Print the five likeliest labels of each image
+    Classify(classify::Options),
     /// List the devices that were found
     Devices,
     /// Stream a language model's answer to a prompt
@@ -27,6 +33,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Classify(options) => classify::run(&options),
         Command::Devices => list_devices(),
         Command::Generate(options) => generate::run(&options),
     };

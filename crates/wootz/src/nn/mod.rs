@@ -30,9 +30,11 @@
 mod activations;
 mod layers;
 mod rotary;
+mod vision;
 mod weights;
 
 pub use activations::{gelu, gelu_approx, relu, silu};
 pub use layers::{Embedding, Linear, RmsNorm};
 pub use rotary::Rotary;
+pub use vision::{BatchNorm, Conv2d};
 pub use weights::load_weights;
