@@ -112,14 +112,22 @@ def any_value(rng, name, vast):
         "odd": lambda: rng.choice([*ODD, holding_itself(), np.ones(2), np.int64(1)]),
     }
     likely = {
-        "array": "a b c x y array logits indices weight bias condition vals low high lower upper p a_min a_max",
+        "array": "a b c v x y array input logits indices weight bias condition vals low high lower upper p a_min a_max",
         "arrays": "arrays",
         "dtype": "dtype",
-        "flag": "keepdims reverse inclusive equal_nan endpoint",
+        "flag": "keepdims reverse inclusive equal_nan endpoint flip",
         "shape": "shape",
     }
     kind = next((kind for kind, names in likely.items() if name in names.split()), "integer")
     return kinds[kind if rng.random() < 0.7 else rng.choice(list(kinds))]()
+
+
+def fitting_operands(rng, name):
+    """An input and a weight that go together, so that a convolution gets as far as its settings."""
+    rank = int(name[-2]) if name[-2].isdigit() else rng.randint(1, 3)
+    channels = rng.choice([0, 1, 1, 2, 2, LONGEST])
+    shapes = [(*rng.choices([0, 1, 1, 2, 2, 3, 3, 3, 2**14, LONGEST], k=rank + 1), channels) for _ in range(2)]
+    return [mx.broadcast_to(mx.array(1, mx.float32), shape) for shape in shapes]
 
 
 def transformed(rng, function, args, kwargs, result):
@@ -166,6 +174,8 @@ def test_no_arguments_cause_a_panic(function):
         if function in vars(operator).values() and not isinstance(args[0], mx.array):
             continue
         try:
+            if parameters[0].name == "input" and rng.random() < 0.8:
+                args = fitting_operands(rng, function.__name__)
             plain = function(*args, **kwargs)
             result = transformed(rng, function, args, kwargs, plain)
             given = [

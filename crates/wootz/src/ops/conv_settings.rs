@@ -205,11 +205,18 @@ fn transposed(
     weight: &Array,
     settings: &ConvTranspose,
 ) -> Result<Array> {
-    settings.stride.resolve(op, "stride", rank, 1)?;
+    let stride = settings.stride.resolve(op, "stride", rank, 1)?;
     let padding = settings.padding.resolve(op, "padding", rank, isize::MIN)?;
     let dilation = settings.dilation.resolve(op, "dilation", rank, 1)?;
     let extra = settings.output_padding.resolve(op, "output_padding", rank, isize::MIN)?;
     let reach = |axis: usize| dilation[axis] * (weight.shape()[axis + 1] as isize - 1);
+    for axis in 0..rank {
+        let stamped = (input.shape()[axis + 1] as isize - 1) * stride[axis] + reach(axis) + 1 + extra[axis];
+        if padding[axis] > 0 && stamped <= 2 * padding[axis] {
+            let trimmed = format!("padding, {}, trims all {stamped} outputs", padding[axis]);
+            return Err(Error::invalid(op, format!("along spatial axis {axis} {trimmed}")));
+        }
+    }
     let before: Vec<_> = (0..rank).map(|axis| reach(axis) - padding[axis]).collect();
     let after: Vec<_> = (0..rank).map(|axis| before[axis] + extra[axis]).collect();
     let spread = Conv::default().input_dilation(settings.stride.clone()).dilation(&dilation[..]).flip(true);
