@@ -44,3 +44,7 @@ pub use transforms::{grad, jvp, value_and_grad, vjp, vmap};
 pub use tree::{Path, Tree};
 pub use wootz_cuda::add_nvrtc_folder;
 pub use wootz_kernel::{DType, Element, Error, Kind, MemoryUsage, Result, Scalar, Shape, bf16, c64, f16};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;
