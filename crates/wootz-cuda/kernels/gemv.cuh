@@ -157,11 +157,13 @@ template <class T, class Step, int BATCH_RANK, class Epilogue> struct Gemv {
 
 #pragma unroll 1
     for (u32 i = threadIdx.x; i < u32(x.rows) * Step::COLUMNS; i += blockDim.x) {
-      const int row = i / Step::COLUMNS, in_strip = i % Step::COLUMNS, column = first_column + in_strip;
+      const int row = i / Step::COLUMNS, in_strip = i % Step::COLUMNS;
       Wide<T> sum = by_warp[0][row][in_strip];
 #pragma unroll 4
       for (u32 warp = 1; warp < blockDim.x / 32; ++warp) sum = op::Add::of(sum, by_warp[warp][row][in_strip]);
-      epilogue.finish({int(plane), transposed ? column : row, transposed ? row : column}, splat<1>(sum));
+      const int column = first_column + in_strip;
+      const Place place = {int(plane), transposed ? column : row, transposed ? row : column};
+      epilogue.finish(place, splat<1>(sum));
     }
   }
 };

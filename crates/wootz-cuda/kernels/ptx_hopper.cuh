@@ -97,14 +97,14 @@ template <int PENDING> void wgmma_wait() {
 }
 
 // Keeps the compiler from moving uses of the accumulators above a wgmma_wait.
-template <int N> void pin_registers(float (&sums)[N]) {
+template <int SLABS, int N> __forceinline__ void pin_registers(float (&sums)[SLABS][N]) {
 #pragma unroll
-  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+  for (int i = 0; i < SLABS * N; ++i) asm volatile("" : "+f"(sums[i / N][i % N])::"memory");
 }
 
-template <int N> void clear_registers(float (&sums)[N]) {
+template <int SLABS, int N> __forceinline__ void clear_registers(float (&sums)[SLABS][N]) {
 #pragma unroll
-  for (float& sum : sums) sum = 0;
+  for (int i = 0; i < SLABS * N; ++i) sums[i / N][i % N] = 0;
   pin_registers(sums);
 }
 

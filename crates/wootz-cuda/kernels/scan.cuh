@@ -7,7 +7,7 @@
 #include "formula.cuh"
 
 template <class Op, class T, class Source, int LANES> struct Scan {
-  static constexpr int THREADS = 128, RESIDENT = 8, AHEAD = 4;
+  static constexpr int THREADS = 128, RESIDENT = 0, AHEAD = 4;
   using Count = Unsigned<typename Source::Index>;
   using Total = Wide<T>;
 

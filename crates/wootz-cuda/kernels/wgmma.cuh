@@ -148,6 +148,7 @@ template <class C, class A, class B, class Walk, class Epilogue, int SHARED_BYTE
     u32 tiles_seen = 0;
     float sums[C::SLABS][C::N / 2];
     Results<C, Epilogue> results = {epilogue, pipe.staging(warp)};
+    if constexpr (DEFERS) clear_registers(sums);  // or NVRTC 12.4 serialises the multiplies
 
     for_each_tile([&](Tile tile, int row, int column) {
       const int steps = walk.template count<C::K>(tile);
@@ -158,8 +159,7 @@ template <class C, class A, class B, class Walk, class Epilogue, int SHARED_BYTE
       if constexpr (!DEFERS) {
         results.open(corner);
         // The first multiply ignores the sums, but only this frees their registers for the epilogue before it.
-#pragma unroll
-        for (auto& slab : sums) clear_registers(slab);
+        clear_registers(sums);
       }
       // Also what keeps this warpgroup within one lap of the ring, as a parity wait requires.
       if constexpr (C::PINGPONG) pipe.turn[me].wait((index / 2 + me + 1) % 2);
@@ -185,7 +185,7 @@ template <class C, class A, class B, class Walk, class Epilogue, int SHARED_BYTE
   }
 
   __forceinline__ void run() const {
-    const Pipeline<C> pipe;
+    const Pipeline<C> pipe = {};
     const int warp = warp_id();
     if (threadIdx.x == 0) pipe.init();
     if (threadIdx.x == 32) a.map.prefetch(), b.map.prefetch();

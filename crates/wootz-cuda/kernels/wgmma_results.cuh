@@ -52,8 +52,7 @@ template <class C, class Epilogue> struct Results {
   __forceinline__ void take(float (&sums)[C::SLABS][C::N / 2], auto finished) {
     wgmma_wait<0>();
     finished();
-#pragma unroll
-    for (auto& slab : sums) pin_registers(slab);
+    pin_registers(sums);
     for_each_pair([&](int slab, int pair) {
       const Vector<float, 2> two = {sums[slab][2 * pair], sums[slab][2 * pair + 1]};
       pairs[slab][pair] = epilogue.round(two, C::ROOMY ? pairs[slab][pair] : addend(slab, pair));

@@ -147,15 +147,19 @@ impl Driver {
         if is_forked() { Err(failure(self.index, AFTER_FORK)) } else { Ok(()) }
     }
 
-    /// Runs `work` in this device's context, and leaves the thread's own context as it was.
+    /// Runs `work` in this device's context. A thread that had another gets that back, and one that had none
+    /// keeps this, which spares its later calls the switch.
     fn call<T>(&self, work: impl FnOnce() -> Result<T, DriverError>) -> Result<T> {
         self.check_process()?;
-        // SAFETY: the context is retained for good, and the pop undoes the push.
-        let outcome = unsafe { sys::cuCtxPushCurrent_v2(self.context.0) }.result().and_then(|()| {
+        // SAFETY: this context is retained for good, and the other was current a moment ago.
+        let enter = |context| unsafe { result::ctx::set_current(context) };
+        let outcome = result::ctx::get_current().and_then(|before| {
+            if before == Some(self.context.0) {
+                return work();
+            }
+            enter(self.context.0)?;
             let outcome = work();
-            // SAFETY: as above.
-            unsafe { sys::cuCtxPopCurrent_v2(&mut ptr::null_mut()) };
-            outcome
+            before.map_or(Ok(()), enter).and(outcome)
         });
         outcome.map_err(|error| failure(self.index, explain(error)))
     }
