@@ -1,5 +1,6 @@
 // Convolution on wgmma.cuh: a walk over the taps, and loaders for the filters and for the input.
-// Work:     a step is one block of 64 channels under one tap, or with Strips under one column of taps.
+// Work:     a step is one block of BLOCK channels under one tap, or with Strips under one column of taps. TMA always
+//           fetches a whole line of 64 channels, of which the rest is not multiplied.
 // Cost:     Windows fetches every pixel once for each tap, which makes L2 the limit unless there are many filters.
 //           Strips fetches it once for each column.
 // Requires: what TMA asks of the maps (see conv/tma.rs). With several groups, channels in whole blocks.
@@ -8,7 +9,7 @@
 #include "phases.cuh"
 #include "wgmma.cuh"
 
-constexpr int CHANNEL_BLOCK = 64;
+constexpr int LINE_CHANNELS = 64;
 
 // What a step multiplies. The filters' map has a matrix for each tap of each group.
 template <int DIMS> struct Tap {
@@ -16,7 +17,7 @@ template <int DIMS> struct Tap {
   int shift[DIMS];  // from the least corner of any phase
 };
 
-template <int DIMS, int PHASES> struct TapWalk {
+template <int DIMS, int PHASES, int BLOCK> struct TapWalk {
   Phases<DIMS, PHASES> phases;
   Divisor blocks;
   struct { int least_corner, dilation, matrix_pitch, matrix_step; } axes[DIMS];
@@ -40,7 +41,7 @@ template <int DIMS, int PHASES> struct TapWalk {
 #pragma unroll 1
     for (u32 step = tile.split * split_steps, end = step + count<DEPTH>(tile); step < end; ++step) {
       u32 index = step;
-      const int channel = blocks.peel(index) * CHANNEL_BLOCK;
+      const int channel = blocks.peel(index) * BLOCK;
       const auto at = batch.tap(index);
       Tap<DIMS> tap = first;
       tap.channel += channel, tap.input_channel += channel;
@@ -53,21 +54,20 @@ template <int DIMS, int PHASES> struct TapWalk {
 };
 
 // ROWS filters under TAPS taps, one block after another, each as `Matrix` loads it.
-template <class Matrix, int ROWS, int TAPS> struct FilterBlocks : Matrix {
+template <class Matrix, int ROWS, int TAPS, int BLOCK> struct FilterBlocks : Matrix {
   int matrix_step;
 
-  template <int> static u64 descriptor(u32 tile) { return Matrix::template descriptor<CHANNEL_BLOCK>(tile); }
+  template <int> static u64 descriptor(u32 tile) { return Matrix::template descriptor<LINE_CHANNELS>(tile); }
   template <int> static constexpr u32 offset(int row, int k) {
-    return k / CHANNEL_BLOCK * ROWS * 128 + Matrix::template offset<CHANNEL_BLOCK>(row, k % CHANNEL_BLOCK);
+    return k / BLOCK * ROWS * 128 + Matrix::template offset<LINE_CHANNELS>(row, k % BLOCK);
   }
 
   template <class S> __forceinline__ auto open(S slice, int row, int) const {
+    const Slice<ROWS, LINE_CHANNELS, S::PARTS> lines = {slice.part};
     return [=, this](auto tap, auto to) {
 #pragma unroll
-      for (int i = 0; i < TAPS; ++i) {
-        const auto fetch = Matrix::open(Slice<ROWS, CHANNEL_BLOCK, S::PARTS>{slice.part}, row, tap.matrix + i * matrix_step);
-        fetch(tap.channel, to + offset<0>(0, i * CHANNEL_BLOCK));
-      }
+      for (int i = 0; i < TAPS; ++i)
+        Matrix::open(lines, row, tap.matrix + i * matrix_step)(tap.channel, to + i * lines.BYTES);
     };
   }
 };
@@ -85,8 +85,11 @@ template <int DIMS> struct Windows {
     u32 image = row;
     Point<int, DIMS> corner;
 #pragma unroll
-    for (int d = 0; d < DIMS; ++d) corner.along[d] = axes[d].outputs.peel(image) * axes[d].stride + axes[d].least_corner;
-    return [=, this](Tap<DIMS> tap, auto to) { map.load_windows(to, tap.input_channel, corner.along, image, tap.shift); };
+    for (int d = 0; d < DIMS; ++d)
+      corner.along[d] = axes[d].outputs.peel(image) * axes[d].stride + axes[d].least_corner;
+    return [=, this](Tap<DIMS> tap, auto to) {
+      map.load_windows(to, tap.input_channel, corner.along, image, tap.shift);
+    };
   }
 };
 
@@ -94,7 +97,7 @@ template <int DIMS> struct Windows {
 // The windows of the tap below then are the same rows, STRIP further on: a column of taps shares one fetch.
 constexpr int STRIP = 8;
 
-struct Strips {
+template <int BLOCK> struct Strips {
   static constexpr bool TRANSPOSED = false;
   TensorMap map;  // (channel, x, y, z, image)
   Divisor strips, planes;
@@ -102,13 +105,15 @@ struct Strips {
 
   template <int> static u64 descriptor(u32 tile) { return matrix_descriptor<128>(tile, 0, 8 * 128); }
   template <int> static constexpr u32 offset(int row, int k) {
-    return (row + k / CHANNEL_BLOCK * STRIP) * 128 + k % CHANNEL_BLOCK * 2;
+    return (row + k / BLOCK * STRIP) * 128 + k % BLOCK * 2;
   }
 
   __forceinline__ auto open(auto, int row, u32 image) const {
     const int x = strips.peel(image) * STRIP + corner[0], y = row / STRIP + corner[1];
     const int z = planes.peel(image) + corner[2];
-    return [=, this](Tap<3> tap, auto to) { map.load(to, tap.channel, x + tap.shift[0], y, z + tap.shift[2], image); };
+    return [=, this](Tap<3> tap, auto to) {
+      map.load(to, tap.channel, x + tap.shift[0], y, z + tap.shift[2], image);
+    };
   }
 };
 
@@ -123,13 +128,13 @@ struct StripPlaces {
   }
 };
 
-// A stage of tiling C for a column of TAPS taps.
-template <class C, int TAPS> struct StripTiling : C {
-  static constexpr int K = TAPS * CHANNEL_BLOCK;
-  template <int ROWS, bool PIXELS>
-  using Side = Either<PIXELS, Slice<ROWS + (TAPS - 1) * STRIP, CHANNEL_BLOCK, 1>, Slice<ROWS, K, 1>>;
-  using SliceA = Side<C::M, !C::SWAP>;
-  using SliceB = Side<C::N, C::SWAP>;
+// Tiling C with stages for a column of TAPS taps.
+template <class C, int TAPS, int BLOCK> struct ConvTiling : C {
+  static constexpr int K = TAPS * BLOCK;
+  template <int ROWS> using OfInput = Slice<ROWS + (TAPS - 1) * STRIP, LINE_CHANNELS, 1>;
+  template <int ROWS> using OfFilters = Slice<ROWS, TAPS * LINE_CHANNELS, C::CLUSTER>;
+  using SliceA = Either<C::SWAP, OfFilters<C::M>, OfInput<C::M>>;
+  using SliceB = Either<C::SWAP, OfInput<C::N>, OfFilters<C::N>>;
   static constexpr int STAGE_BYTES = SliceA::BYTES + SliceB::BYTES;
-  static_assert(C::CLUSTER == 1);
+  static_assert((C::SWAP ? C::CLUSTER_M : C::CLUSTER_N) == 1, "a cluster shares filters only");
 };

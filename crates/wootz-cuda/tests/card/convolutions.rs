@@ -88,7 +88,7 @@ fn conv_with_few_filters() {
         &[axis(5, 2, 1, 1, 2), axis(70, 4, 1, 1, 1), axis(75, 3, 1, 0, 2)],
         [64, 24],
     );
-    check(&[NEWEST, 80], &[Convolution::square(BF16, [9, 75], [3, 1], [128, 3]), deep]);
+    check(&[NEWEST, 80], &[Convolution::square(BF16, [9, 75], [3, 1], [80, 3]), deep]);
 }
 
 #[test]
@@ -107,7 +107,7 @@ fn conv_input_gradient_in_strips_and_on_ampere() {
 
 #[test]
 fn conv_in_groups_and_in_splits() {
-    let grouped = Convolution::new(BF16, 7, &[axis(3001, 3, 2, 300, 200)], [128, 72]);
+    let grouped = Convolution::new(BF16, 7, &[axis(3001, 3, 2, 300, 200)], [96, 72]);
     let grouped = Convolution { shape: ConvShape { groups: 3, ..grouped.shape }, ..grouped };
     check(&[NEWEST], &[grouped, Convolution::square(BF16, [5, 7], [3, 1], [1024, 256])]);
 }

@@ -75,7 +75,7 @@ fn every_kind_of_convolution_compiles() {
         let conv = Convolution::new(dtype, 3, &vec![axis(20, 3, 2, 1, 1); dims], [27, 13]);
         Convolution { shape: ConvShape { groups: 2, ..conv.shape }, ..conv }.input_gradient().kernel()
     };
-    let aligned = |dims| Convolution::new(F16, 2, &vec![axis(20, 3, 2, 1, 1); dims], [64, 64]).kernel();
+    let aligned = |dims| Convolution::new(F16, 2, &vec![axis(20, 3, 2, 1, 1); dims], [80, 64]).kernel();
     let huge = Convolution::square(F32, [4096, 256], [3, 1], [16, 16]).kernel();
     compile(90, [awkward(F64, 1), aligned(1), aligned(3), huge], 1);
     compile(80, [awkward(BF16, 3)], EVERY_PLAN);

@@ -64,10 +64,10 @@ pub(super) fn offer_plans(problem: &Problem, only_narrow: bool, gpu: &Gpu, offer
             let (is_last, resident) = (index + 1 == tiles.len(), tile.resident_on(&product, gpu));
             let fits = tile.m < 2 * m && (n.div_ceil(4)..2 * n.max(17)).contains(&tile.n)
                 || tile.n >= 128 && n > 128;
-            for splits in Splits::candidates(&product, count, gpu.sms * resident, tile.k) {
+            for splits in problem.splits(&phases, &product, count, gpu.sms * resident, tile.k) {
                 let blocks = count * splits.count;
                 let is_useful = fits && 2 * blocks >= gpu.sms && (!only_narrow || tile.n <= 64);
-                if (is_last || is_useful) && problem.allows(&phases, &product, splits) {
+                if is_last || is_useful {
                     let copies =
                         blocks.div_ceil(gpu.sms) as f64 * ((tile.m + tile.n) * splits.depth / width) as f64;
                     let work =

@@ -2,6 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 
+use smallvec::SmallVec;
 use wootz_kernel::{Conv, ConvShape, DType, Result, Strides, View};
 
 use super::phases::Phases;
@@ -87,12 +88,25 @@ impl Problem {
         }
     }
 
-    /// Whether K may be split so. Phases differ in depth, and partial sums stay within a multiple of input and output.
-    pub fn allows(&self, phases: &Phases, product: &Product, splits: Splits) -> bool {
+    /// Those of [`Splits::candidates`] whose partial sums stay within a multiple of input and output. Phases
+    /// differ in depth, and are not split.
+    pub fn splits(
+        &self,
+        phases: &Phases,
+        product: &Product,
+        tiles: usize,
+        slots: usize,
+        block: usize,
+    ) -> SmallVec<[Splits; 4]> {
         const MOST_PARTIALS: f64 = 8.0;
-        let partials = (splits.count * product.output_size() * self.dtype.widened().size()) as f64;
-        splits.count == 1
-            || !phases.signature().is_spread && partials <= MOST_PARTIALS * self.input_and_output_bytes()
+        let each = (product.output_size() * self.dtype.widened().size()) as f64;
+        let most = if phases.signature().is_spread {
+            1
+        } else {
+            (MOST_PARTIALS * self.input_and_output_bytes() / each) as usize
+        };
+        let candidates = Splits::candidates(product, tiles, slots.min(most.saturating_mul(tiles)), block);
+        candidates.filter(|splits| splits.count <= most).collect()
     }
 
     /// The time to read the operands and to write the output once.

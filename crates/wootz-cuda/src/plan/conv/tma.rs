@@ -13,6 +13,11 @@ pub const STRIP: usize = 8;
 /// The elements that make up 16 bytes, on which every address and stride must lie.
 const ALIGNMENT: usize = 8;
 
+/// The channels that a step multiplies: as few as need no more steps than whole lines would.
+pub fn channel_block(channels: usize) -> usize {
+    channels.div_ceil(channels.div_ceil(DEPTH)).next_multiple_of(16)
+}
+
 /// A stride as a map takes it: forwards, and less than 2⁴⁰ bytes. That of an axis of length 1 is never used.
 fn map_stride((length, stride): (usize, isize)) -> Option<usize> {
     if length == 1 { Some(DEPTH) } else { (1..1 << 39).contains(&stride).then_some(stride as usize) }

@@ -6,7 +6,7 @@ use wootz_kernel::{ConvAxis, ConvShape, DType, Result};
 
 use super::phases::{Axis, Phases, PhasesType};
 use super::problem::{Problem, Repacks};
-use super::tma::{self, Matrices, STRIP};
+use super::tma::{self, Matrices, STRIP, channel_block};
 use super::{ConvPlan, Path};
 use crate::Gpu;
 use crate::launch::{Args, Queue, Variant};
@@ -31,16 +31,19 @@ const fn swapped_pingpong(m: usize, n: usize) -> Wgmma {
 /// A swapped tile has the pixels on its N side, whose length is freer. Only filters are shared in a cluster.
 const WINDOW_TILES: &[Wgmma] = &[
     tile(128, 256, ALONE),
+    tile(128, 256, [2, 1]),
     tile(128, 192, ALONE),
     tile(128, 192, [2, 1]),
     tile(128, 160, ALONE),
     tile(256, 128, ALONE),
     tile(128, 128, ALONE),
     pingpong(128, 128, ALONE),
+    pingpong(128, 128, [2, 1]),
     tile(256, 96, ALONE),
     tile(256, 64, ALONE),
     tile(128, 64, ALONE),
     tile(256, 32, ALONE),
+    tile(256, 16, ALONE),
     tile(64, 128, ALONE),
     tile(64, 64, ALONE),
     tile(64, 32, ALONE),
@@ -64,13 +67,20 @@ const STRIP_TILES: &[Wgmma] = &[
     pingpong(128, 16, ALONE),
 ];
 
-// The time of a stage, as in matmul/wgmma.rs, fitted to `examples/sweep.rs` on an H200.
-const EACH_STAGE: f64 = 260.0;
-const ARITHMETIC: [f64; 2] = [1.0, 0.1];
+// The time of a stage, in the terms of matmul/wgmma.rs, fitted to `examples/sweep.rs` on an H200.
+const EACH_STAGE: f64 = 240.0;
+const ARITHMETIC: [f64; 2] = [1.0, 0.091];
+const EACH_LINE: [f64; 2] = [0.256, 1.19];
+const LINE_POWER: f64 = 0.572;
+const STRADDLING: f64 = 1.77;
+const EACH_MISSING_ROW: f64 = 12.3;
 /// Reading a line of an operand from shared memory, which bounds the arithmetic of a narrow tile.
-const EACH_READ: f64 = 1.0;
-const EACH_LINE: [f64; 2] = [1.3, 0.8];
-const EACH_MISSING_ROW: f64 = 4.5;
+const EACH_READ: f64 = 1.28;
+/// A trip to memory, which two stages do not hide.
+const LATENCY: f64 = 2640.0;
+/// What it adds for 128 outputs that they are transposed, and that no other tile is under way meanwhile.
+const SWAPPED_STORE: f64 = 5.37;
+const LONE_STORE: f64 = 7.2;
 
 fn has_strips(shape: &ConvShape) -> bool {
     let [_, height, width] = shape.axes;
@@ -91,8 +101,11 @@ pub(super) fn offer_plans(problem: &Problem, gpu: &Gpu, offer: &mut impl FnMut(C
         .max(shape.filters)
         .max(shape.channels.next_multiple_of(DEPTH) * shape.taps().max(shape.groups));
     // A block of channels must not reach into the next group, and is wasted on very few.
-    let fills_blocks =
-        if shape.groups == 1 { shape.channels >= 8 } else { shape.channels.is_multiple_of(DEPTH) };
+    let fills_blocks = if shape.groups == 1 {
+        shape.channels >= 8
+    } else {
+        shape.channels.is_multiple_of(channel_block(shape.channels))
+    };
     if !gpu.has_wgmma() || !problem.dtype.is_half() || longest > 1 << 30 || !fills_blocks {
         return false;
     }
@@ -113,8 +126,8 @@ pub(super) fn offer_plans(problem: &Problem, gpu: &Gpu, offer: &mut impl FnMut(C
     for mapped @ Mapped { tile, taps } in windows.chain(strips) {
         let product = mapped.product(problem, &phases);
         let [pixels, filters] = mapped.sides();
-        let is_mostly_empty =
-            pixels * tile.cluster[0] >= 2 * product.a.rows.max(33) || filters >= 2 * shape.filters.max(17);
+        let is_mostly_empty = pixels * tile.cluster_size() >= 2 * product.a.rows.max(33)
+            || filters >= 2 * shape.filters.max(17);
         if is_mostly_empty
             || filters < 64 && taps > 1 && filters < shape.filters
             || tile.pipeline(mapped.lines(), gpu).0 < 2
@@ -125,9 +138,8 @@ pub(super) fn offer_plans(problem: &Problem, gpu: &Gpu, offer: &mut impl FnMut(C
         let repacks =
             Repacks { weight: repacks.weight || runs_along_filters && filters % 64 != 0, ..repacks };
         let tiles = tile.order(&product, 1).size() * tile.cluster_size();
-        for splits in Splits::candidates(&product, tiles, gpu.sms, DEPTH) {
-            let may_split = taps == 1 && problem.allows(&phases, &product, splits);
-            if (splits.count == 1 || may_split) && tile.is_busy(tiles * splits.count, gpu) {
+        for splits in problem.splits(&phases, &product, tiles, gpu.sms, DEPTH) {
+            if (splits.count == 1 || taps == 1) && tile.is_busy(tiles * splits.count, gpu) {
                 let cycles = mapped.cycles(problem, &product, splits, gpu);
                 offer(ConvPlan { path: Path::Wgmma(mapped, splits), repacks, cycles });
                 offered = true;
@@ -161,18 +173,25 @@ impl Mapped {
 
     fn cycles(self, problem: &Problem, product: &Product, splits: Splits, gpu: &Gpu) -> f64 {
         let (Mapped { tile, taps }, [pixels, filters]) = (self, self.sides());
-        let shared = filters - filters / tile.cluster_size();
+        let (ConvShape { groups, channels, .. }, block) =
+            (problem.shape, channel_block(problem.shape.channels));
+        let lines = (self.lines() - filters + filters / tile.cluster_size()) as f64;
+        let straddles = !(groups * channels.next_multiple_of(8)).is_multiple_of(DEPTH)
+            || block < DEPTH && groups * channels > DEPTH;
         let missing = pixels.saturating_sub(product.a.rows) + taps * filters.saturating_sub(product.b.rows);
+        let waiting =
+            missing as f64 * EACH_MISSING_ROW + LATENCY * f64::from(tile.pipeline(self.lines(), gpu).0 < 3);
         let reading = (tile.m / 64 * (64 + tile.n)) as f64 * EACH_READ;
+        let storing = SWAPPED_STORE * f64::from(tile.swap) + LONE_STORE * f64::from(!tile.pingpong);
         let multiplying = |busy: f64| {
-            let arithmetic = (tile.m * tile.n / 32) as f64 * (ARITHMETIC[0] + busy * ARITHMETIC[1]);
-            let feeding = (self.lines() - shared) as f64 * (EACH_LINE[0] + busy * EACH_LINE[1])
-                + missing as f64 * EACH_MISSING_ROW;
-            let stage = cost::overlapped(
-                cost::overlapped(taps as f64 * arithmetic.max(reading), EACH_STAGE),
-                feeding,
-            );
+            let whole_line =
+                reading.max((tile.m * tile.n / 32) as f64 * (ARITHMETIC[0] + busy * ARITHMETIC[1]));
+            let arithmetic = whole_line * (taps * block) as f64 / DEPTH as f64 + busy * lines * LINE_POWER;
+            let feeding =
+                lines * (1.0 + STRADDLING * f64::from(straddles)) * (EACH_LINE[0] + busy * EACH_LINE[1]);
+            let stage = cost::overlapped(cost::overlapped(arithmetic, EACH_STAGE), feeding + waiting);
             (splits.depth as f64 / (taps * DEPTH) as f64).max(1.0) * stage
+                + (tile.m * tile.n / 128) as f64 * storing
         };
         let order = tile.order(product, splits.count);
         tile.cycles_around(multiplying, &order, Effort::plain(product), problem.memory_cycles(gpu), gpu)
@@ -240,6 +259,7 @@ impl Mapped {
         let variant = MappedVariant {
             mapped: self,
             dtype: *dtype,
+            block: channel_block(shape.channels),
             k_major: matrices.k_major,
             phases: phases.signature(),
             epilogue,
@@ -260,6 +280,7 @@ impl fmt::Display for Mapped {
 struct MappedVariant<'a> {
     mapped: Mapped,
     dtype: DType,
+    block: usize,
     k_major: bool,
     phases: PhasesType,
     epilogue: EpilogueType<'a>,
@@ -272,18 +293,17 @@ impl Variant for MappedVariant<'_> {
     const HEADER: &'static str = "wgmma_conv.cuh";
 
     fn source(&self) -> String {
-        let &Self { mapped: mapped @ Mapped { tile, taps }, phases, shared_bytes, .. } = self;
+        let &Self { mapped: mapped @ Mapped { tile, taps }, block, phases, shared_bytes, .. } = self;
         let matrix = if self.k_major { "KMajorMatrix" } else { "MnMajorMatrix" };
-        let filters = format!("FilterBlocks<{matrix}<1>, {}, {taps}>", mapped.sides()[1]);
-        let (tiling, input, ending) = match taps {
-            1 => ("Shape".into(), format!("Windows<{}>", phases.dims), phases.ending()),
-            _ => {
-                (format!("StripTiling<Shape, {taps}>"), "Strips".into(), "Placed<Ending, StripPlaces>".into())
-            }
+        let filters = format!("FilterBlocks<{matrix}<1>, {}, {taps}, {block}>", mapped.sides()[1]);
+        let (input, ending) = match taps {
+            1 => (format!("Windows<{}>", phases.dims), phases.ending()),
+            _ => (format!("Strips<{block}>"), "Placed<Ending, StripPlaces>".into()),
         };
         let (a, b) = if tile.swap { (filters, input) } else { (input, filters) };
         format!(
-            "{}{}using Kernel = Wgmma<{tiling}, {a}, {b}, TapWalk<{phases}>, {ending}, {shared_bytes}>;",
+            "{}{}using Kernel = Wgmma<ConvTiling<Shape, {taps}, {block}>, {a}, {b}, \
+             TapWalk<{phases}, {block}>, {ending}, {shared_bytes}>;",
             self.epilogue.render(),
             tile.render(self.dtype, self.stages)
         )
