@@ -64,7 +64,7 @@ fn parse_product(row: &Value) -> Option<Workload> {
     Some(Workload { label, kernel: problem.kernel(), dtype, counts: problem.counts() })
 }
 
-/// Likewise for a convolution, a transposed one, or an input gradient.
+/// Likewise for a convolution, a transposed one, or either gradient.
 fn parse_convolution(row: &Value) -> Option<Workload> {
     let or = |name: &str, default| number(&row[name]).unwrap_or(default);
     let (dtype, is_transposed) = (row["dtype"].as_str()?.parse().ok()?, row["op"] == "conv_transpose");
@@ -84,7 +84,7 @@ fn parse_convolution(row: &Value) -> Option<Workload> {
         (groups, row["tf32"] == true, row["activation"] == "relu");
     let conv = match row["wrt"].as_str() {
         None if is_transposed => Convolution { is_gradient: false, ..conv.input_gradient() },
-        None => conv,
+        None | Some("weight") => conv,
         Some("input") => conv.input_gradient(),
         Some(_) => return None,
     };
@@ -95,7 +95,12 @@ fn parse_convolution(row: &Value) -> Option<Workload> {
         conv.shape,
         if conv.is_normalised { ", relu" } else { "" }
     );
-    Some(Workload { label, kernel: conv.kernel(), dtype, counts: conv.counts() })
+    let counts @ [input, weight, output, _] = conv.counts();
+    if row["wrt"] == "weight" {
+        let (label, kernel) = (label + ", of the weight", conv.weight_gradient());
+        return Some(Workload { label, kernel, dtype, counts: [input, output, weight, 1] });
+    }
+    Some(Workload { label, kernel: conv.kernel(), dtype, counts })
 }
 
 /// Fills the disk cache with every `shares`th program, from number `share` on.

@@ -84,3 +84,26 @@ __forceinline__ void store_patch(const Epilogue& epilogue, Place corner, int wan
                                                        (CUTS_ROWS ? row(i) : column(i)) < wanted);
   }
 }
+
+// A thread finishes COUNT runs of N outputs from its own registers: run i starts at place(i), and has sums sum(i, j).
+// Several reads are in flight together, as in store_patch. There is no addend.
+template <int N, int COUNT, class Epilogue>
+__forceinline__ void finish_together(const Epilogue& epilogue, auto place, auto sum) {
+  constexpr int WIDTH = lesser(N, Epilogue::WIDTH), PER_RUN = N / WIDTH, VECTORS = COUNT * PER_RUN;
+  constexpr int BATCH = !Epilogue::LIGHT ? 1 : Epilogue::INPUT_WORDS <= 4 ? 8 : Epilogue::INPUT_WORDS <= 8 ? 4 : 2;
+  const auto place_of = [&](int i) {
+    const Place run = place(i / PER_RUN);
+    return Place{run.plane, run.row, run.column + i % PER_RUN * WIDTH};
+  };
+  unrolled<ceil_div(VECTORS, BATCH)>([&]<int batch>() {
+    constexpr int FIRST = batch * BATCH, SIZE = lesser(BATCH, VECTORS - FIRST);
+    decltype(epilogue.template inputs<WIDTH>({})) inputs[SIZE];
+#pragma unroll
+    for (int i = 0; i < SIZE; ++i) inputs[i] = epilogue.template inputs<WIDTH>(place_of(FIRST + i));
+#pragma unroll
+    for (int i = FIRST; i < FIRST + SIZE; ++i) {
+      const auto sums = make_vector<WIDTH>([&](int j) { return sum(i / PER_RUN, i % PER_RUN * WIDTH + j); });
+      epilogue.store(place_of(i), inputs[i - FIRST], rounded<typename Epilogue::Value>(sums));
+    }
+  });
+}

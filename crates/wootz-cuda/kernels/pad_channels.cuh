@@ -1,11 +1,11 @@
-// Copies a strided array into a dense one, with zeros after the channels up to a multiple of 16 bytes.
+// Copies a strided array into a dense one, with zeros after the channels up to a multiple of WIDTH.
 // Work:     a thread gathers one vector, element by element.
 // Requires: the last axis is the channels.
 #pragma once
 #include "operands.cuh"
 
-template <class T, class Index, int RANK> struct PadChannels {
-  static constexpr int THREADS = 256, RESIDENT = 1, WIDTH = 16 / sizeof(T);
+template <class T, int WIDTH, class Index, int RANK> struct PadChannels {
+  static constexpr int THREADS = 256, RESIDENT = 1;
 
   Axes<Index, RANK> axes;
   Operand<T, Access::Strided, Index, RANK> from;

@@ -22,6 +22,8 @@ macro_rules! headers {
 
 /// The name and the text of each file in `kernels/`.
 const HEADERS: &[(&str, &str)] = &headers![
+    "block_diagonal",
+    "depthwise",
     "epilogue",
     "formula",
     "gemv",
@@ -41,11 +43,13 @@ const HEADERS: &[(&str, &str)] = &headers![
     "rows",
     "scan",
     "schedule",
+    "small_channel",
     "split_k",
     "team",
     "types",
     "wgmma",
     "wgmma_conv",
+    "wgmma_gradient",
     "wgmma_loaders",
     "wgmma_results"
 ];

@@ -80,7 +80,7 @@ macro_rules! with_job {
             Kernel::Rows(rows) => with_job!(@ $job = rows, $body),
             Kernel::Matmul(matmul) => with_job!(@ $job = matmul::MatmulJob::new(matmul), $body),
             Kernel::Conv(conv) => with_job!(@ $job = conv::ConvJob::new(conv), $body),
-            Kernel::WeightGradient(_) => todo!(),
+            Kernel::WeightGradient(gradient) => with_job!(@ $job = conv::GradientJob(gradient), $body),
             Kernel::Gather(gather) => with_job!(@ $job = indexing::GatherJob::new(gather), $body),
             Kernel::Scatter(scatter) => with_job!(@ $job = scatter, $body),
         }

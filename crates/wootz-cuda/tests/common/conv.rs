@@ -1,7 +1,7 @@
 //! Convolutions of dense operands, in the same four buffers as a [`Problem`](super::Problem).
 
 use wootz_kernel::BinaryOp::{Add, Max, Mul};
-use wootz_kernel::{Conv, ConvAxis, ConvShape, DType, Formula, Input, Kernel, Layout, View};
+use wootz_kernel::{Conv, ConvAxis, ConvShape, DType, Formula, Input, Kernel, Layout, View, WeightGradient};
 
 use super::{binary, dense, with_constant};
 
@@ -56,6 +56,20 @@ impl Convolution {
         let shape =
             ConvShape { axes, channels: self.shape.filters, filters: self.shape.channels, ..self.shape };
         Convolution { shape, is_gradient: true, ..self }
+    }
+
+    /// The same channels and filters in `groups` groups.
+    pub fn in_groups(self, groups: usize) -> Convolution {
+        let (channels, filters) = (self.shape.channels / groups, self.shape.filters / groups);
+        Convolution { shape: ConvShape { groups, channels, filters, ..self.shape }, ..self }
+    }
+
+    /// Its weight's gradient, for which buffers 1 and 2 change sizes.
+    pub fn weight_gradient(&self) -> Kernel {
+        let Conv { shape, input, allow_tf32, outputs, .. } = self.conv();
+        let (cotangent, epilogue) = (View { buffer: 1, ..outputs[0].clone() }, Formula::product(self.dtype));
+        let outputs = vec![dense(2, self.dtype, &[shape.groups * shape.filters, shape.depth()])];
+        Kernel::WeightGradient(WeightGradient { shape, input, cotangent, allow_tf32, epilogue, outputs })
     }
 
     /// The elements in each of the four buffers.

@@ -4,6 +4,8 @@
 mod common;
 mod compiling;
 mod convolving;
+mod gradients;
+mod narrow;
 mod planning;
 
 use std::collections::HashSet;

@@ -2,11 +2,16 @@
 //!
 //! As for matrices, a plan fixes the order of the sums, and so is chosen from the operands alone.
 
+mod block_diagonal;
+mod depthwise;
+mod gradient;
 mod loaders;
 mod multistage;
 mod phases;
 mod problem;
 mod repack;
+mod small_channel;
+mod strips;
 mod tma;
 mod wgmma;
 
@@ -14,8 +19,12 @@ use std::fmt;
 
 use wootz_kernel::{Conv, Result};
 
+use self::block_diagonal::BlockDiagonal;
+use self::depthwise::Depthwise;
+pub use self::gradient::GradientJob;
 use self::multistage::Gathered;
 use self::problem::{Problem, Repacks};
+use self::small_channel::SmallChannel;
 use self::wgmma::Mapped;
 use super::matmul::epilogue::Epilogue;
 use super::matmul::schedule::Splits;
@@ -27,6 +36,9 @@ use crate::launch::Queue;
 enum Path {
     Multistage(Gathered, Splits),
     Wgmma(Mapped, Splits),
+    SmallChannel(SmallChannel),
+    Depthwise(Depthwise),
+    BlockDiagonal(BlockDiagonal),
 }
 
 #[derive(Clone, Copy)]
@@ -58,6 +70,9 @@ impl Job for ConvJob<'_> {
         };
         let has_wgmma = wgmma::offer_plans(problem, gpu, &mut offer);
         multistage::offer_plans(problem, has_wgmma, gpu, &mut offer);
+        small_channel::offer_plans(problem, gpu, &mut offer);
+        depthwise::offer_plans(problem, gpu, &mut offer);
+        block_diagonal::offer_plans(problem, gpu, &mut offer);
         plans.sort_by(|x, y| x.cycles.total_cmp(&y.cycles));
         plans
     }
@@ -70,11 +85,15 @@ impl Job for ConvJob<'_> {
     fn enqueue(self, plan: &ConvPlan, gpu: &Gpu, queue: &mut dyn Queue) -> Result<()> {
         let ConvJob { conv, mut problem } = self;
         problem.repack(plan.repacks, gpu, queue)?;
+        let whole = || Epilogue::of_groups(&conv.epilogue, &conv.outputs, problem.dtype, 1);
         let by_groups =
             || Epilogue::of_groups(&conv.epilogue, &conv.outputs, problem.dtype, conv.shape.groups);
         match plan.path {
             Path::Multistage(tile, splits) => tile.enqueue(&problem, splits, &by_groups(), queue),
             Path::Wgmma(tile, splits) => tile.enqueue(&problem, splits, &by_groups(), gpu, queue),
+            Path::SmallChannel(tile) => tile.enqueue(&problem, &whole(), gpu, queue),
+            Path::Depthwise(strips) => strips.enqueue(&problem, &whole(), queue),
+            Path::BlockDiagonal(tile) => tile.enqueue(&problem, &whole(), gpu, queue),
         }
     }
 }
@@ -84,6 +103,9 @@ impl fmt::Display for ConvPlan {
         match self.path {
             Path::Multistage(tile, splits) => write!(f, "{tile}{splits}")?,
             Path::Wgmma(tile, splits) => write!(f, "{tile}{splits}")?,
+            Path::SmallChannel(tile) => tile.fmt(f)?,
+            Path::Depthwise(strips) => strips.fmt(f)?,
+            Path::BlockDiagonal(tile) => tile.fmt(f)?,
         }
         f.write_str(match self.repacks {
             Repacks { padding: 1.., .. } => ", channels padded",

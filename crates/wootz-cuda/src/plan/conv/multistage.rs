@@ -49,7 +49,7 @@ const GENERAL_TILES: &[Multistage] =
     &[tile(Step::Fma, [64, 64, 8], [2, 2], 2, 2), tile(Step::Fma, [32, 32, 8], [2, 1], 2, 4)];
 
 /// What finding a copy's source adds to the time of a tile, in cycles of a multiprocessor. Measured on an H200.
-const EACH_COPY: f64 = 0.06;
+pub const EACH_COPY: f64 = 0.06;
 
 /// With `only_narrow`, the tiles for many filters are left to a faster path.
 pub(super) fn offer_plans(problem: &Problem, only_narrow: bool, gpu: &Gpu, offer: &mut impl FnMut(ConvPlan)) {

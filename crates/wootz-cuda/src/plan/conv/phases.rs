@@ -25,7 +25,7 @@ pub struct Axis {
     /// The first output of the first of them.
     first: usize,
     /// The distance between a phase's outputs, and between its taps, in the whole.
-    period: usize,
+    pub period: usize,
     pub tap_period: usize,
     /// The outputs of the longest phase.
     pub outputs: usize,

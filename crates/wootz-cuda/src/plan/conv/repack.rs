@@ -20,7 +20,7 @@ pub fn is_aligned(layout: &Layout, width: usize) -> bool {
 }
 
 /// Enqueues a dense copy of `view`, in which each run of `channels` along the last axis is `padded` long.
-/// If that is longer, it is a multiple of 16 bytes.
+/// If that is longer, it is a multiple of 16 bytes or a power of two.
 pub fn repack(view: &View, channels: usize, padded: usize, gpu: &Gpu, queue: &mut dyn Queue) -> Result<View> {
     const THREADS: usize = 256;
     let (dtype, last) = (view.dtype, view.layout.rank() - 1);
@@ -35,18 +35,19 @@ pub fn repack(view: &View, channels: usize, padded: usize, gpu: &Gpu, queue: &mu
     let shape = outer.followed_by(&[runs, channels]);
     let mut space = Space::of_lines(&shape, [view.layout.reshape(&shape).expect("an axis can be split")]);
     space.wide |= copy.layout.size() >= NARROW_LIMIT;
-    let (width, mut args) = (16 / dtype.size(), Args::default());
+    let (width, mut args) = (padded.min(16 / dtype.size()), Args::default());
     let vectors = copy.layout.size() / width;
     space.write_axes(&mut args);
     space.write_operand(&mut args, queue.start_of(view), &space.layouts[0].strides);
     args.pointer(queue.start_of(&copy)).divisor(padded / width).wide(vectors);
-    let variant = PadVariant { dtype, wide: space.wide, rank: space.rank() };
+    let variant = PadVariant { dtype, width, wide: space.wide, rank: space.rank() };
     queue.launch(&variant, Grid::new(vectors.div_ceil(THREADS), THREADS), &mut args).map(|()| copy)
 }
 
 #[derive(Hash)]
 struct PadVariant {
     dtype: DType,
+    width: usize,
     wide: bool,
     rank: usize,
 }
@@ -57,8 +58,9 @@ impl Variant for PadVariant {
 
     fn source(&self) -> String {
         format!(
-            "using Kernel = PadChannels<{}, {}, {}>;",
+            "using Kernel = PadChannels<{}, {}, {}, {}>;",
             type_name(self.dtype),
+            self.width,
             index_name(self.wide),
             self.rank
         )

@@ -43,14 +43,28 @@ impl<'a> Epilogue<'a> {
     /// The one for a product with a plane for each of `groups`, which lie side by side in the outputs' rows.
     pub fn of_groups(formula: &'a Formula, outputs: &[View], dtype: DType, groups: usize) -> Epilogue<'a> {
         let (rows, columns) = (outputs[0].layout.shape[0], outputs[0].layout.shape[1] / groups);
-        let shape = [groups, rows, columns];
-        let by_groups = |layout: &Layout| {
+        Self::rearranged(formula, outputs, dtype, rows, |layout| {
             let strides = [layout.strides[1] * columns as isize, layout.strides[0], layout.strides[1]];
-            Layout { shape: shape.into(), strides: strides[..].into(), offset: layout.offset }
-        };
+            Layout {
+                shape: [groups, rows, columns].into(),
+                strides: strides[..].into(),
+                offset: layout.offset,
+            }
+        })
+    }
+
+    /// The one that sees each array through `rearrange`, as lines of which `rows` make a plane.
+    pub fn rearranged(
+        formula: &'a Formula,
+        outputs: &[View],
+        dtype: DType,
+        rows: usize,
+        rearrange: impl Fn(&Layout) -> Layout,
+    ) -> Epilogue<'a> {
+        let shape = rearrange(&outputs[0].layout).shape;
         let formula =
-            Bound::new(formula, None, outputs, |layouts| Space::of_lines(&shape, layouts.map(by_groups)));
-        Epilogue { formula, dtype, factors: None, rows, columns }
+            Bound::new(formula, None, outputs, |layouts| Space::of_lines(&shape, layouts.map(rearrange)));
+        Epilogue { formula, dtype, factors: None, rows, columns: shape[shape.len() - 1] }
     }
 
     fn width(&self, most: usize) -> usize {
@@ -97,14 +111,27 @@ impl<'a> Epilogue<'a> {
         if splits == 1 {
             return multiply(self, queue);
         }
+        let partials = Self::enqueue_partials(product, splits, queue, multiply)?;
+        self.enqueue_after_sum(&partials, splits, queue)
+    }
+
+    /// Has `multiply` enqueue a product that stores its partial sums, and returns those.
+    pub fn enqueue_partials(
+        product: &Product,
+        splits: usize,
+        queue: &mut dyn Queue,
+        multiply: impl FnOnce(&Epilogue, &mut dyn Queue) -> Result<()>,
+    ) -> Result<View> {
         let ([m, n, _], dtype) = (product.sizes(), product.dtype.widened());
         let layout = Layout::contiguous(&[splits * product.batch.size() * m, n]);
         let partials = [View { buffer: queue.scratch(layout.size() * dtype.size())?, dtype, layout }];
         multiply(&Epilogue::new(&Formula::product(dtype), &partials, dtype, 1.0, None, product), queue)?;
-        self.enqueue_after_sum(&partials[0], splits, queue)
+        let [partials] = partials;
+        Ok(partials)
     }
 
-    /// Enqueues the sum of `splits` sets of partial sums, and this epilogue after it.
+    /// Enqueues the sum of `splits` sets of partial sums, and this epilogue after it. What a line of theirs
+    /// has beyond its columns is dropped.
     pub fn enqueue_after_sum(&self, partials: &View, splits: usize, queue: &mut dyn Queue) -> Result<()> {
         const THREADS: usize = 128;
         let mut args = Args::default();
@@ -113,7 +140,11 @@ impl<'a> Epilogue<'a> {
         let (vectors, size) =
             (partials.layout.size() / splits / width, splits.div_ceil(8).next_power_of_two().min(32));
         let team = Team { size, spacing: (32 / size).max(4) };
-        team.write(args.pointer(queue.start_of(partials)).divisor(self.columns / width).divisor(self.rows));
+        team.write(
+            args.pointer(queue.start_of(partials))
+                .divisor(partials.layout.shape[1] / width)
+                .divisor(self.rows),
+        );
         args.narrow(vectors).narrow(splits);
         queue.launch(&SumVariant(epilogue), Grid::new(team.blocks(vectors, THREADS), THREADS), &mut args)
     }

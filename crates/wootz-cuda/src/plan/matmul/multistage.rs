@@ -92,10 +92,7 @@ pub(super) fn offer_plans(
         if is_mostly_empty || only_small && tile.m > 16 || tile.m == 16 && m > 16 {
             continue;
         }
-        let repacks = product.operands(false).map(|matrix| match tile.step {
-            Step::Fma => matrix.lines().is_none(),
-            Step::Mma => matrix.aligned_lines(16 / product.dtype.size()).is_none(),
-        });
+        let repacks = product.operands(false).map(|matrix| !tile.reads(product, matrix));
         let tiles = m.div_ceil(tile.m) * n.div_ceil(tile.n) * product.batch.size();
         let resident = tile.resident_on(product, gpu);
         for splits in Splits::candidates(product, tiles, gpu.sms * resident, tile.k) {
@@ -177,8 +174,16 @@ impl Multistage {
         cost::overlapped(work, waves * stages as f64 * EACH_STAGE) + waves * FIRST_STAGES
     }
 
+    /// Whether its loaders can read `matrix` where it is.
+    pub fn reads(self, product: &Product, matrix: &Matrix) -> bool {
+        match self.step {
+            Step::Fma => matrix.lines().is_some(),
+            Step::Mma => matrix.aligned_lines(16 / product.dtype.size()).is_some(),
+        }
+    }
+
     /// Writes the `Matrix` that feeds `rows` rows of each tile.
-    fn write_loader(
+    pub fn write_loader(
         self,
         product: &Product,
         matrix: &Matrix,
@@ -257,12 +262,21 @@ impl fmt::Display for Multistage {
 }
 
 #[derive(Clone, Copy, Hash)]
-struct Loader {
+pub struct Loader {
     k_major: bool,
     width: usize,
     lanes: usize,
     ragged: bool,
     wide: bool,
+}
+
+impl Loader {
+    /// Its type.
+    pub fn render(self, dtype: DType, batch_rank: usize) -> String {
+        let Loader { k_major, width, lanes, ragged, wide } = self;
+        let (element, pitch) = (type_name(dtype), index_name(wide));
+        format!("Matrix<Copies<{element}, {k_major}, {width}, {lanes}, {ragged}>, {pitch}, {batch_rank}>")
+    }
 }
 
 #[derive(Hash)]
@@ -280,14 +294,7 @@ impl Variant for MultistageVariant<'_> {
     const HEADER: &'static str = "multistage.cuh";
 
     fn source(&self) -> String {
-        let element = type_name(self.dtype);
-        let [a, b] = self.loaders.map(|Loader { k_major, width, lanes, ragged, wide }| {
-            format!(
-                "Matrix<Copies<{element}, {k_major}, {width}, {lanes}, {ragged}>, {}, {}>",
-                index_name(wide),
-                self.batch_rank
-            )
-        });
+        let [a, b] = self.loaders.map(|loader| loader.render(self.dtype, self.batch_rank));
         format!(
             "{}using A = {a};\nusing B = {b};\n{}using Kernel = Multistage<Step, A, B, Ending, {}>;",
             self.epilogue.render(),

@@ -65,7 +65,7 @@ const TILES: &[Wgmma] = &[
 ];
 
 /// Whether the path exists for this product. Longer axes could overflow the coordinates of a tile.
-pub(super) fn takes(product: &Product, gpu: &Gpu) -> bool {
+pub fn takes(product: &Product, gpu: &Gpu) -> bool {
     gpu.has_wgmma() && product.dtype.is_half() && product.sizes().iter().all(|&length| length <= 1 << 30)
 }
 
@@ -97,12 +97,38 @@ impl Mapped {
     }
 }
 
+/// Whether a tensor map can read `matrix` where it is.
+pub fn reads(product: &Product, matrix: &Matrix) -> bool {
+    Mapped::new(product, matrix).is_some()
+}
+
+/// Writes the loader of `matrix` for tiles of `rows` rows, which `parts` blocks fetch together.
+pub fn write_matrix(
+    product: &Product,
+    matrix: &Matrix,
+    (rows, parts): (usize, usize),
+    args: &mut Args,
+    queue: &dyn Queue,
+) -> Result<()> {
+    let Mapped { lines, batch_stride, batch_length } =
+        Mapped::new(product, matrix).expect("other operands are repacked");
+    let map = TensorMap {
+        address: queue.address(matrix.buffer, product.dtype, matrix.offset),
+        lengths: &[lines.length, lines.count, batch_length],
+        strides: &[lines.pitch as usize, batch_stride],
+        copies: Copies::Boxes(&[64, if lines.k_major { rows } else { DEPTH } / parts]),
+    };
+    product.write_batches(matrix, batch_stride, args.tensor_map(queue.encode(&map)?));
+    args.align(64);
+    Ok(())
+}
+
 pub fn gcd(x: usize, y: usize) -> usize {
     if y == 0 { x } else { gcd(y, x % y) }
 }
 
 pub(super) fn offer_plans(product: &Product, effort: Effort, gpu: &Gpu, offer: &mut impl FnMut(MatmulPlan)) {
-    let repacks = product.operands(false).map(|matrix| Mapped::new(product, matrix).is_none());
+    let repacks = product.operands(false).map(|matrix| !reads(product, matrix));
     for tile in TILES.iter().filter(|tile| tile.suits(product)) {
         let tiles = tile.order(product, 1).size() * tile.cluster_size();
         for splits in Splits::candidates(product, tiles, gpu.sms, DEPTH) {
@@ -188,7 +214,7 @@ impl Wgmma {
     }
 
     /// The time of one stage, when `busy` is the share of the card that works.
-    fn stage_cycles(self, product: &Product, busy: f64) -> f64 {
+    pub fn stage_cycles(self, product: &Product, busy: f64) -> f64 {
         let (mut lines, mut feeding) = (0.0, 0.0);
         for (matrix, (rows, parts)) in product.operands(self.swap).into_iter().zip(self.slices()) {
             // Lines that are not aligned at all have been repacked.
@@ -259,17 +285,8 @@ impl Wgmma {
         queue: &mut dyn Queue,
     ) -> Result<()> {
         let (operands, dtype, mut args) = (product.operands(self.swap), product.dtype, Args::default());
-        for (matrix, (rows, parts)) in operands.into_iter().zip(self.slices()) {
-            let Mapped { lines, batch_stride, batch_length } =
-                Mapped::new(product, matrix).expect("other operands are repacked");
-            let map = TensorMap {
-                address: queue.address(matrix.buffer, dtype, matrix.offset),
-                lengths: &[lines.length, lines.count, batch_length],
-                strides: &[lines.pitch as usize, batch_stride],
-                copies: Copies::Boxes(&[64, if lines.k_major { rows } else { DEPTH } / parts]),
-            };
-            product.write_batches(matrix, batch_stride, args.tensor_map(queue.encode(&map)?));
-            args.align(64);
+        for (matrix, slice) in operands.into_iter().zip(self.slices()) {
+            write_matrix(product, matrix, slice, &mut args, queue)?;
         }
         splits.write(product, &mut args);
         let order = self.order(product, splits.count);

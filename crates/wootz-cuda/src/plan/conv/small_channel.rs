@@ -1,0 +1,230 @@
+//! Plans for small_channel.cuh.
+
+use std::fmt;
+
+use wootz_kernel::{ConvShape, DType, Layout, Result};
+
+use super::problem::{Problem, Repacks};
+use super::repack::{is_aligned, repack};
+use super::{ConvPlan, Path};
+use crate::Gpu;
+use crate::launch::{Args, Grid, Queue, Variant};
+use crate::plan::matmul::cost;
+use crate::plan::matmul::epilogue::{Epilogue, EpilogueType};
+use crate::plan::render::type_name;
+
+/// The rows and columns of pixels that a block may take at a time.
+const TILES: [[usize; 2]; 8] = [[8, 16], [16, 16], [32, 16], [16, 32], [8, 64], [8, 128], [4, 128], [1, 512]];
+/// How many of them are offered.
+const OFFERED: usize = 6;
+/// What the registers of a multiprocessor hold.
+const RESIDENT_WARPS: usize = 16;
+
+/// The launch and the first patch; the barrier between two tiles; and the bytes that a multiprocessor fetches in a cycle.
+const START: f64 = 5000.0;
+const EACH_TILE: f64 = 100.0;
+const SM_BANDWIDTH: f64 = 39.4;
+
+/// The `Patch` of small_channel.cuh.
+#[derive(Clone, Copy, Hash)]
+struct Patch {
+    channels: usize,
+    /// For each axis: taps, stride and dilation.
+    windows: [[usize; 3]; 3],
+    tile: [usize; 2],
+    lead: usize,
+    paired: bool,
+}
+
+impl Patch {
+    fn new(shape: &ConvShape, tile: [usize; 2]) -> Patch {
+        let windows = shape.axes.map(|axis| {
+            let unless_single = |count: usize, distance: usize| if count == 1 { 1 } else { distance };
+            [
+                axis.taps,
+                unless_single(axis.outputs, axis.stride),
+                unless_single(axis.taps, axis.kernel_dilation),
+            ]
+        });
+        let (channels, [_, stride, dilation]) = (shape.channels, windows[2]);
+        let runs_pair_up = dilation == 1 || channels > 1 && (dilation * channels).is_multiple_of(2);
+        let paired = (stride * channels).is_multiple_of(2) && runs_pair_up;
+        let lead = (-shape.axes[2].padding * channels as isize).rem_euclid(8) as usize;
+        Patch { channels, windows, tile, lead, paired }
+    }
+
+    fn bytes(&self) -> usize {
+        let reach = |[taps, stride, dilation]: [usize; 3], outputs: usize| {
+            (outputs - 1) * stride + (taps - 1) * dilation + 1
+        };
+        let row = self.lead + reach(self.windows[2], self.tile[1]) * self.channels;
+        self.windows[0][0] * reach(self.windows[1], self.tile[0]) * row.next_multiple_of(8) * 2
+    }
+
+    /// The length of K, in sixteens.
+    fn steps(&self) -> usize {
+        let [[planes, ..], [rows, ..], [taps, _, dilation]] = self.windows;
+        let runs = if dilation == 1 { 1 } else { taps };
+        let run = taps * self.channels / runs;
+        let slots = if self.paired { (self.lead % 2 + run).next_multiple_of(2) } else { run };
+        (planes * rows * runs * slots).div_ceil(16)
+    }
+}
+
+#[derive(Clone, Copy, Hash)]
+pub struct SmallChannel {
+    patch: Patch,
+    /// Those of one block.
+    filters: usize,
+    warps: usize,
+}
+
+/// An input as rows of all their pixels' channels, if each row is contiguous.
+fn as_rows(input: &Layout) -> Option<Layout> {
+    let [images, planes, rows, columns, channels] = input.shape[..] else {
+        unreachable!("an input has five axes")
+    };
+    input.reshape(&[images, planes, rows, columns * channels])
+}
+
+pub(super) fn offer_plans(problem: &Problem, gpu: &Gpu, offer: &mut impl FnMut(ConvPlan)) {
+    // Past these a patch fits no card, or a position in a row overflows.
+    const MOST_REACH: usize = 1 << 14;
+    const MOST_LENGTH: usize = 1 << 26;
+    let shape = &problem.shape;
+    let suits = shape.axes.iter().all(|axis| {
+        axis.input_dilation == 1
+            && axis.stride.max(axis.taps * axis.kernel_dilation) <= MOST_REACH
+            && axis.inputs.max(axis.outputs * axis.stride).max(axis.padding.unsigned_abs()) <= MOST_LENGTH
+    });
+    let is_narrow = shape.groups == 1 && shape.channels <= 4 && shape.filters <= 1 << 20;
+    if !(suits && is_narrow && problem.dtype.is_half() && gpu.has_mma()) {
+        return;
+    }
+    let filters = if shape.filters.next_multiple_of(32) % 64 == 32 && shape.filters < 128 { 32 } else { 64 };
+    let rows = as_rows(&problem.input.layout);
+    let repacks = Repacks { input: rows.is_none(), ..Repacks::default() };
+    let aligning = problem
+        .repack_cycles(Repacks { input: !rows.is_some_and(|rows| is_aligned(&rows, 8)), ..repacks }, gpu);
+    let plans = TILES
+        .into_iter()
+        .flat_map(|tile| [4, 8].map(|warps| SmallChannel { patch: Patch::new(shape, tile), filters, warps }));
+    let mut plans: Vec<_> = plans
+        .filter(|plan| plan.shared_bytes() <= gpu.shared_per_block && plan.passes() >= plan.warps)
+        .map(|plan| (plan, plan.cycles(problem, gpu) + aligning))
+        .collect();
+    plans.sort_by(|x, y| x.1.total_cmp(&y.1));
+    for (plan, cycles) in plans.into_iter().take(OFFERED) {
+        offer(ConvPlan { path: Path::SmallChannel(plan), repacks, cycles });
+    }
+}
+
+impl SmallChannel {
+    fn shared_bytes(&self) -> usize {
+        let steps = self.patch.steps();
+        self.filters * (32 * steps + 16) + 64 * steps + 2 * self.patch.bytes()
+    }
+
+    fn passes(&self) -> usize {
+        self.patch.tile[0] * self.patch.tile[1] / 32
+    }
+
+    fn resident(&self, gpu: &Gpu) -> usize {
+        (gpu.shared_per_sm / (self.shared_bytes() + 1024)).clamp(1, RESIDENT_WARPS / self.warps)
+    }
+
+    /// The tiles across and down a plane, and in all.
+    fn tiles(&self, shape: &ConvShape) -> [usize; 3] {
+        let [down, across] = [0, 1].map(|axis| shape.axes[axis + 1].outputs.div_ceil(self.patch.tile[axis]));
+        [across, down, across * down * shape.axes[0].outputs * shape.batch]
+    }
+
+    fn grid(&self, shape: &ConvShape, gpu: &Gpu) -> Grid {
+        let layers = shape.filters.div_ceil(self.filters);
+        let blocks = (gpu.sms * self.resident(gpu) / layers).clamp(1, self.tiles(shape)[2]);
+        Grid { layers, shared_bytes: self.shared_bytes(), ..Grid::new(blocks, 32 * self.warps) }
+    }
+
+    fn cycles(&self, problem: &Problem, gpu: &Gpu) -> f64 {
+        let shape = &problem.shape;
+        let (grid, steps, filters) = (self.grid(shape, gpu), self.patch.steps() as f64, self.filters as f64);
+        // Shared memory and the stores share one pipe, which serves a line in a cycle.
+        let lines = steps * (if self.patch.paired { 10.0 } else { 18.0 } + filters / 4.0) + filters;
+        let pass = cost::overlapped(lines, steps * filters * 512.0 / gpu.mma_rate);
+        let tile = self.passes() as f64 * pass + self.patch.bytes() as f64 / SM_BANDWIDTH + EACH_TILE;
+        let block = self.tiles(shape)[2].div_ceil(grid.blocks) as f64 * tile + 2.0 * steps * filters;
+        let per_sm = (grid.blocks * grid.layers).div_ceil(gpu.sms);
+        let warps = (per_sm.min(self.resident(gpu)) * self.warps) as f64;
+        let work = per_sm as f64 * block * (1.0 + 2.0 / warps);
+        START + cost::with_memory(work, problem.memory_cycles(gpu))
+    }
+
+    pub fn enqueue(
+        self,
+        problem: &Problem,
+        epilogue: &Epilogue,
+        gpu: &Gpu,
+        queue: &mut dyn Queue,
+    ) -> Result<()> {
+        let (shape, input, mut args) = (&problem.shape, &problem.input, Args::default());
+        let mut rows = input.with_layout(as_rows(&input.layout).expect("other inputs are repacked"));
+        if !is_aligned(&rows.layout, 8) {
+            let length = rows.layout.shape[3];
+            rows = repack(&rows, length, length.next_multiple_of(8), gpu, queue)?;
+        }
+        args.pointer(queue.start_of(&rows));
+        for &stride in &rows.layout.strides[..3] {
+            args.index(stride, true);
+        }
+        args.pointer(queue.start_of(&problem.weight));
+        for &stride in &problem.weight.layout.strides[1..] {
+            args.index(stride, true);
+        }
+        let ([across, down, tiles], [z, y, x]) = (self.tiles(shape), shape.axes);
+        args.divisor(across)
+            .divisor(down)
+            .divisor(z.outputs)
+            .narrow(tiles)
+            .narrow(y.outputs)
+            .narrow(x.outputs);
+        args.narrow(z.inputs).narrow(y.inputs).narrow(x.inputs * shape.channels);
+        args.index(z.padding, false).index(y.padding, false).index(x.padding, false).align(8);
+        let epilogue = epilogue.write(8, &mut args, queue);
+        let variant = SmallChannelVariant { plan: self, dtype: problem.dtype, epilogue };
+        queue.launch(&variant, self.grid(shape, gpu), &mut args)
+    }
+}
+
+impl fmt::Display for SmallChannel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let SmallChannel { patch: Patch { tile: [height, width], .. }, filters, warps } = self;
+        write!(f, "small-channel {height}x{width} pixels by {filters}, {warps} warps")
+    }
+}
+
+#[derive(Hash)]
+struct SmallChannelVariant<'a> {
+    plan: SmallChannel,
+    dtype: DType,
+    epilogue: EpilogueType<'a>,
+}
+
+impl Variant for SmallChannelVariant<'_> {
+    const NAME: &'static str = "small_channel";
+    const HEADER: &'static str = "small_channel.cuh";
+
+    fn source(&self) -> String {
+        let SmallChannel { patch, filters, warps } = self.plan;
+        let Patch { channels, windows, tile: [height, width], lead, paired } = patch;
+        let windows = windows.map(|[taps, stride, dilation]| format!("Window<{taps}, {stride}, {dilation}>"));
+        format!(
+            "{}using Input = Patch<{channels}, {}, {height}, {width}, {lead}, {paired}>;\n\
+             using Kernel = SmallChannel<{}, Input, {filters}, {warps}, {}, Ending, {}>;",
+            self.epilogue.render(),
+            windows.join(", "),
+            type_name(self.dtype),
+            RESIDENT_WARPS / warps,
+            self.plan.shared_bytes()
+        )
+    }
+}
