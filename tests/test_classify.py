@@ -210,7 +210,7 @@ def test_bad_files_are_named_and_the_rest_are_classified(tmp_path):
     causes = {name: cause for name, (_, cause) in bad.items()} | {"absent.png": "No such file", "": "directory"}
     result = run(CAT, *(tmp_path / name for name in causes), CAT)
     assert result.returncode == 1
-    assert result.stdout.count("tabby") == 2
+    assert result.stdout.count("Egyptian cat") == 2
     assert "9 of 11 images could not be read" in result.stderr
     for name, cause in causes.items():
         assert re.search(f"{re.escape(str(tmp_path / name))}: .*{cause}", result.stderr), result.stderr
