@@ -19,19 +19,19 @@ template <int DIMS> struct WindowColumns : Windows<DIMS> {
 
   // Blocks beyond the last repeat it: they are never stored.
   template <class S> __forceinline__ auto open(S slice, int row, int group) const {
-    constexpr int BLOCKS = S::ROWS / CHANNEL_BLOCK;
+    constexpr int BLOCKS = S::ROWS / LINE_CHANNELS;
     struct { Tap<DIMS> at[BLOCKS]; } taps = {};
 #pragma unroll
     for (int i = 0; i < BLOCKS; ++i) {
-      u32 index = min(row / CHANNEL_BLOCK + i, filter.last_block);
-      taps.at[i].input_channel = group * filter.channels + filter.blocks.peel(index) * CHANNEL_BLOCK;
+      u32 index = min(row / LINE_CHANNELS + i, filter.last_block);
+      taps.at[i].input_channel = group * filter.channels + filter.blocks.peel(index) * LINE_CHANNELS;
 #pragma unroll
       for (int d = 0; d < DIMS; ++d) taps.at[i].shift[d] = filter.axes[d].taps.peel(index) * filter.axes[d].dilation;
     }
     return [=, this](int pixel, auto to) {
       const auto fetch = Windows<DIMS>::open(slice, pixel, 0);
 #pragma unroll
-      for (int i = 0; i < BLOCKS; ++i) fetch(taps.at[i], to + offset<S::DEPTH>(i * CHANNEL_BLOCK, 0));
+      for (int i = 0; i < BLOCKS; ++i) fetch(taps.at[i], to + offset<S::DEPTH>(i * LINE_CHANNELS, 0));
     };
   }
 };
