@@ -2,7 +2,8 @@
 
 use super::patch::Patch;
 use super::plan::{Machine, Method, Plan, Problem};
-use crate::matmul::cost::{CALL, PARTIAL, READ, STRAGGLE, TASK, fork};
+use super::regroup::is_permutation;
+use crate::matmul::cost::{CALL, PARTIAL, PREFETCHED_READ, READ, STRAGGLE, TASK, fork};
 
 /// Copying a vector within the second-level cache. Like those below, measured on AMD Zen 5.
 const COPY: f64 = 2.0;
@@ -10,8 +11,10 @@ const COPY: f64 = 2.0;
 const TRANSPOSE: f64 = 10.0;
 /// Copying a single element.
 const ELEMENT: f64 = 1.5;
-/// Starting a row of a patch, whose first cache lines nothing has fetched.
+/// Starting a row of a patch.
 const ROW: f64 = 150.0;
+/// The bytes that are fetched in vain with a pixel of which only some channels are used.
+const CUT_ROW: f64 = 128.0;
 
 /// The time of `plan`.
 pub fn cycles(plan: &Plan, problem: &Problem, machine: &Machine) -> f64 {
@@ -23,12 +26,14 @@ pub fn cycles(plan: &Plan, problem: &Problem, machine: &Machine) -> f64 {
         + weights * size * READ;
     // Results or cotangents. Rows that are cut short are slower to fetch.
     let is_cut = columns < shape.groups * shape.filters;
-    let moving_pixels =
-        pixels as f64 * (vectors * COPY + (columns as f64 * size + if is_cut { 64.0 } else { 0.0 }) * READ);
+    let row_bytes = columns as f64 * size + if is_cut { CUT_ROW } else { 0.0 };
+    let moving_pixels = pixels as f64 * (vectors * COPY + row_bytes * PREFETCHED_READ);
 
     let (boxes, blocks) = (plan.boxes as f64, plan.blocks(problem).count() as f64);
     let each_box = staging(plan, problem) + moving_pixels;
+    // Nothing fetches a task's first patch ahead of time.
     let longest = TASK
+        + Patch::new(problem, plan).bytes() as f64 * READ
         + match problem.is_gradient {
             true => moving_weights + boxes * (each_box + multiplying(plan, machine, [steps, pixels])),
             false => {
@@ -55,9 +60,16 @@ pub fn cycles(plan: &Plan, problem: &Problem, machine: &Machine) -> f64 {
 pub fn staging(plan: &Plan, problem: &Problem) -> f64 {
     let (patch, shape) = (Patch::new(problem, plan), &problem.shape);
     let elements = (patch.bytes() / problem.dtype.widened().size()) as f64;
-    let is_regrouped = plan.method == Method::Lanes && shape.channels * shape.filters > 1;
-    let each =
-        if is_regrouped { ELEMENT } else { COPY / plan.lanes as f64 + problem.dtype.size() as f64 * READ };
+    let is_by_elements = match plan.method {
+        Method::Tiles { pairs } => pairs && !shape.channels.is_multiple_of(2),
+        Method::Dots => false,
+        Method::Lanes => !is_permutation([shape.channels, shape.filters]),
+    };
+    let each = if is_by_elements {
+        ELEMENT
+    } else {
+        COPY / plan.lanes as f64 + problem.dtype.size() as f64 * PREFETCHED_READ
+    };
     patch.rows() as f64 * ROW + elements * each
 }
 

@@ -5,13 +5,14 @@ use std::ops::Range;
 use wootz_kernel::{Conv, Result};
 
 use super::grid::{Grid, points, runs};
-use super::microkernel::{Microkernel, Rows, microkernel};
+use super::microkernel::{Microkernel, Rows, microkernel, widening_pairs};
 use super::panels::{Panels, Product};
 use super::patch::{Filters, Patch, Source};
 use super::phase::{Partition, Phase};
 use super::plan::{Method, Plan, Problem};
-use crate::data::{Along, MatrixMut, Tensor, copy};
-use crate::matmul::{Loader, Paired, Sink, Strided, Task};
+use super::upcoming::{Upcoming, shares};
+use crate::data::{Along, Matrix, MatrixMut, Tensor};
+use crate::matmul::{LeastExponent, Loader, Paired, Sink, Strided, Task};
 use crate::runtime::{Launch, carve, chunks, scratch_bytes};
 use crate::simd::{AnySimd, MAX_LANES, Simd, with_simd};
 
@@ -27,18 +28,21 @@ pub fn convolve(launch: &Launch, conv: &Conv, problem: &Problem, plan: &Plan) ->
     let sums = if is_direct { 0 } else { GROUP * plan.width(plan.groups * plan.filters) * size };
     let sums_stride = if plan.blocks(problem).count() > 1 { sums } else { 0 };
     let weights = Panels::size(plan, plan.block_steps()) * size;
+    let pairs = plan.method == Method::Tiles { pairs: true };
     let forward = Forward {
         simd: launch.simd,
         problem,
         plan,
         input: Tensor::new(launch, &conv.input),
         weight: Tensor::new(launch, &conv.weight),
-        kernel: microkernel(launch.simd, sink.dtype, plan.method == Method::Tiles { pairs: true }),
+        kernel: microkernel(launch.simd, sink.dtype, pairs),
+        widening: pairs.then(|| widening_pairs(launch.simd)),
         parts: [patch.bytes(), weights, sums.max(groups * sums_stride), sink.scratch],
         patch,
         sink,
         is_direct,
         sums_stride,
+        in_order: std::array::from_fn(|row| row as u32),
     };
     let tasks = plan.tasks(problem);
     launch.for_each(tasks.count(), scratch_bytes(&forward.parts), &|task, scratch| {
@@ -54,12 +58,16 @@ struct Forward<'a> {
     input: Tensor<'a, 5>,
     weight: Tensor<'a, 6>,
     kernel: Box<dyn Microkernel>,
+    /// With pairs, the one for patches that could underflow.
+    widening: Option<Box<dyn Microkernel>>,
     patch: Patch,
     sink: Sink<'a>,
     /// Whether the microkernel writes the output.
     is_direct: bool,
     /// The bytes from one group's sums to the next one's; zero if none is needed twice.
     sums_stride: usize,
+    /// The places of sums that are in a buffer.
+    in_order: [u32; GROUP],
     /// Scratch memory: for the patch, the weights, the sums and the sink.
     parts: [usize; 4],
 }
@@ -69,44 +77,58 @@ impl Forward<'_> {
         let (Forward { problem, plan, .. }, shape) = (self, &self.problem.shape);
         let [patch, weights, sums, registers] = carve(scratch, self.parts);
         let phase = &Phase::new(shape, Partition::Outputs, phase.start);
-        let source = Source { simd: self.simd, input: &self.input, phase };
+        let source = &Source { simd: self.simd, input: &self.input, phase };
         let [depth, height, width] = phase.axes.map(|axis| axis.count[1]);
         let blocks = Grid { lengths: [shape.channels, depth, height, width], ..plan.blocks(problem) };
-        let (all_boxes, [mut lines, mut steps, mut places]) =
-            (plan.boxes(problem), [const { Vec::new() }; 3]);
-        let in_order: [u32; GROUP] = std::array::from_fn(|row| row as u32);
+        let block = |index| {
+            let [channels, taps @ ..] = blocks.get(index);
+            Filters { groups: groups.clone(), filters: filters.clone(), taps, channels }
+        };
+        let all_boxes = plan.boxes(problem);
+        let boxes: Vec<_> = boxes.filter_map(|index| phase.clip(all_boxes.get(index))).collect();
+        let ([mut lines, mut steps, mut places], mut upcoming) =
+            (<[Vec<u32>; 3]>::default(), Upcoming::default());
+        if self.widening.is_some() {
+            // The gaps in a patch are searched for small numbers too.
+            patch.fill(0);
+        }
 
-        for block in 0..blocks.count() {
-            let [channels, taps @ ..] = blocks.get(block);
-            let filters = Filters { groups: groups.clone(), filters: filters.clone(), taps, channels };
-            let (columns, is_last) = (filters.columns(shape.filters), block + 1 == blocks.count());
+        for index in 0..blocks.count() {
+            let (filters, next) = (block(index), (index + 1 < blocks.count()).then(|| block(index + 1)));
+            let columns = filters.columns(shape.filters);
             self.patch.tap_offsets(&filters, &mut steps);
             let mut panels = Panels::new(plan, weights, self.sink.dtype, [steps.len(), columns.len()]);
             self.pack(phase, &filters, &mut panels);
-            let all = Task { result: 0, rows: 0..shape.pixels(), columns: columns.clone(), depth: 0..0 };
-            // SAFETY: only the rows at this task's places are used.
-            let output = unsafe { self.sink.destination(&all) }.filter(|_| plan.method != Method::Dots);
+            let weight_exponent = self.least_exponent(panels.bytes());
             let mut sums_start = 0;
-            for pixels in boxes.clone().filter_map(|index| phase.clip(all_boxes.get(index))) {
-                self.patch.fill(&source, &pixels, &filters, patch);
-                self.patch.pixel_offsets(&pixels, &mut lines);
-                phase.places(&pixels, &mut places);
-                for (lines, places) in lines.chunks(GROUP).zip(places.chunks(GROUP)) {
-                    let (buffer, output) =
-                        (&mut sums[sums_start..], output.map(|matrix| Rows { matrix, places }));
-                    let width =
-                        if plan.method == Method::Dots { plan.width(columns.len()) } else { columns.len() };
-                    let sums = output.filter(|_| self.is_direct).unwrap_or_else(|| Rows {
-                        matrix: MatrixMut::new(buffer, self.sink.dtype, [lines.len(), width], width)
-                            .release(),
-                        places: &in_order[..lines.len()],
-                    });
-                    let destination = output.filter(|_| is_last || self.is_direct);
+            for (place, pixels) in boxes.iter().enumerate() {
+                self.patch.fill(source, pixels, &filters, patch);
+                self.patch.pixel_offsets(pixels, &mut lines);
+                phase.places(pixels, &mut places);
+                upcoming.clear();
+                if let Some(pixels) = boxes.get(place + 1) {
+                    self.patch.announce(source, pixels, &filters, &mut upcoming);
+                } else if let Some(next) = &next {
+                    self.weights(phase, next).for_each(|(.., matrix)| upcoming.add(matrix));
+                    self.patch.announce(source, &boxes[0], next, &mut upcoming);
+                }
+                let exponents = weight_exponent.zip(self.least_exponent(patch));
+                let is_delicate = exponents.is_some_and(|(weights, patch)| weights.could_underflow(patch));
+                let kernel = self.widening.as_ref().filter(|_| is_delicate).unwrap_or(&self.kernel);
+
+                let shares = shares(upcoming.lines(), lines.len().div_ceil(GROUP));
+                for ((lines, places), upcoming) in lines.chunks(GROUP).zip(places.chunks(GROUP)).zip(shares) {
+                    let buffer = &mut sums[sums_start..];
+                    let (sums, output) = self.sums(places, &columns, buffer);
+                    let destination = output
+                        .filter(|_| next.is_none())
+                        .or((self.sums_stride > 0 || self.is_direct).then_some(sums));
+                    let accumulate = index > 0;
                     let product =
-                        Product { patch, lines, steps: &steps, sums, accumulate: block > 0, destination };
+                        Product { patch, lines, steps: &steps, sums, accumulate, destination, upcoming };
                     // SAFETY: the sums are in our own buffer, or at pixels and columns that no other task has.
-                    unsafe { panels.multiply(&*self.kernel, &product) };
-                    if is_last && !self.is_direct {
+                    unsafe { panels.multiply(&**kernel, &product) };
+                    if next.is_none() && !self.is_direct {
                         self.finish(phase, places, &columns, buffer, registers);
                     }
                     sums_start += self.sums_stride;
@@ -115,36 +137,76 @@ impl Forward<'_> {
         }
     }
 
-    fn pack(&self, phase: &Phase, block: &Filters, panels: &mut Panels) {
-        let (Filters { groups, filters, channels, .. }, lanes) = (block, self.plan.lanes);
-        let count = self.plan.steps(channels.len());
+    /// Where a group's sums are kept; and its part of the output, if that has the same shape.
+    fn sums<'s>(
+        &'s self,
+        places: &'s [u32],
+        columns: &Range<usize>,
+        buffer: &'s mut [u8],
+    ) -> (Rows<'s>, Option<Rows<'s>>) {
+        let is_dots = self.plan.method == Method::Dots;
+        let all =
+            Task { result: 0, rows: 0..self.problem.shape.pixels(), columns: columns.clone(), depth: 0..0 };
+        // SAFETY: only the rows at these places are used, and no other task has those.
+        let output =
+            unsafe { self.sink.destination(&all) }.filter(|_| !is_dots).map(|matrix| Rows { matrix, places });
+        let sums = output.filter(|_| self.is_direct).unwrap_or_else(|| {
+            let width = if is_dots { self.plan.width(columns.len()) } else { columns.len() };
+            let matrix = MatrixMut::new(buffer, self.sink.dtype, [places.len(), width], width).release();
+            Rows { matrix, places: &self.in_order[..places.len()] }
+        });
+        (sums, output)
+    }
+
+    /// That of some pairs; or nothing, if it does not matter.
+    fn least_exponent(&self, pairs: &[u8]) -> Option<LeastExponent> {
+        let count = pairs.len() / self.sink.dtype.size();
+        (self.widening.is_some() && count > 0)
+            .then(|| LeastExponent::of(self.simd, Matrix::new(pairs, self.sink.dtype, [1, count], count)))
+    }
+
+    /// A block's weights as matrices of filters by channels, each after its tap and its first filter there.
+    fn weights(&self, phase: &Phase, block: &Filters) -> impl Iterator<Item = (usize, usize, Matrix<'_>)> {
+        let Filters { groups, filters, taps, channels } = block;
         // One matrix holds the filters of a group, or those of all groups if each has just one.
-        let (along, starts) = match filters.len() {
-            1 => (Along::axis(0, groups.len()), groups.start..groups.start + 1),
-            filters => (Along::axis(1, filters), groups.clone()),
+        let (along, count) = match filters.len() {
+            1 => (Along::axis(0, groups.len()), 1),
+            filters => (Along::axis(1, filters), groups.len()),
         };
-        for (index, tap) in points(block.taps.clone()).enumerate() {
-            let ([depth, height, width], steps) = (phase.tap(tap), index * count..(index + 1) * count);
-            for (place, group) in starts.clone().enumerate() {
-                let first = [group, filters.start, depth, height, width, channels.start];
-                let matrix = self.weight.matrix(first, [along, Along::axis(5, channels.len())]);
-                if self.plan.method == Method::Dots {
-                    for filter in 0..along.count {
-                        for (step, part) in steps.clone().zip(chunks(0..channels.len(), lanes)) {
-                            let lanes = filter * lanes..filter * lanes + part.len();
-                            let from = matrix.part(filter..filter + 1, part);
-                            panels.parts(step..step + 1, lanes, |_, into| copy(self.simd, from, into));
-                        }
-                    }
-                    continue;
-                }
-                let loader: &dyn Loader = match self.plan.method {
-                    Method::Tiles { pairs: true } => &Paired(Strided(self.simd, matrix)),
-                    _ => &Strided(self.simd, matrix),
-                };
-                panels.parts(steps.clone(), place * along.count..(place + 1) * along.count, |lines, into| {
-                    loader.load(lines, 0..count, into.transposed());
+        points(taps.clone()).enumerate().flat_map(move |(index, tap)| {
+            let [depth, height, width] = phase.tap(tap);
+            (0..count).map(move |group| {
+                let first = [groups.start + group, filters.start, depth, height, width, channels.start];
+                (
+                    index,
+                    group * along.count,
+                    self.weight.matrix(first, [along, Along::axis(5, channels.len())]),
+                )
+            })
+        })
+    }
+
+    fn pack(&self, phase: &Phase, block: &Filters, panels: &mut Panels) {
+        let (count, lanes) = (self.plan.steps(block.channels.len()), self.plan.lanes);
+        for (tap, first, matrix) in self.weights(phase, block) {
+            let ([filters, channels], steps) = (matrix.shape(), tap * count..(tap + 1) * count);
+            let loader: &dyn Loader = match self.plan.method {
+                Method::Tiles { pairs: true } => &Paired(Strided(self.simd, matrix)),
+                _ => &Strided(self.simd, matrix),
+            };
+            if self.plan.method != Method::Dots {
+                panels.parts(steps, first..first + filters, |lines, into| {
+                    loader.load(lines, 0..count, into.transposed())
                 });
+                continue;
+            }
+            for filter in 0..filters {
+                for (step, part) in steps.clone().zip(chunks(0..channels, lanes)) {
+                    let lanes = filter * lanes..filter * lanes + part.len();
+                    panels.parts(step..step + 1, lanes, |_, into| {
+                        loader.load(filter..filter + 1, part.clone(), into)
+                    });
+                }
             }
         }
     }

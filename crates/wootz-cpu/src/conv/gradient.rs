@@ -10,6 +10,7 @@ use super::panels::{Panels, Product};
 use super::patch::{Filters, Patch, Source};
 use super::phase::{Partition, Phase};
 use super::plan::{Method, Plan, Problem};
+use super::upcoming::Upcoming;
 use crate::data::{Along, Matrix, MatrixMut, Tensor, copy};
 use crate::matmul::{Sink, Task};
 use crate::runtime::{Launch, carve, chunks, scratch_bytes};
@@ -90,14 +91,25 @@ impl Gradient<'_, '_> {
         sums.fill(0);
         let matrix = MatrixMut::new(sums, dtype, [lines.len(), width], width).release();
         let (sums, all_boxes) = (Rows { matrix, places: &in_order }, plan.boxes(problem));
-        for pixels in boxes.clone().filter_map(|index| phase.clip(all_boxes.get(index))) {
+        let mut clipped = boxes.clone().filter_map(|index| phase.clip(all_boxes.get(index))).peekable();
+        let mut upcoming = Upcoming::default();
+        while let Some(pixels) = clipped.next() {
             self.patch.fill(&source, &pixels, &filters, patch);
             self.patch.pixel_offsets(&pixels, &mut steps);
             phase.places(&pixels, &mut places);
             let mut panels = Panels::new(plan, cotangents, dtype, [steps.len(), columns.len()]);
-            self.pack(phase, &places, &columns, &mut panels);
+            for (steps, matrix) in self.cotangents(phase, &places, &columns) {
+                self.pack(steps, matrix, &mut panels);
+            }
+            upcoming.clear();
+            if let Some(next) = clipped.peek() {
+                self.patch.announce(&source, next, &filters, &mut upcoming);
+                phase.places(next, &mut places);
+                self.cotangents(phase, &places, &columns).for_each(|(_, matrix)| upcoming.add(matrix));
+            }
+            let (lines, steps, upcoming) = (&lines[..], &steps[..], upcoming.lines());
             let product =
-                Product { patch, lines: &lines, steps: &steps, sums, accumulate: true, destination: None };
+                Product { patch, lines, steps, sums, accumulate: true, destination: Some(sums), upcoming };
             // SAFETY: the sums are in our own buffer.
             unsafe { panels.multiply(&*self.kernel, &product) };
         }
@@ -121,25 +133,32 @@ impl Gradient<'_, '_> {
         }
     }
 
-    fn pack(&self, phase: &Phase, places: &[u32], columns: &Range<usize>, panels: &mut Panels) {
-        let (step, lanes) = (phase.place_step(), self.plan.lanes);
-        for (steps, first) in runs(places, step) {
-            let down = Along { axis: 0, count: steps.len(), step };
-            if self.plan.method == Method::Dots {
-                for (index, column) in columns.clone().enumerate() {
-                    let repeated = self
-                        .cotangent
-                        .matrix([first, column], [down, Along { axis: 1, count: lanes, step: 0 }]);
-                    panels.parts(steps.clone(), index * lanes..(index + 1) * lanes, |_, into| {
-                        copy(self.simd, repeated, into)
-                    });
-                }
-            } else {
-                panels.parts(steps, 0..columns.len(), |part, into| {
-                    let sides = [down, Along::axis(1, part.len())];
-                    copy(self.simd, self.cotangent.matrix([first, columns.start + part.start], sides), into);
-                });
-            }
+    /// The cotangents at some places, as matrices of pixels by filters, each after its steps.
+    fn cotangents(
+        &self,
+        phase: &Phase,
+        places: &[u32],
+        columns: &Range<usize>,
+    ) -> impl Iterator<Item = (Range<usize>, Matrix<'_>)> {
+        let step = phase.place_step();
+        runs(places, step).map(move |(steps, first)| {
+            let sides = [Along { axis: 0, count: steps.len(), step }, Along::axis(1, columns.len())];
+            (steps, self.cotangent.matrix([first, columns.start], sides))
+        })
+    }
+
+    fn pack(&self, steps: Range<usize>, cotangents: Matrix, panels: &mut Panels) {
+        let ([pixels, filters], lanes) = (cotangents.shape(), self.plan.lanes);
+        if self.plan.method != Method::Dots {
+            return panels.parts(steps, 0..filters, |part, into| {
+                copy(self.simd, cotangents.part(0..pixels, part), into)
+            });
+        }
+        for filter in 0..filters {
+            let repeated = cotangents.column_repeated(filter, lanes);
+            panels.parts(steps.clone(), filter * lanes..(filter + 1) * lanes, |_, into| {
+                copy(self.simd, repeated, into)
+            });
         }
     }
 

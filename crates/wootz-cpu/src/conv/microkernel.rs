@@ -1,6 +1,7 @@
 //! The innermost loop: the matrix product's, with a left side that is found through two tables.
 
 use std::ops::Range;
+use std::slice::Chunks;
 
 use wootz_kernel::DType;
 
@@ -12,6 +13,8 @@ use crate::simd::{AnySimd, Lanes, Plain, prefetch, with_simd};
 const MAX_ROWS: usize = 8;
 /// How many steps ahead the right panel is fetched from the second-level cache.
 const AHEAD: usize = 8;
+/// The steps between two rounds of fetching what is upcoming.
+const STRETCH: usize = 64;
 
 /// The tiles that fit the registers.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -72,6 +75,8 @@ pub struct Call<'a> {
     pub accumulate: bool,
     /// Where the sums end up, which is fetched meanwhile. Only a hint.
     pub destination: Option<Rows<'a>>,
+    /// More cache lines to fetch meanwhile.
+    pub upcoming: &'a [*const u8],
 }
 
 /// Multiplies windows by a panel.
@@ -95,6 +100,15 @@ pub fn microkernel(simd: AnySimd, dtype: DType, pairs: bool) -> Box<dyn Microker
         _ if pairs => unreachable!("the planner knows whether there are pairs"),
         (_, DType::F32) => with_simd!(simd, simd => Box::new(simd)),
         _ => with_simd!(simd, simd => Box::new(Plain::<_, f64, 4>::new(simd))),
+    }
+}
+
+/// The microkernel for pairs of `bfloat16` that keeps subnormal numbers.
+pub fn widening_pairs(simd: AnySimd) -> Box<dyn Microkernel> {
+    match simd {
+        #[cfg(target_arch = "x86_64")]
+        AnySimd::Avx512(_, Some(lanes)) => Box::new(lanes.widening()),
+        _ => unreachable!("the planner knows whether there are pairs"),
     }
 }
 
@@ -152,6 +166,9 @@ unsafe fn multiply_lines<L: Lanes, const LANEWISE: bool, const VECTORS: usize>(l
             assert!(places.len() == call.lines.len() && most(places) < sums.shape()[0]);
 
             let height = const { tiles::<L>().rows(VECTORS) };
+            // A little at a time, as a burst of prefetches would stall the loop.
+            let stretches = places.len().div_ceil(height) * call.steps.len().div_ceil(STRETCH).max(1);
+            let upcoming = &mut call.upcoming.chunks(call.upcoming.len().div_ceil(stretches).max(1));
             for rows in chunks(0..places.len(), height) {
                 if let Some(Rows { matrix, places }) = &call.destination {
                     places[rows.clone()].iter().for_each(|&place| matrix.prefetch_row(place as usize));
@@ -161,9 +178,16 @@ unsafe fn multiply_lines<L: Lanes, const LANEWISE: bool, const VECTORS: usize>(l
                 // height is a constant.
                 unsafe {
                     if lines.len() > height / 2 {
-                        multiply_tile::<L, LANEWISE, VECTORS>(lanes, height, call, lines, places);
+                        multiply_tile::<L, LANEWISE, VECTORS>(lanes, height, call, lines, places, upcoming);
                     } else {
-                        multiply_tile::<L, LANEWISE, VECTORS>(lanes, height / 2, call, lines, places);
+                        multiply_tile::<L, LANEWISE, VECTORS>(
+                            lanes,
+                            height / 2,
+                            call,
+                            lines,
+                            places,
+                            upcoming,
+                        );
                     }
                 }
             }
@@ -183,6 +207,7 @@ unsafe fn multiply_tile<L: Lanes, const LANEWISE: bool, const VECTORS: usize>(
     call: &Call,
     lines: &[u32],
     places: &[u32],
+    upcoming: &mut Chunks<*const u8>,
 ) {
     // SAFETY: it is given only vectors of `left` and of `right`.
     let load = |first: *const L::Element| unsafe { std::slice::from_raw_parts(first, L::LANES) };
@@ -195,24 +220,27 @@ unsafe fn multiply_tile<L: Lanes, const LANEWISE: bool, const VECTORS: usize>(
     let starts = std::hint::black_box(starts);
     let mut tile = [[lanes.splat(L::Element::default()); VECTORS]; MAX_ROWS];
     let mut right = call.right.as_ptr().cast::<L::Element>();
-    for &step in call.steps {
-        let mut vectors = tile[0];
-        for (index, vector) in vectors.iter_mut().enumerate() {
-            let first = right.wrapping_add(index * L::LANES);
-            *vector = lanes.load(load(first));
-            if !LANEWISE && (index * size_of::<L::Vector>()).is_multiple_of(64) {
-                prefetch::<1>(first.wrapping_add(AHEAD * VECTORS * L::LANES).cast());
+    for steps in call.steps.chunks(STRETCH) {
+        upcoming.next().unwrap_or_default().iter().for_each(|&line| prefetch::<2>(line));
+        for &step in steps {
+            let mut vectors = tile[0];
+            for (index, vector) in vectors.iter_mut().enumerate() {
+                let first = right.wrapping_add(index * L::LANES);
+                *vector = lanes.load(load(first));
+                if !LANEWISE && (index * size_of::<L::Vector>()).is_multiple_of(64) {
+                    prefetch::<1>(first.wrapping_add(AHEAD * VECTORS * L::LANES).cast());
+                }
             }
-        }
-        for (sums, start) in tile.iter_mut().zip(&starts).take(height) {
-            let at = start.wrapping_add(step as usize);
-            // SAFETY: a line's offset and a step's are together within `left`.
-            let factor = if LANEWISE { lanes.load(load(at)) } else { lanes.splat(unsafe { *at }) };
-            for (sum, &vector) in sums.iter_mut().zip(&vectors) {
-                *sum = lanes.mul_add(factor, vector, *sum);
+            for (sums, start) in tile.iter_mut().zip(&starts).take(height) {
+                let at = start.wrapping_add(step as usize);
+                // SAFETY: a line's offset and a step's are together within `left`.
+                let factor = if LANEWISE { lanes.load(load(at)) } else { lanes.splat(unsafe { *at }) };
+                for (sum, &vector) in sums.iter_mut().zip(&vectors) {
+                    *sum = lanes.mul_add(factor, vector, *sum);
+                }
             }
+            right = right.wrapping_add(call.pitch);
         }
-        right = right.wrapping_add(call.pitch);
     }
 
     let (sums, accumulate) = (call.sums.matrix, call.accumulate);

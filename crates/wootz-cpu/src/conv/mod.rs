@@ -14,6 +14,8 @@ mod panels;
 mod patch;
 mod phase;
 mod plan;
+mod regroup;
+mod upcoming;
 
 pub use forward::convolve;
 pub use gradient::weight_gradient;

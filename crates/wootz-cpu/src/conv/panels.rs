@@ -6,6 +6,7 @@ use wootz_kernel::DType;
 
 use super::microkernel::{Call, Microkernel, Rows};
 use super::plan::{Method, Plan};
+use super::upcoming::shares;
 use crate::data::MatrixMut;
 use crate::matmul::line_pitch;
 use crate::runtime::chunks;
@@ -66,14 +67,20 @@ impl<'a> Panels<'a> {
         }
     }
 
+    /// The memory of all panels.
+    pub fn bytes(&self) -> &[u8] {
+        &self.buffer[..self.shape[0] * self.shape[1] * self.dtype.size()]
+    }
+
     /// Multiplies some windows by every panel.
     ///
     /// # Safety
     ///
     /// As for [`Microkernel::multiply`].
     pub unsafe fn multiply(&self, kernel: &dyn Microkernel, product: &Product) {
-        let Product { patch, lines, steps, sums, accumulate, destination } = *product;
+        let Product { patch, lines, steps, sums, accumulate, destination, upcoming } = *product;
         let (size, method) = (self.dtype.size(), self.plan.method);
+        let mut shares = shares(upcoming, self.shape[1].div_ceil(self.plan.vectors * self.plan.lanes));
         for (start, pitch, panel) in self.panels() {
             let used = panel.start..panel.end.min(sums.matrix.shape()[1]);
             for lanes in chunks(used, self.plan.vectors * self.plan.lanes) {
@@ -88,6 +95,7 @@ impl<'a> Panels<'a> {
                     sums: sums.columns(lanes.clone()),
                     accumulate,
                     destination: destination.map(|rows| rows.columns(lanes)),
+                    upcoming: shares.next().unwrap_or_default(),
                 };
                 // SAFETY: the caller's promise.
                 unsafe { kernel.multiply(&call) };
@@ -105,4 +113,5 @@ pub struct Product<'a> {
     pub sums: Rows<'a>,
     pub accumulate: bool,
     pub destination: Option<Rows<'a>>,
+    pub upcoming: &'a [*const u8],
 }

@@ -6,7 +6,9 @@ use std::ops::Range;
 use super::grid::tabulate;
 use super::phase::{Phase, Spacing};
 use super::plan::{Method, Plan, Problem};
-use crate::data::{Along, MatrixMut, Tensor, copy};
+use super::regroup::regroup;
+use super::upcoming::Upcoming;
+use crate::data::{Along, Matrix, MatrixMut, Tensor, copy};
 use crate::matmul::{Loader, Paired, Strided, line_pitch};
 use crate::simd::AnySimd;
 
@@ -147,15 +149,47 @@ impl Patch {
 
     /// Copies all that `filters` meet at `pixels`.
     pub fn fill(&self, source: &Source, pixels: &[Range<usize>; 4], filters: &Filters, patch: &mut [u8]) {
+        let has_spare_lanes = match self.plan.method {
+            Method::Tiles { .. } => false,
+            Method::Dots => !filters.channels.len().is_multiple_of(self.step),
+            Method::Lanes => !(filters.groups.len() * filters.filters.len()).is_multiple_of(self.plan.lanes),
+        };
+        self.for_each_row(source, pixels, filters, &mut |bytes, inside| {
+            let Some((Range { start, end }, from)) = inside else { return patch[bytes].fill(0) };
+            patch[bytes.start..if has_spare_lanes { end } else { start }].fill(0);
+            patch[end..bytes.end].fill(0);
+            self.fill_row(source, from, filters, &mut patch[start..end]);
+        });
+    }
+
+    /// Lists what [`fill`](Self::fill) will read.
+    pub fn announce(
+        &self,
+        source: &Source,
+        pixels: &[Range<usize>; 4],
+        filters: &Filters,
+        upcoming: &mut Upcoming,
+    ) {
+        self.for_each_row(source, pixels, filters, &mut |_, inside| {
+            inside.into_iter().for_each(|(_, from)| upcoming.add(from));
+        });
+    }
+
+    fn for_each_row(
+        &self,
+        source: &Source,
+        pixels: &[Range<usize>; 4],
+        filters: &Filters,
+        visit: &mut RowVisitor,
+    ) {
         if filters.taps.iter().any(Range::is_empty) {
             return;
         }
-        let inputs = source.phase.shape.axes.map(|axis| axis.inputs);
-        let runs =
-            |axis: usize| self.spans[axis].runs(source.phase, axis, [&pixels[axis + 1], &filters.taps[axis]]);
+        let (shape, Filters { groups, channels, taps, .. }) = (source.phase.shape, filters);
+        let runs = |axis: usize| self.spans[axis].runs(source.phase, axis, [&pixels[axis + 1], &taps[axis]]);
         let positions = |axis: usize| {
             runs(axis).flat_map(move |run| {
-                let inside = run.inside(inputs[axis]);
+                let inside = run.inside(shape.axes[axis].inputs);
                 run.positions
                     .clone()
                     .map(move |at| (at, inside.contains(&at).then(|| run.input(at) as usize)))
@@ -163,78 +197,57 @@ impl Patch {
         };
         let [image_bytes, plane_bytes, row_bytes, pixel_bytes] =
             self.strides.map(|stride| stride * self.size);
-        let has_spare_lanes = match self.plan.method {
-            Method::Tiles { .. } => false,
-            Method::Dots => !filters.channels.len().is_multiple_of(self.step),
-            Method::Lanes => !(filters.groups.len() * filters.filters.len()).is_multiple_of(self.plan.lanes),
-        };
+        let channel = groups.start * shape.channels + channels.start;
+        let across = Along::axis(4, (groups.len() - 1) * shape.channels + channels.len());
         for run in runs(2) {
-            let inside = run.inside(inputs[2]);
-            let [start, from, to, end] =
-                [run.positions.start, inside.start, inside.end, run.positions.end].map(|at| at * pixel_bytes);
-            for (image, patch) in pixels[0].clone().zip(patch.chunks_mut(image_bytes)) {
+            let inside = run.inside(shape.axes[2].inputs);
+            let along = Along { axis: 3, count: inside.len(), step: run.step };
+            for (index, image) in pixels[0].clone().enumerate() {
                 for (plane, depth) in positions(0) {
                     for (row, height) in positions(1) {
-                        let row = &mut patch[plane * plane_bytes + row * row_bytes..];
-                        let Some((depth, height)) = depth.zip(height).filter(|_| from < to) else {
-                            row[start..end].fill(0);
-                            continue;
+                        let start = index * image_bytes + plane * plane_bytes + row * row_bytes;
+                        let bytes = |part: &Range<usize>| {
+                            start + part.start * pixel_bytes..start + part.end * pixel_bytes
                         };
-                        row[start..if has_spare_lanes { to } else { from }].fill(0);
-                        row[to..end].fill(0);
-                        let first = [image, depth, height, run.input(inside.start) as usize];
-                        let along = Along { axis: 3, count: inside.len(), step: run.step };
-                        self.fill_row(source, first, along, filters, &mut row[from..to]);
+                        let from = depth.zip(height).filter(|_| along.count > 0).map(|(depth, height)| {
+                            let first = [image, depth, height, run.input(inside.start) as usize, channel];
+                            (bytes(&inside), source.input.matrix(first, [along, across]))
+                        });
+                        visit(bytes(&run.positions), from);
                     }
                 }
             }
         }
     }
 
-    /// Copies the channels of some pixels of one row.
-    fn fill_row(&self, source: &Source, first: [usize; 4], along: Along, filters: &Filters, row: &mut [u8]) {
-        let (Source { simd, input, phase }, [image, depth, height, width]) = (*source, first);
-        let (channels, groups) = (&filters.channels, &filters.groups);
-        let matrix = |channel: usize, across: Along| {
-            input.matrix(
-                [image, depth, height, width, groups.start * phase.shape.channels + channel],
-                [along, across],
-            )
-        };
-        let dtype = input.dtype().widened();
-        let mut row = MatrixMut::new(row, dtype, [along.count, self.strides[3]], self.strides[3]);
-        let dense = || matrix(channels.start, Along::axis(4, channels.len()));
+    /// Copies a matrix of pixels by channels.
+    fn fill_row(&self, source: &Source, from: Matrix, filters: &Filters, row: &mut [u8]) {
+        let (simd, [pixels, channels], pitch) = (source.simd, from.shape(), self.strides[3]);
+        let mut row = MatrixMut::new(row, from.dtype().widened(), [pixels, pitch], pitch);
         match self.plan.method {
             Method::Tiles { pairs: true } => {
-                let (lines, steps) = (0..along.count, 0..self.plan.steps(channels.len()));
-                Paired(Strided(simd, dense())).load(lines.clone(), steps.clone(), row.part_mut(lines, steps));
+                let steps = 0..self.plan.steps(channels);
+                Paired(Strided(simd, from)).load(0..pixels, steps.clone(), row.part_mut(0..pixels, steps));
             }
-            Method::Tiles { .. } | Method::Dots => {
-                let into = row.part_mut(0..along.count, 0..channels.len());
-                // Pixels of a few channels are copied as one row.
-                match dense().flattened().filter(|_| channels.len() == self.strides[3]) {
-                    Some(from) => copy(simd, from, into.flattened()),
-                    None => copy(simd, dense(), into),
-                }
-            }
-            // Each lane gets the channel of its own group.
+            // Pixels of a few channels are copied as one row.
+            Method::Tiles { .. } | Method::Dots => match from.flattened().filter(|_| channels == pitch) {
+                Some(from) => copy(simd, from, row.flattened()),
+                None => copy(simd, from, row.part_mut(0..pixels, 0..channels)),
+            },
             Method::Lanes => {
-                let (count, across) = (
-                    filters.filters.len(),
-                    Along { axis: 4, count: groups.len(), step: phase.shape.channels },
-                );
-                for (step, channel) in channels.clone().enumerate() {
-                    for filter in 0..count {
-                        let start = step * self.step;
-                        let lanes =
-                            row.part_mut(0..along.count, start + filter..start + groups.len() * count);
-                        copy(simd, matrix(channel, across), lanes.transposed().every(count).transposed());
-                    }
+                let (shape, count) = (source.phase.shape, filters.channels.len());
+                for step in 0..count {
+                    let from = from.part(0..pixels, step..step + channels - count + 1);
+                    let lanes = step * self.step..step * self.step + filters.groups.len() * shape.filters;
+                    regroup(simd, from, [shape.channels, shape.filters], row.part_mut(0..pixels, lanes));
                 }
             }
         }
     }
 }
+
+/// Takes the bytes of a row of a patch; and unless all are padding, those that are not, with their inputs.
+type RowVisitor<'a> = dyn FnMut(Range<usize>, Option<(Range<usize>, Matrix)>) + 'a;
 
 /// Where a task's patches come from.
 #[derive(Clone, Copy)]

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use num_integer::gcd;
 use wootz_kernel::{ConvShape, DType};
 
 use super::cost::{cycles, staging};
@@ -17,8 +18,16 @@ use crate::plan::Remembered;
 const MOST_STEPS: usize = 4096;
 /// The most pixels in a box, and so entries in a table.
 const MOST_PIXELS: usize = 2048;
-/// A box this small is not cut further.
+/// A box this small is not cut further for the sake of threads.
 const FEW_PIXELS: usize = 16;
+/// Eighths of the second-level cache: for a block of weights, or of their gradients.
+const WEIGHTS_SHARE: usize = 3;
+/// The same for a patch.
+const PATCH_SHARE: usize = 2;
+/// The same for the cotangents of a box.
+const COTANGENTS_SHARE: usize = 1;
+/// Blocks start at multiples of this many channels, which fill a cache line of `float32`.
+const LINE_CHANNELS: usize = 16;
 /// The most panels of a task.
 const MOST_PANELS: usize = 16;
 /// The most filters of a group for which vectors may go along anything else.
@@ -111,11 +120,9 @@ impl Plan {
         let (ConvShape { groups, filters, channels, .. }, Tiles { lanes, vectors, .. }) =
             (problem.shape, machine.tiles);
         let (groups, filters, vectors) = match method {
-            Method::Lanes => (
-                cut(groups, 1, panels * lanes / filters, lanes / num_integer::gcd(lanes, filters)),
-                filters,
-                1,
-            ),
+            Method::Lanes => {
+                (cut(groups, 1, panels * lanes / filters, lanes / gcd(lanes, filters)), filters, 1)
+            }
             Method::Dots => (1, cut(filters, 1, panels * vectors, 1), vectors),
             Method::Tiles { .. } => (1, cut(filters, 1, panels * vectors * lanes, vectors * lanes), vectors),
         };
@@ -128,11 +135,11 @@ impl Plan {
         }
 
         // Blocks are cut along the channels first, since taps share their inputs.
-        let steps = (machine.cache * 3 / 8 / size / width).clamp(1, MOST_STEPS);
-        let unit = if method == Method::Lanes {
-            1
-        } else {
-            16.max(plan.channels_per_step()) * if method == (Method::Tiles { pairs: true }) { 2 } else { 1 }
+        let steps = (machine.cache * WEIGHTS_SHARE / 8 / size / width).clamp(1, MOST_STEPS);
+        let unit = match method {
+            Method::Lanes => 1,
+            Method::Tiles { pairs: true } => 2 * LINE_CHANNELS,
+            _ => LINE_CHANNELS,
         };
         let least = plan.steps(unit.min(channels));
         while plan.taps.iter().product::<usize>() * least > steps
@@ -143,16 +150,22 @@ impl Plan {
         plan.channels =
             cut(channels, 1, steps / plan.taps.iter().product::<usize>() * plan.channels_per_step(), unit);
 
-        let most = if problem.is_gradient { machine.cache / 8 / size / width } else { MOST_PIXELS };
+        let most = if problem.is_gradient {
+            machine.cache * COTANGENTS_SHARE / 8 / size / width
+        } else {
+            MOST_PIXELS
+        };
         plan.shrink_box(problem, |plan| {
-            plan.box_pixels() > most.min(MOST_PIXELS) || Patch::new(problem, plan).bytes() > machine.cache / 4
+            let share = if plan.box_pixels() > FEW_PIXELS { PATCH_SHARE } else { 8 };
+            plan.box_pixels() > most.clamp(FEW_PIXELS, MOST_PIXELS)
+                || Patch::new(problem, plan).bytes() > machine.cache * share / 8
         });
         plan
     }
 
     /// Halves the box while it is too large, each time along the axis that adds least to the copying.
     fn shrink_box(&mut self, problem: &Problem, is_too_large: impl Fn(&Plan) -> bool) {
-        while self.box_pixels() > FEW_PIXELS && is_too_large(self) {
+        while self.box_pixels() > 1 && is_too_large(self) {
             let halved = (0..4).filter(|&axis| self.pixels[axis] > 1).map(|axis| {
                 let mut plan = *self;
                 plan.pixels[axis] = plan.pixels[axis].div_ceil(2);
@@ -166,7 +179,7 @@ impl Plan {
     fn shared(mut self, problem: &Problem, machine: &Machine, threads: usize, parts: usize) -> Plan {
         self.shrink_box(problem, |plan| {
             let boxes = plan.boxes(problem).count();
-            parts > 1 && boxes < 4 * parts && !boxes.is_multiple_of(parts)
+            plan.box_pixels() > FEW_PIXELS && parts > 1 && boxes < 4 * parts && !boxes.is_multiple_of(parts)
         });
         // Sums that wait for the next block must stay near.
         let sums =
@@ -292,7 +305,7 @@ fn candidates(problem: &Problem, machine: &Machine, method: Method) -> Vec<Plan>
         plans.push(alone);
         // Fewer threads may be quicker than all of them, and several tasks for each than one.
         for threads in [useful, useful / 3].into_iter().filter(|&threads| threads > 1) {
-            let even = threads / num_integer::gcd(threads, others);
+            let even = threads / gcd(threads, others);
             let parts = [1, threads.div_ceil(others), even, 2 * even, 4 * even, 8 * even];
             plans.extend(parts.map(|parts| whole.shared(problem, machine, threads, parts)));
         }
@@ -311,4 +324,67 @@ pub fn ranked_plan(cpu: &Cpu, problem: &Problem, rank: usize) -> Option<Plan> {
         pairs: cpu.multiplies_pairs(problem.dtype),
     };
     LATEST.with(|latest| latest.ranked((*problem, machine), rank, || plans(problem, &machine)))
+}
+
+#[cfg(test)]
+mod tests {
+    use wootz_kernel::ConvAxis;
+
+    use super::*;
+
+    const SERVER: Machine =
+        Machine { threads: 16, cache: 1 << 20, tiles: Tiles::new(16, 8, 3), pairs: false };
+
+    /// 3 × 3 taps on square images.
+    fn layer(batch: usize, side: usize, [groups, channels, filters]: [usize; 3]) -> Problem {
+        let axis = ConvAxis { padding: 1, inputs: side, taps: 3, outputs: side, ..ConvAxis::ABSENT };
+        let shape = ConvShape { batch, axes: [ConvAxis::ABSENT, axis, axis], groups, channels, filters };
+        Problem { shape, dtype: DType::F32, is_gradient: false }
+    }
+
+    #[test]
+    fn vectors_go_along_whatever_fills_them() {
+        let tiles = Method::Tiles { pairs: false };
+        let cases = [
+            ([1, 64, 64], tiles),
+            ([1, 3, 64], tiles),
+            ([1, 64, 3], Method::Dots),
+            ([96, 1, 1], Method::Lanes),
+        ];
+        for (sizes, method) in cases {
+            assert_eq!(plans(&layer(8, 56, sizes), &SERVER)[0].method, method, "{sizes:?}");
+        }
+    }
+
+    #[test]
+    fn one_image_or_a_small_gradient_occupies_every_thread() {
+        let gradient = Problem { is_gradient: true, ..layer(32, 56, [1, 16, 16]) };
+        for problem in [layer(1, 56, [1, 64, 64]), layer(1, 7, [1, 512, 512]), gradient] {
+            assert_eq!(plans(&problem, &SERVER)[0].threads, 16, "{problem:?}");
+        }
+    }
+
+    #[test]
+    fn a_patch_fits_the_cache_whatever_the_sizes() {
+        let far = ConvAxis {
+            stride: 1000,
+            kernel_dilation: 100_001,
+            inputs: 1 << 30,
+            taps: 5000,
+            outputs: 9,
+            ..ConvAxis::ABSENT
+        };
+        let mut sparse = layer(2, 1, [1, 100, 8]);
+        sparse.shape.axes = [ConvAxis::ABSENT, far, far];
+        sparse.shape.axes[1].taps = 3;
+        for forward in
+            [sparse, layer(1, 46_000, [1, 1 << 20, 4]), layer(i32::MAX as usize, 1, [1 << 20, 2, 2])]
+        {
+            for problem in [forward, Problem { is_gradient: true, ..forward }] {
+                for plan in plans(&problem, &SERVER) {
+                    assert!(Patch::new(&problem, &plan).bytes() <= SERVER.cache, "{plan}");
+                }
+            }
+        }
+    }
 }

@@ -88,6 +88,12 @@ impl<'a> Matrix<'a> {
         Matrix { shape: [rows.div_ceil(step), columns], strides: [down * step as isize, across], ..*self }
     }
 
+    /// One column, `count` times over.
+    pub fn column_repeated(&self, column: usize, count: usize) -> Self {
+        let (rows, down) = (self.shape[0], self.strides[0]);
+        Matrix { shape: [rows, count], strides: [down, 0], ..self.part(0..rows, column..column + 1) }
+    }
+
     /// All elements as one row, if they follow each other.
     #[inline]
     pub fn flattened(&self) -> Option<Self> {

@@ -51,11 +51,6 @@ impl<'a, const RANK: usize> Tensor<'a, RANK> {
         }
     }
 
-    /// The type of the elements.
-    pub fn dtype(&self) -> DType {
-        self.dtype
-    }
-
     /// The matrix that starts at `first`, and whose rows and columns go along two axes.
     #[inline]
     pub fn matrix(&self, first: [usize; RANK], sides: [Along; 2]) -> Matrix<'a> {

@@ -27,7 +27,7 @@ const IN_PLACE_READ: f64 = 0.08;
 /// The same, by a streaming loop.
 const STREAMED_READ: f64 = 0.06;
 /// The same, ahead of the microkernel's work.
-const PREFETCHED_READ: f64 = 0.03;
+pub const PREFETCHED_READ: f64 = 0.03;
 /// The bytes that could be read in the time that a run takes to get going.
 const RUN_START: f64 = 500.0;
 

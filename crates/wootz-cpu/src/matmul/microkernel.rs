@@ -72,6 +72,15 @@ pub fn microkernel(simd: AnySimd, dtype: DType, pairs: bool) -> Box<dyn Microker
     }
 }
 
+/// The microkernel for pairs of `bfloat16` that keeps subnormal numbers.
+pub fn widening_pairs(simd: AnySimd) -> Box<dyn Microkernel> {
+    match simd {
+        #[cfg(target_arch = "x86_64")]
+        AnySimd::Avx512(_, Some(lanes)) => Box::new(lanes.widening()),
+        _ => unreachable!("the planner knows whether there are pairs"),
+    }
+}
+
 fn double<S: Simd>(simd: S) -> Box<dyn Microkernel> {
     if const { S::LANES == 16 } {
         Box::new(Plain::<S, f64, 8>::new(simd))

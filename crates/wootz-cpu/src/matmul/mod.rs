@@ -9,6 +9,7 @@ mod plan;
 mod problem;
 mod sink;
 mod streamed;
+mod subnormal;
 mod tiled;
 
 use std::ops::Range;
@@ -19,9 +20,9 @@ pub use packing::line_pitch;
 pub use plan::{Machine, Plan, cut, ranked_plan};
 pub use problem::Problem;
 pub use sink::Sink;
+pub use subnormal::LeastExponent;
 use wootz_kernel::{Matmul, Memory, Result};
 
-use self::microkernel::microkernel;
 use self::plan::Method;
 use self::streamed::Streamed;
 use self::tiled::Tiled;
@@ -76,8 +77,7 @@ impl Product<'_> {
                 streamed.run(&task, sides, scratch)
             });
         };
-        let kernel = microkernel(simd, sink.dtype, pairs);
-        let tiled = Tiled::new(&*kernel, sink, self.plan, pack);
+        let tiled = Tiled::new(simd, sink, self.plan, pack, pairs);
         self.for_each_task(tiled.scratch(), |task, sides, scratch| {
             let [left, right] = sides.map(|side| Strided(simd, side));
             if pairs {

@@ -101,6 +101,16 @@ impl<'a> Panels<'a> {
         }
     }
 
+    /// All of it, as a matrix of some shape, given its lines.
+    pub fn elements(&self, lines: usize) -> Matrix<'a> {
+        match *self {
+            Self::Cut(matrix) => matrix,
+            Self::Interleaved { buffer, dtype, width, depth } => {
+                Matrix::new(buffer, dtype, [lines.div_ceil(width) * depth, width], width)
+            }
+        }
+    }
+
     /// The offset from one line to the one `lines` after it, or near enough to fetch that.
     pub fn distance(&self, lines: usize) -> isize {
         match *self {

@@ -5,19 +5,24 @@
 
 use super::Task;
 use super::loader::Loader;
-use super::microkernel::{Call, Microkernel};
+use super::microkernel::{Call, Microkernel, microkernel, widening_pairs};
 use super::packing::{Operand, Packing, Panels, line_pitch};
 use super::plan::Plan;
 use super::sink::Sink;
+use super::subnormal::LeastExponent;
 use crate::data::MatrixMut;
 use crate::runtime::{carve, chunks, scratch_bytes};
+use crate::simd::AnySimd;
 
 /// Left panels that are packed together, and whose results go through the epilogue together.
 const GROUP: usize = 8;
 
 /// What the tasks of one launch have in common.
 pub struct Tiled<'a, 's> {
-    kernel: &'a dyn Microkernel,
+    simd: AnySimd,
+    kernel: Box<dyn Microkernel>,
+    /// With pairs, the one for panels that could underflow.
+    widening: Option<Box<dyn Microkernel>>,
     sink: &'a Sink<'s>,
     pack: [bool; 2],
     /// The columns and steps of a block.
@@ -31,8 +36,9 @@ pub struct Tiled<'a, 's> {
 }
 
 impl<'a, 's> Tiled<'a, 's> {
-    /// For a plan of tiles, whose packing is `pack`.
-    pub fn new(kernel: &'a dyn Microkernel, sink: &'a Sink<'s>, plan: &Plan, pack: [bool; 2]) -> Self {
+    /// For a plan of tiles, with its `pack` and `pairs`.
+    pub fn new(simd: AnySimd, sink: &'a Sink<'s>, plan: &Plan, pack: [bool; 2], pairs: bool) -> Self {
+        let kernel = microkernel(simd, sink.dtype, pairs);
         let (tile, size, [rows, columns, depth]) = (kernel.tile(), sink.dtype.size(), plan.task);
         let block = [plan.block[0], plan.block[1].div_ceil(plan.method.k_per_step())];
         let group = (GROUP * tile.rows).min(rows.next_multiple_of(2 * tile.rows));
@@ -45,7 +51,9 @@ impl<'a, 's> Tiled<'a, 's> {
         let sums_stride = if depth > plan.block[1] { sums } else { 0 };
         let (left, sums) = (left.max(groups * left_stride), sums.max(groups * column_blocks * sums_stride));
         Tiled {
+            simd,
             kernel,
+            widening: pairs.then(|| widening_pairs(simd)),
             sink,
             pack,
             block,
@@ -69,6 +77,10 @@ impl<'a, 's> Tiled<'a, 's> {
             for columns in chunks(task.columns.clone(), self.block[0]) {
                 right.pack(columns.clone(), steps.clone(), right_buffer);
                 let right = right.block(columns.clone(), steps.clone(), right_buffer);
+                let least = self
+                    .widening
+                    .is_some()
+                    .then(|| LeastExponent::of(self.simd, right.elements(columns.len())));
                 for (group, rows) in chunks(task.rows.clone(), GROUP * self.kernel.tile().rows).enumerate() {
                     let left_buffer = &mut left_buffer[group * self.left_stride..];
                     if columns.start == task.columns.start {
@@ -77,7 +89,7 @@ impl<'a, 's> Tiled<'a, 's> {
                     let left = left.block(rows.clone(), steps.clone(), left_buffer);
                     let part =
                         Task { result: task.result, rows, columns: columns.clone(), depth: steps.clone() };
-                    self.multiply(task, &part, [&left, &right], &mut sums[sums_start..], registers);
+                    self.multiply(task, &part, [&left, &right], least, &mut sums[sums_start..], registers);
                     sums_start += self.sums_stride;
                 }
             }
@@ -107,6 +119,7 @@ impl<'a, 's> Tiled<'a, 's> {
         task: &Task,
         part: &Task,
         [left, right]: [&Panels; 2],
+        right_exponent: Option<LeastExponent>,
         buffer: &mut [u8],
         registers: &mut [u8],
     ) {
@@ -117,16 +130,26 @@ impl<'a, 's> Tiled<'a, 's> {
         let (direct, output) =
             unsafe { (self.sink.direct(part), self.sink.destination(part).filter(|_| is_finishing)) };
         let mut sums = direct.unwrap_or_else(|| MatrixMut::new(buffer, self.sink.dtype, shape, shape[1]));
+        // Lines that are read in place are looked at panel by panel, as they arrive in cache.
+        let is_group_delicate = matches!(left, Panels::Interleaved { .. })
+            && right_exponent.is_some_and(|right| {
+                right.could_underflow(LeastExponent::of(self.simd, left.elements(shape[0])))
+            });
 
         for rows in chunks(0..shape[0], tile.rows) {
             let next_left =
                 if part.rows.start + rows.end < task.rows.end { left.distance(tile.rows) } else { 0 };
+            let is_delicate = right_exponent.is_some_and(|right| match left {
+                Panels::Cut(_) => right.could_underflow(LeastExponent::of(self.simd, left.get(rows.clone()))),
+                Panels::Interleaved { .. } => is_group_delicate,
+            });
+            let kernel = self.widening.as_ref().filter(|_| is_delicate).unwrap_or(&self.kernel);
             let left = left.get(rows.clone());
             for columns in chunks(0..shape[1], tile.columns()) {
                 let right = right.get(columns.start..(columns.end + tile.lanes - 1) & !(tile.lanes - 1));
                 let destination = output.map(|output| output.part(rows.clone(), columns.clone()));
                 let sums = sums.part_mut(rows.clone(), columns);
-                self.kernel.multiply(&mut Call { left, right, sums, accumulate, next_left, destination });
+                kernel.multiply(&mut Call { left, right, sums, accumulate, next_left, destination });
             }
         }
         if is_finishing {

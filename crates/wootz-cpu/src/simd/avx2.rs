@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 use wootz_kernel::{bf16, f16};
 
-use super::{Lanes, Simd, Target, padded, store_first};
+use super::{Lanes, MAX_LANES, Simd, Target, padded, store_first};
 
 /// Proof that this processor has AVX2, FMA and F16C. Only `detect` makes one.
 #[derive(Clone, Copy)]
@@ -103,6 +103,12 @@ impl Simd for Avx2 {
     fn store_f16(self, vector: __m256, into: &mut [f16]) {
         // SAFETY: `self` proves the instruction.
         store_first::<_, 8>(cast(unsafe { _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector) }), into);
+    }
+
+    #[inline(always)]
+    fn permute(self, vector: __m256, order: &[u32; MAX_LANES]) -> __m256 {
+        // SAFETY: `self` proves the instruction.
+        unsafe { _mm256_permutevar8x32_ps(vector, cast(padded::<_, 8>(order))) }
     }
 
     #[inline(always)]

@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 use wootz_kernel::{bf16, f16};
 
-use super::{Lanes, Simd, Target};
+use super::{Lanes, MAX_LANES, Simd, Target};
 
 /// Proof that this processor has AVX-512 F, BW, DQ and VL. Only `detect` makes one.
 #[derive(Clone, Copy)]
@@ -110,6 +110,12 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    fn permute(self, vector: __m512, order: &[u32; MAX_LANES]) -> __m512 {
+        // SAFETY: `self` proves the instruction.
+        unsafe { _mm512_permutexvar_ps(cast(*order), vector) }
+    }
+
+    #[inline(always)]
     fn interleave(self, a: __m512, b: __m512) -> [__m512; 2] {
         let low = cast([0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23_u32]);
         let high = cast([8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31_u32]);
@@ -119,18 +125,24 @@ impl Simd for Avx512 {
 }
 
 /// Proof that this processor has `vdpbf16ps` too. A lane of a factor holds two `bfloat16`, and `mul_add`
-/// adds both products to a `float32`. The instruction treats subnormal numbers as zero.
+/// adds both products to a `float32`. The instruction treats subnormal numbers as zero; if `WIDENS`, two
+/// multiply-adds that keep them take its place.
 #[derive(Clone, Copy)]
-pub struct Bf16Pairs(Avx512);
+pub struct Bf16Pairs<const WIDENS: bool>(Avx512);
 
-impl Bf16Pairs {
+impl Bf16Pairs<false> {
     /// The proof, if there is one.
-    pub fn detect() -> Option<Bf16Pairs> {
+    pub fn detect() -> Option<Self> {
         Avx512::detect().filter(|_| is_x86_feature_detected!("avx512bf16")).map(Bf16Pairs)
+    }
+
+    /// The slower form that keeps subnormal numbers.
+    pub fn widening(self) -> Bf16Pairs<true> {
+        Bf16Pairs(self.0)
     }
 }
 
-impl Target for Bf16Pairs {
+impl<const WIDENS: bool> Target for Bf16Pairs<WIDENS> {
     const FUSED: bool = true;
 
     #[inline(always)]
@@ -144,7 +156,7 @@ impl Target for Bf16Pairs {
     }
 }
 
-impl Lanes for Bf16Pairs {
+impl<const WIDENS: bool> Lanes for Bf16Pairs<WIDENS> {
     type Element = f32;
     type Vector = __m512;
     const LANES: usize = Avx512::LANES;
@@ -173,6 +185,18 @@ impl Lanes for Bf16Pairs {
 
     #[inline(always)]
     fn mul_add(self, a: __m512, b: __m512, c: __m512) -> __m512 {
+        if WIDENS {
+            // SAFETY: `self` proves the instructions.
+            let [high, low] = unsafe {
+                let (a, b, upper) = (cast(a), cast(b), _mm512_set1_epi32(!0xffff));
+                [
+                    [_mm512_and_si512(a, upper), _mm512_and_si512(b, upper)],
+                    [_mm512_slli_epi32::<16>(a), _mm512_slli_epi32::<16>(b)],
+                ]
+            };
+            let sum = self.0.mul_add(cast(high[0]), cast(high[1]), c);
+            return self.0.mul_add(cast(low[0]), cast(low[1]), sum);
+        }
         // SAFETY: `self` proves the instruction, and any 64 bytes are a vector of either type.
         unsafe {
             let pairs = std::mem::transmute::<[__m512; 2], [__m512bh; 2]>([a, b]);

@@ -79,6 +79,9 @@ pub trait Simd: Lanes<Element = f32> {
     /// `a₀ b₀ a₁ b₁ …`, in two vectors. Transposing and summing across lanes are built on it.
     fn interleave(self, a: Self::Vector, b: Self::Vector) -> [Self::Vector; 2];
 
+    /// The lanes of `vector` in another order. Each index is below [`LANES`](Lanes::LANES).
+    fn permute(self, vector: Self::Vector, order: &[u32; MAX_LANES]) -> Self::Vector;
+
     /// Calls `step` on each whole vector of two slices of one length, and then on what is left.
     #[inline(always)]
     fn transfer<T, U>(self, from: &[T], into: &mut [U], step: impl Fn(&[T], &mut [U])) {
@@ -167,7 +170,7 @@ pub fn prefetch<const LEVEL: u8>(address: *const u8) {
 #[allow(missing_docs, reason = "each variant is documented on its type")]
 pub enum AnySimd {
     #[cfg(target_arch = "x86_64")]
-    Avx512(avx512::Avx512, Option<avx512::Bf16Pairs>),
+    Avx512(avx512::Avx512, Option<avx512::Bf16Pairs<false>>),
     #[cfg(target_arch = "x86_64")]
     Avx2(avx2::Avx2),
     #[cfg(target_arch = "aarch64")]

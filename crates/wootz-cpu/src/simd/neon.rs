@@ -5,7 +5,7 @@ use std::arch::aarch64::*;
 use bytemuck::cast;
 use wootz_kernel::{bf16, f16};
 
-use super::{Lanes, Simd, Target, padded, store_first};
+use super::{Lanes, MAX_LANES, Simd, Target, padded, store_first};
 
 /// Proof that this processor has NEON. Only `detect` makes one.
 #[derive(Clone, Copy)]
@@ -86,6 +86,13 @@ impl Simd for Neon {
     fn store_f16(self, vector: float32x4_t, into: &mut [f16]) {
         // SAFETY: `self` proves the instructions.
         store_first::<_, 4>(cast(unsafe { vreinterpret_u16_f16(vcvt_f16_f32(vector)) }), into);
+    }
+
+    #[inline(always)]
+    fn permute(self, vector: float32x4_t, order: &[u32; MAX_LANES]) -> float32x4_t {
+        let bytes = padded::<_, 4>(order).map(|lane| lane * 0x0404_0404 + 0x0302_0100);
+        // SAFETY: `self` proves the instruction.
+        cast(unsafe { vqtbl1q_u8(cast(vector), cast(bytes)) })
     }
 
     #[inline(always)]

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 
 use wootz_kernel::{bf16, f16};
 
-use super::{Lanes, Simd, Target, Widen, padded, store_first};
+use super::{Lanes, MAX_LANES, Simd, Target, Widen, padded, store_first};
 use crate::number::Number;
 
 /// The instructions that the whole program is compiled for.
@@ -98,6 +98,11 @@ impl Simd for Portable {
     #[inline]
     fn store_f16(self, vector: [f32; 4], into: &mut [f16]) {
         store_first(vector.map(f16::from_f32), into);
+    }
+
+    #[inline(always)]
+    fn permute(self, vector: [f32; 4], order: &[u32; MAX_LANES]) -> [f32; 4] {
+        array::from_fn(|lane| vector[order[lane] as usize])
     }
 
     #[inline(always)]

@@ -1,0 +1,42 @@
+//! When `vdpbf16ps` may be trusted: it takes subnormal operands and sums for zero.
+//!
+//! Blocks are looked at while they are in cache. Those that could lose something go to a microkernel that
+//! widens the same pairs and adds them in the same order.
+
+use crate::data::Matrix;
+use crate::simd::{AnySimd, Target, with_simd};
+
+/// A `bfloat16` with biased exponent `e` is a multiple of `2^(e − 134)`. So if two exponents add up to this,
+/// products and their sums are multiples of `2^−126`, the least normal number.
+const SAFE_SUM: u32 = 2 * 134 - 126;
+
+/// The least biased exponent among the `bfloat16` of a block that are not zero.
+#[derive(Clone, Copy)]
+pub struct LeastExponent(u32);
+
+impl LeastExponent {
+    /// That of a matrix of pairs, which is dense along one axis.
+    pub fn of(simd: AnySimd, pairs: Matrix) -> Self {
+        let pairs = if pairs.strides()[1] == 1 { pairs } else { pairs.transposed() };
+        let pairs = pairs.flattened().unwrap_or(pairs);
+        // Without the sign; and zero wraps around to be the greatest.
+        let key = |bits: u16| (bits << 1).wrapping_sub(1);
+        let least = with_simd!(simd, simd => simd.run(#[inline(always)] move || {
+            let (mut lanes, mut least) = ([u16::MAX; 32], u16::MAX);
+            for row in 0..pairs.shape()[0] {
+                let (vectors, rest) = bytemuck::cast_slice::<u32, u16>(pairs.row(row)).as_chunks::<32>();
+                for vector in vectors {
+                    lanes = std::array::from_fn(|lane| lanes[lane].min(key(vector[lane])));
+                }
+                least = rest.iter().fold(least, |least, &bits| least.min(key(bits)));
+            }
+            lanes.into_iter().fold(least, u16::min)
+        }));
+        LeastExponent((u32::from(least) + 1) >> 8)
+    }
+
+    /// Whether the product of the two blocks could meet a subnormal number.
+    pub fn could_underflow(self, other: Self) -> bool {
+        self.0 == 0 || other.0 == 0 || self.0 + other.0 < SAFE_SUM
+    }
+}
