@@ -1,4 +1,4 @@
-//! Plans for convolutions, each a matrix product behind other loaders: list the legal ones, and take the cheapest.
+//! Plans for convolutions, which are products behind other loaders: list the legal ones, take the cheapest.
 //!
 //! As for matrices, a plan fixes the order of the sums, and so is chosen from the operands alone.
 

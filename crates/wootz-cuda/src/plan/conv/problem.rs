@@ -60,7 +60,7 @@ impl Problem {
         self.bytes(view.layout.size()) * (1.0 + padding as f64 / self.shape.channels as f64)
     }
 
-    /// The copies that fill the channels up to whole vectors, unless the input's would outgrow input and output.
+    /// The copies that fill the channels up to whole vectors, unless they outgrow input and output.
     pub fn padded(&self) -> Option<Repacks> {
         let ConvShape { channels, groups, .. } = self.shape;
         let padded = channels.next_multiple_of(16 / self.dtype.size());
@@ -70,8 +70,8 @@ impl Problem {
         is_affordable.then_some(Repacks { input: true, weight: true, padding: padded - channels })
     }
 
-    /// The product of one launch, in which a tap is `tap_depth` deep. Phases count with their mean depth, and the
-    /// operands as matrices that run along K, but lie nowhere.
+    /// The product of one launch, in which a tap is `tap_depth` deep. Phases count with their mean depth,
+    /// and the operands as matrices that run along K, but lie nowhere.
     pub fn product(&self, phases: &Phases, tap_depth: usize) -> Product {
         let depth = (phases.taps() * tap_depth).div_ceil(phases.count()).max(1);
         let matrix = |rows| {

@@ -18,7 +18,7 @@ pub fn channel_block(channels: usize) -> usize {
     channels.div_ceil(channels.div_ceil(DEPTH)).next_multiple_of(16)
 }
 
-/// A stride as a map takes it: forwards, and less than 2⁴⁰ bytes. That of an axis of length 1 is never used.
+/// A stride as a map takes it: forwards, and under 2⁴⁰ bytes. That of an axis of length 1 is unused.
 fn map_stride((length, stride): (usize, isize)) -> Option<usize> {
     if length == 1 { Some(DEPTH) } else { (1..1 << 39).contains(&stride).then_some(stride as usize) }
 }
@@ -42,7 +42,8 @@ fn encode_input(input: &View, dims: usize, copies: Copies, queue: &dyn Queue) ->
 
 /// The corners of the windows of all `phases`, if im2col mode can express them.
 ///
-/// The axes share 16 bits for each of the two bounds, which are signed, and for a tap's shift. Strides go up to 8.
+/// The axes share 16 bits for each of the two bounds, which are signed, and 16 for a tap's shift.
+/// Strides go up to 8.
 pub fn window_axes(phases: &Phases) -> Option<SmallVec<[WindowAxis; 3]>> {
     let limit = 1 << (16 / phases.axes.len());
     let windows = phases.axes.iter().map(|axis| {
@@ -100,7 +101,7 @@ pub fn write_strips(
     Ok(())
 }
 
-/// A weight as a row of equally spaced matrices of filters by channels, among them one for each group and tap.
+/// A weight as equally spaced matrices of filters by channels, among them one for each group and tap.
 pub struct Matrices {
     /// Whether a matrix runs along its channels. An input gradient's runs along its filters.
     pub k_major: bool,
@@ -109,7 +110,7 @@ pub struct Matrices {
     count: usize,
     /// The matrix of the first group and tap. With reversed taps it is not the first in memory.
     first: usize,
-    /// From one group to the next, and from one tap to the next along the width, height and depth, in matrices.
+    /// In matrices: from group to group, and from tap to tap along the width, height and depth.
     group_pitch: isize,
     tap_pitches: [isize; 3],
 }

@@ -93,55 +93,50 @@ fn has_strips(shape: &ConvShape) -> bool {
         && height.outputs < 1 << 27
 }
 
+/// Whether the path exists for this problem. Longer axes could overflow the coordinates of a tile.
+fn takes(&Problem { shape, dtype, .. }: &Problem, gpu: &Gpu) -> bool {
+    let ConvShape { groups, channels, filters, .. } = shape;
+    let lengths = [shape.pixels(), filters, channels.next_multiple_of(DEPTH) * shape.taps().max(groups)];
+    // A block of channels must not reach into the next group, and is wasted on very few.
+    let fills_blocks =
+        if groups == 1 { channels >= 8 } else { channels.is_multiple_of(channel_block(channels)) };
+    gpu.has_wgmma() && dtype.is_half() && fills_blocks && lengths.iter().all(|&length| length <= 1 << 30)
+}
+
 /// Returns whether it offered any.
 pub(super) fn offer_plans(problem: &Problem, gpu: &Gpu, offer: &mut impl FnMut(ConvPlan)) -> bool {
-    let shape = &problem.shape;
-    let longest = shape
-        .pixels()
-        .max(shape.filters)
-        .max(shape.channels.next_multiple_of(DEPTH) * shape.taps().max(shape.groups));
-    // A block of channels must not reach into the next group, and is wasted on very few.
-    let fills_blocks = if shape.groups == 1 {
-        shape.channels >= 8
-    } else {
-        shape.channels.is_multiple_of(channel_block(shape.channels))
-    };
-    if !gpu.has_wgmma() || !problem.dtype.is_half() || longest > 1 << 30 || !fills_blocks {
+    if !takes(problem, gpu) {
         return false;
     }
-    let matrices = Matrices::of(&problem.weight.layout);
-    let repacks =
-        Repacks { input: !tma::takes_input(&problem.input.layout), weight: matrices.is_none(), padding: 0 };
+    let (Problem { shape, input, weight, .. }, mut offered) = (problem, false);
+    let (phases, matrices) = (Phases::first(shape), Matrices::of(&weight.layout));
     // A dense copy has aligned pixels only if the channels are whole vectors.
-    let is_ragged = !shape.channels.is_multiple_of(8);
-    let Some(repacks) = (if is_ragged { problem.padded() } else { Some(repacks) }) else { return false };
+    let repacks = match problem.padded() {
+        _ if shape.channels.is_multiple_of(8) => {
+            Repacks { input: !tma::takes_input(&input.layout), weight: matrices.is_none(), padding: 0 }
+        }
+        Some(padded) => padded,
+        None => return false,
+    };
+    let runs_along_filters = matrices.is_some_and(|matrices| !matrices.k_major);
 
     let has_windows = Phases::launches(shape).all(|phases| tma::window_axes(&phases).is_some());
     let windows = WINDOW_TILES.iter().filter(|_| has_windows).map(|&tile| Mapped { tile, taps: 1 });
-    let strips = STRIP_TILES
-        .iter()
-        .filter(|_| has_strips(shape))
-        .map(|&tile| Mapped { tile, taps: shape.axes[1].taps });
-    let (phases, mut offered) = (Phases::first(shape), false);
+    let taps = shape.axes[1].taps;
+    let strips = STRIP_TILES.iter().filter(|_| has_strips(shape)).map(|&tile| Mapped { tile, taps });
     for mapped @ Mapped { tile, taps } in windows.chain(strips) {
         let product = mapped.product(problem, &phases);
-        let [pixels, filters] = mapped.sides();
-        let is_mostly_empty = pixels * tile.cluster_size() >= 2 * product.a.rows.max(33)
-            || filters >= 2 * shape.filters.max(17);
-        if is_mostly_empty
-            || filters < 64 && taps > 1 && filters < shape.filters
-            || tile.pipeline(mapped.lines(), gpu).0 < 2
-        {
+        if !mapped.suits(&product, gpu) {
             continue;
         }
-        let runs_along_filters = matrices.as_ref().is_some_and(|matrices| !matrices.k_major);
-        let repacks =
-            Repacks { weight: repacks.weight || runs_along_filters && filters % 64 != 0, ..repacks };
+        // A weight that runs along its filters comes in boxes of 64.
+        let weight = repacks.weight || runs_along_filters && !mapped.sides()[1].is_multiple_of(64);
         let tiles = tile.order(&product, 1).size() * tile.cluster_size();
         for splits in problem.splits(&phases, &product, tiles, gpu.sms, DEPTH) {
             if (splits.count == 1 || taps == 1) && tile.is_busy(tiles * splits.count, gpu) {
-                let cycles = mapped.cycles(problem, &product, splits, gpu);
-                offer(ConvPlan { path: Path::Wgmma(mapped, splits), repacks, cycles });
+                let (path, cycles) =
+                    (Path::Wgmma(mapped, splits), mapped.cycles(problem, &product, splits, gpu));
+                offer(ConvPlan { path, repacks: Repacks { weight, ..repacks }, cycles });
                 offered = true;
             }
         }
@@ -150,6 +145,13 @@ pub(super) fn offer_plans(problem: &Problem, gpu: &Gpu, offer: &mut impl FnMut(C
 }
 
 impl Mapped {
+    fn suits(self, product: &Product, gpu: &Gpu) -> bool {
+        let ([pixels, filters], [m, n, _]) = (self.sides(), product.sizes());
+        let is_mostly_empty = pixels * self.tile.cluster_size() >= 2 * m.max(33) || filters >= 2 * n.max(17);
+        let is_needlessly_narrow = self.taps > 1 && filters < n.min(64);
+        !is_mostly_empty && !is_needlessly_narrow && self.tile.pipeline(self.lines(), gpu).0 >= 2
+    }
+
     /// The pixels and the filters of a tile.
     fn sides(self) -> [usize; 2] {
         if self.tile.swap { [self.tile.n, self.tile.m] } else { [self.tile.m, self.tile.n] }
