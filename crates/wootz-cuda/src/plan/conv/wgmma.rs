@@ -38,7 +38,6 @@ const WINDOW_TILES: &[Wgmma] = &[
     tile(256, 128, ALONE),
     tile(128, 128, ALONE),
     pingpong(128, 128, ALONE),
-    pingpong(128, 128, [2, 1]),
     tile(256, 96, ALONE),
     tile(256, 64, ALONE),
     tile(128, 64, ALONE),
