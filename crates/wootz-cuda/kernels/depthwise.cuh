@@ -27,9 +27,10 @@ struct StripAxis {
 };
 
 // A thread has OUTPUTS neighbouring filters of CHANNELS channels: of one group, or if APART of one group each.
-// The strides are those of the problem without dilation.
+// The strides are those of the problem without dilation. Its columns are STEP elements apart, so that every offset in a
+// row is a constant.
 template <class T_, int CHANNELS_, int OUTPUTS_, bool APART, int WIDTH, int TAPS_Y_, int TAPS_X_, int STRIDE_Y_,
-          int STRIDE_X_, int COLUMNS_>
+          int STRIDE_X_, int COLUMNS_, i64 STEP>
 struct Strips {
   using T = T_;
   static constexpr int CHANNELS = CHANNELS_, OUTPUTS = OUTPUTS_, COLUMNS = COLUMNS_;
@@ -58,7 +59,8 @@ struct Strips {
     Strip strip = {stepped(input + index * image_stride + group * CHANNELS, across.input, x.input_bytes), 0, down.input,
                    int(first_pixel + index * image_pixels + down.pixel + across.pixel), down.count, across.count};
 #pragma unroll
-    for (int i = 0; i < SPAN; ++i) strip.inside |= decltype(strip.inside)(u32(across.input + i * x.dilation) < x.inputs) << i;
+    for (int i = 0; i < SPAN; ++i)
+      strip.inside |= decltype(strip.inside)(u32(across.input + i * x.dilation) < x.inputs) << i;
     return strip;
   }
 
@@ -82,7 +84,7 @@ struct Strips {
       for (int i = 0; i < SPAN; ++i)
 #pragma unroll
         for (int part = 0; part < INPUTS / WIDTH; ++part)
-          band.at[r][i][part] = load_if<WIDTH>(stepped(line, i, x.dilation * x.input_bytes) + part * WIDTH, inside >> i & 1);
+          band.at[r][i][part] = load_if<WIDTH>(line + i * STEP + part * WIDTH, inside >> i & 1);
     }
     return band;
   }
@@ -92,7 +94,8 @@ struct Strips {
 #pragma unroll
     for (int i = 0; i < ROWS * SPAN; ++i)
 #pragma unroll
-      for (int c = 0; c < INPUTS; ++c) wide.at[i / SPAN][i % SPAN][c] = widen(band.at[i / SPAN][i % SPAN][c / WIDTH][c % WIDTH]);
+      for (int c = 0; c < INPUTS; ++c)
+        wide.at[i / SPAN][i % SPAN][c] = widen(band.at[i / SPAN][i % SPAN][c / WIDTH][c % WIDTH]);
     return wide;
   }
 };
@@ -165,7 +168,8 @@ template <class S, int RESIDENT_, class Epilogue> struct Depthwise {
 };
 
 // The threads of a split take every `splits`-th strip. If RAGGED, a strip may have fewer outputs than COLUMNS.
-template <class S, int RESIDENT_, bool RAGGED> struct DepthwiseGradient {
+// Their cotangents are STEP elements apart.
+template <class S, int RESIDENT_, bool RAGGED, i64 STEP> struct DepthwiseGradient {
   using T = typename S::T;
   static constexpr int THREADS = 128, RESIDENT = RESIDENT_, OPEN = S::OPEN, COLUMNS = S::COLUMNS, OUTPUTS = S::OUTPUTS;
   static constexpr int SUMS = OUTPUTS * S::DEPTH;
@@ -179,11 +183,12 @@ template <class S, int RESIDENT_, bool RAGGED> struct DepthwiseGradient {
   struct Row { Vector<T, OUTPUTS> at[COLUMNS]; };
 
   __forceinline__ Row fetch(const typename S::Strip& strip, int row, int filter) const {
-    const T* const first = stepped(cotangent + filter, int(strip.pixel + u32(row) * strips.y.pixel_step()), pixel_bytes);
-    const int columns = row < strip.rows ? strip.columns : 0, step = strips.x.pixel_step() * pixel_bytes;
+    const int pixel = strip.pixel + u32(row) * strips.y.pixel_step();
+    const T* const first = stepped(cotangent + filter, pixel, pixel_bytes);
+    const int columns = row < strip.rows ? strip.columns : 0;
     Row fetched;
 #pragma unroll
-    for (int i = 0; i < COLUMNS; ++i) fetched.at[i] = load_if<OUTPUTS>(stepped(first, i, step), (RAGGED ? i : 0) < columns);
+    for (int i = 0; i < COLUMNS; ++i) fetched.at[i] = load_if<OUTPUTS>(first + i * STEP, (RAGGED ? i : 0) < columns);
     return fetched;
   }
 
@@ -233,6 +238,7 @@ template <class S, int RESIDENT_, bool RAGGED> struct DepthwiseGradient {
     for (int i = 0; i < SUMS; ++i) staged[threadIdx.x * PITCH + i] = sums[i];
     __syncthreads();
     const u32 first = blockIdx.x * THREADS, threads = min(THREADS, splits * u32(strips.threads_across.value) - first);
-    for (u32 i = threadIdx.x; i < threads * SUMS; i += THREADS) partials[first * SUMS + i] = staged[i / SUMS * PITCH + i % SUMS];
+    for (u32 i = threadIdx.x; i < threads * SUMS; i += THREADS)
+      partials[first * SUMS + i] = staged[i / SUMS * PITCH + i % SUMS];
   }
 };

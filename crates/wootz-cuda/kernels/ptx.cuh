@@ -66,6 +66,16 @@ template <class T> __forceinline__ void mma(float (&d)[4], uint4 a, uint2 b) {
 #undef MMA
 }
 
+// The same, 8 deep for the half types.
+template <Half T> __forceinline__ void mma(float (&d)[4], uint2 a, u32 b) {
+#define MMA(TYPE)                                                                                                   \
+  asm("mma.sync.aligned.m16n8k8.row.col.f32." TYPE "." TYPE ".f32 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"     \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "r"(a.x), "r"(a.y), "r"(b))
+  if constexpr (is_same<T, bf16>) MMA("bf16");
+  else MMA("f16");
+#undef MMA
+}
+
 // ---- Global memory. What is not `wanted` loads as zero or is not stored, and then its address may be anything.
 
 // `a * b` bytes beyond p. Opaque, or the compiler keeps a 64-bit offset for every copy and spills.
@@ -161,5 +171,13 @@ template <bool TRANSPOSE> uint4 load_matrices(u32 line_address) {
   else
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
                  : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w) : "r"(line_address) : "memory");
+  return m;
+}
+
+// Two of them, whose addresses come from the first 16 lanes.
+inline uint2 load_two_matrices(u32 line_address) {
+  uint2 m;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0,%1}, [%2];"
+               : "=r"(m.x), "=r"(m.y) : "r"(line_address) : "memory");
   return m;
 }

@@ -2,7 +2,8 @@
 // Work:     persistent blocks, each with N filters in shared memory. A block copies the patch of input under a tile of
 //           pixels as it lies, and each lane picks its part of the im2col matrix out of that, by a table.
 // Cost:     bound by writing the output, which goes straight from the accumulators in 16-byte stores.
-// Requires: a half type; one group; no input dilation; rows of adjacent elements that start on 16 bytes.
+// Requires: a half type; one group; no input dilation; rows of adjacent elements that start on 16 bytes; a weight
+//           whose offsets fit an int.
 // Edges:    any image size, padding and number of filters. Slots of K that hold no tap are cleared, since a zero weight
 //           alone would let a neighbour's NaN in.
 // Numerics: float sums in the filter's order.
@@ -40,17 +41,22 @@ template <int CHANNELS_, class Z_, class Y_, class X_, int HEIGHT_, int WIDTH_, 
     if (k >= SLOTS) return {};
     const int run = k / RUN_SLOTS % ROW_RUNS, row = k / RUN_SLOTS / ROW_RUNS, along = int(k % RUN_SLOTS) - SKEW;
     const int z = row / Y::TAPS, y = row % Y::TAPS;
-    const u32 offset = (z * PLANE_ROWS + y * Y::DILATION) * ROW_BYTES + 2 * (LEAD + run * X::DILATION * CHANNELS + along);
+    const int across = LEAD + run * X::DILATION * CHANNELS + along;
+    const u32 offset = (z * PLANE_ROWS + y * Y::DILATION) * ROW_BYTES + 2 * across;
     return {u32(along) < RUN, z, y, run + along / CHANNELS, along % CHANNELS, offset};
   }
   static __forceinline__ u32 mask(u32 k) { return (slot(k).real ? 0xffff : 0) | (slot(k + 1).real ? 0xffff0000 : 0); }
 };
 
-template <class T, class P, int N, int WARPS, int RESIDENT_, class Epilogue, int SHARED_BYTES> struct SmallChannel {
+template <class T, class P, int N, int WARPS, int SEGMENTS, int RESIDENT_, class Epilogue, int SHARED_BYTES>
+struct SmallChannel {
   static constexpr int THREADS = 32 * WARPS, RESIDENT = RESIDENT_, STEPS = P::STEPS;
-  // In a pass a warp takes two segments of 16 pixels, side by side if the tile is wide enough.
-  static constexpr int PASSES = P::HEIGHT * P::WIDTH / 32, BELOW = P::WIDTH == 16, BESIDE = BELOW ? 0 : 16;
-  static_assert(N % 32 == 0 && N % WARPS == 0 && (BELOW || P::WIDTH % 32 == 0));
+  static_assert(N % 32 == 0 && N % WARPS == 0 && (P::WIDTH & (P::WIDTH - 1)) == 0);
+
+  // A tile is cut into segments of 16 pixels. In a pass a warp takes several, which share its reads of the filters.
+  static constexpr int PASSES = P::HEIGHT * P::WIDTH / (16 * SEGMENTS);
+  static constexpr int row_of(u32 segment) { return 16 * segment / P::WIDTH; }
+  static constexpr int column_of(u32 segment) { return 16 * segment % P::WIDTH; }
 
   // Shared memory: the filters, padded against bank conflicts; the table; two patches.
   static constexpr int FILTER_BYTES = 32 * STEPS + 16, TABLE = N * FILTER_BYTES, PATCHES = TABLE + 64 * STEPS;
@@ -59,7 +65,7 @@ template <class T, class P, int N, int WARPS, int RESIDENT_, class Epilogue, int
   const T* input;
   i64 image_stride, plane_stride, row_stride;
   const T* weight;
-  i64 weight_strides[5];  // filter, depth, height, width, channel
+  int weight_strides[5];  // filter, depth, height, width, channel
   Divisor tiles_across, tiles_down, output_planes;
   int tiles, output_rows, output_columns;
   int planes, rows, row_length;
@@ -95,8 +101,8 @@ template <class T, class P, int N, int WARPS, int RESIDENT_, class Epilogue, int
     for (int first = 0; first < 16 * STEPS; first += 32) {
       const int k = first + lane_id();
       const auto [real, z, y, x, channel, offset] = P::slot(k);
-      const i64* const strides = weight_strides;
-      const T* const element = weight + z * strides[1] + y * strides[2] + x * strides[3] + channel * strides[4];
+      const int* const strides = weight_strides;
+      const T* const element = weight + (z * strides[1] + y * strides[2] + x * strides[3] + channel * strides[4]);
 #pragma unroll
       for (int i = 0; i < N; i += WARPS) {
         const int line = i + threadIdx.x / 32;
@@ -126,16 +132,17 @@ template <class T, class P, int N, int WARPS, int RESIDENT_, class Epilogue, int
     }
   }
 
-  static __forceinline__ void multiply(float (&sums)[2][N / 8][4], u32 shared, u32 window) {
+  static __forceinline__ void multiply(float (&sums)[SEGMENTS][N / 8][4], u32 shared, u32 window) {
     const int lane = lane_id();
     const u32 filters = shared + (lane % 8 + lane / 16 * 8) * FILTER_BYTES + (lane & 8) * 2;
 #pragma unroll(STEPS <= 12 ? STEPS : 4)
     for (int step = 0; step < STEPS; ++step) {
       const uint4 entries = shared_at<uint4>(shared + TABLE + 64 * step + lane % 4 * 16);
-      uint4 a[2];
+      uint4 a[SEGMENTS];
 #pragma unroll
-      for (int segment = 0; segment < 2; ++segment) {
-        const u32 near = window + segment * (BELOW * P::DOWN + BESIDE * P::ACROSS), far = near + 8 * P::ACROSS;
+      for (int segment = 0; segment < SEGMENTS; ++segment) {
+        const u32 near = window + row_of(segment) * P::DOWN + column_of(segment) * P::ACROSS;
+        const u32 far = near + 8 * P::ACROSS;
         const uint2 low = {entries.x, entries.y}, high = {entries.z, entries.w};
         a[segment] = {read_pair(near, low, step, 0), read_pair(far, low, step, 0),
                       read_pair(near, high, step, 1), read_pair(far, high, step, 1)};
@@ -144,18 +151,18 @@ template <class T, class P, int N, int WARPS, int RESIDENT_, class Epilogue, int
       for (int j = 0; j < N / 8; j += 2) {
         const uint4 b = load_matrices<false>(filters + 8 * j * FILTER_BYTES + 32 * step);
 #pragma unroll
-        for (int segment = 0; segment < 2; ++segment)
+        for (int segment = 0; segment < SEGMENTS; ++segment)
           mma<T>(sums[segment][j], a[segment], {b.x, b.y}), mma<T>(sums[segment][j + 1], a[segment], {b.z, b.w});
       }
     }
   }
 
   // `at` is this lane's first pixel.
-  __forceinline__ void write_out(const float (&sums)[2][N / 8][4], Corner at) const {
+  __forceinline__ void write_out(const float (&sums)[SEGMENTS][N / 8][4], Corner at) const {
     const u32 first = ((at.image * u32(output_planes.value) + at.z) * output_rows + at.y) * output_columns + at.x;
-    unrolled<2>([&]<int segment>() {
+    unrolled<SEGMENTS>([&]<int segment>() {
       finish_together<8, N / 16>(epilogue, [&](int i) {
-        const int down = segment * BELOW, across = segment * BESIDE + i / (N / 32) * 8;
+        const int down = row_of(segment), across = column_of(segment) + i / (N / 32) * 8;
         const bool inside = (at.y + down < output_rows) & (at.x + across < output_columns);
         const int column = blockIdx.y * N + i % (N / 32) * 32 + lane_id() % 4 * 8;
         return Place{0, inside ? int(first + down * output_columns + across) : epilogue.rows, column};
@@ -166,19 +173,18 @@ template <class T, class P, int N, int WARPS, int RESIDENT_, class Epilogue, int
   __forceinline__ void run() const {
     const u32 shared = dynamic_shared();
     u32 patch = shared + PATCHES, other = patch + P::BYTES;
-    Corner next = corner(blockIdx.x);
-    fetch(next, patch);
+    fetch(corner(blockIdx.x), patch);
     stage_filters(shared);
     write_table(shared);
     for (u32 tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
       wait_for_copies<0>();
       __syncthreads();  // this patch has landed, and nobody reads the other one any more
-      const Corner at = next;
-      if (tile + gridDim.x < tiles) fetch(next = corner(tile + gridDim.x), other);
+      if (tile + gridDim.x < tiles) fetch(corner(tile + gridDim.x), other);
+      const Corner at = corner(tile);
 #pragma unroll 1
       for (u32 pass = threadIdx.x / 32; pass < PASSES; pass += WARPS) {
-        const int y = 32 * pass / P::WIDTH, x = 32 * pass % P::WIDTH + lane_id() / 4;
-        float sums[2][N / 8][4] = {};
+        const int y = row_of(pass * SEGMENTS), x = column_of(pass * SEGMENTS) + lane_id() / 4;
+        float sums[SEGMENTS][N / 8][4] = {};
         multiply(sums, shared, patch + y * P::DOWN + x * P::ACROSS);
         write_out(sums, {at.image, at.z, at.y + y, at.x + x});
       }

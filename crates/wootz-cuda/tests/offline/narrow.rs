@@ -59,7 +59,8 @@ fn filters_too_large_for_a_block_or_a_thread_take_the_general_path() {
 
 #[test]
 fn they_compile_and_the_tuned_ones_do_not_spill() {
-    let tuned = [Convolution { is_normalised: false, ..stem(BF16, 224) }, grouped(BF16, [3, 1], 32)];
+    let tuned =
+        [stem(BF16, 224), grouped(BF16, [7, 1], 128), grouped(BF16, [3, 1], 32), grouped(F32, [7, 1], 128)];
     assert_tuned(90, tuned.map(|conv| conv.kernel()), 1);
     let volume = Convolution::new(F16, 8, &[axis(64, 3, 1, 2, 2); 3], [1, 21]);
     compile(80, [volume, grouped(F64, [3, 2], 64)].map(|conv| conv.kernel()), 1);

@@ -13,17 +13,22 @@ use crate::launch::{Args, Grid, Queue, Variant};
 use crate::plan::matmul::cost;
 use crate::plan::matmul::epilogue::{Epilogue, EpilogueType};
 use crate::plan::render::type_name;
+use crate::plan::space::NARROW_LIMIT;
 
 /// The rows in half a tile.
 const ROWS: [usize; 3] = [4, 8, 14];
-/// The most registers that a lane may fill with filters.
-const MOST_FILTER_WORDS: usize = 56;
+/// The warps and the patches of a block.
+const TEAMS: [[usize; 2]; 3] = [[4, 1], [4, 2], [8, 2]];
+/// Each takes a register.
+const MOST_TAPS: usize = 49;
 /// What the registers of a multiprocessor hold.
 const RESIDENT_WARPS: usize = 16;
 
-/// The launch and the filters; a tile's trip to memory; and the bytes that a multiprocessor fetches in a cycle.
-const START: f64 = 6000.0;
-const EACH_TILE: f64 = 2500.0;
+// The cost model's constants were fitted on an H200.
+/// The launch and the filters; the waiting for each round of tiles, with one patch and with two; and the bytes that a
+/// multiprocessor moves in a cycle.
+const START: f64 = 4000.0;
+const EACH_ROUND: [f64; 2] = [2200.0, 900.0];
 const SM_BANDWIDTH: f64 = 30.0;
 
 #[derive(Clone, Copy, Hash)]
@@ -31,6 +36,7 @@ pub struct BlockDiagonal {
     taps: [usize; 2],
     rows: usize,
     warps: usize,
+    patches: usize,
 }
 
 pub(super) fn offer_plans(problem: &Problem, gpu: &Gpu, offer: &mut impl FnMut(ConvPlan)) {
@@ -42,12 +48,16 @@ pub(super) fn offer_plans(problem: &Problem, gpu: &Gpu, offer: &mut impl FnMut(C
         && 8 % shape.channels == 0
         && (shape.groups * shape.channels).is_multiple_of(8)
         && shape.groups <= 1 << 16;
-    let fits = taps[0] * taps[1].next_multiple_of(2) <= MOST_FILTER_WORDS && is_small_plane(shape, input);
+    let fits = shape.taps() <= MOST_TAPS
+        && problem.weight.layout.span().len() < NARROW_LIMIT
+        && is_small_plane(shape, input);
     if !(has_blocks && fits && shape.axes.iter().all(is_dense) && problem.dtype.is_half() && gpu.has_mma()) {
         return;
     }
     let repacks = Repacks { input: !is_aligned(&input.layout, 8), ..Repacks::default() };
-    let plans = ROWS.into_iter().flat_map(|rows| [4, 8].map(|warps| BlockDiagonal { taps, rows, warps }));
+    let plans = ROWS
+        .into_iter()
+        .flat_map(|rows| TEAMS.map(|[warps, patches]| BlockDiagonal { taps, rows, warps, patches }));
     let is_mostly_empty = |plan: &BlockDiagonal| {
         plan.rows >= shape.axes[1].outputs.max(5) || 4 * plan.warps >= (shape.groups * shape.channels).max(17)
     };
@@ -62,7 +72,11 @@ impl BlockDiagonal {
     }
 
     fn shared_bytes(&self) -> usize {
-        self.patch_pixels() * 16 * (self.warps + 1)
+        self.patches * self.patch_pixels() * 16 * (self.warps + 1)
+    }
+
+    fn resident(&self, gpu: &Gpu) -> usize {
+        (gpu.shared_per_sm / (self.shared_bytes() + 1024)).clamp(1, RESIDENT_WARPS / self.warps)
     }
 
     /// The tiles across and down an image, and in all.
@@ -75,20 +89,19 @@ impl BlockDiagonal {
     fn grid(&self, shape: &ConvShape, gpu: &Gpu) -> Grid {
         let (layers, shared_bytes) =
             ((shape.groups * shape.channels).div_ceil(8 * self.warps), self.shared_bytes());
-        let resident = (gpu.shared_per_sm / (shared_bytes + 1024)).clamp(1, RESIDENT_WARPS / self.warps);
-        let blocks = (gpu.sms * resident / layers).clamp(1, self.tiles(shape)[2]);
+        let blocks = (gpu.sms * self.resident(gpu) / layers).clamp(1, self.tiles(shape)[2]);
         Grid { layers, shared_bytes, ..Grid::new(blocks, 32 * self.warps) }
     }
 
     fn cycles(&self, problem: &Problem, gpu: &Gpu) -> f64 {
         let shape = &problem.shape;
         let (grid, tiles) = (self.grid(shape, gpu), self.tiles(shape)[2]);
-        let products = self.warps * self.rows * self.taps[0] * self.taps[1].div_ceil(2);
+        let products = self.warps * self.rows * self.taps[0] * self.taps[1];
         let bytes = 16 * self.warps * (self.patch_pixels() + 16 * self.rows);
-        let tile = cost::overlapped(products as f64 * 2048.0 / gpu.mma_rate, bytes as f64 / SM_BANDWIDTH);
-        let all = (tiles * grid.layers).div_ceil(gpu.sms) as f64 * tile;
-        let one_block = tiles.div_ceil(grid.blocks) as f64 * (tile + EACH_TILE);
-        START + cost::with_memory(cost::overlapped(all, one_block), problem.memory_cycles(gpu))
+        let tile = cost::overlapped(products as f64 * 1024.0 / gpu.mma_rate, bytes as f64 / SM_BANDWIDTH);
+        let round =
+            (grid.blocks * grid.layers).div_ceil(gpu.sms) as f64 * tile + EACH_ROUND[self.patches - 1];
+        START + cost::with_memory(tiles.div_ceil(grid.blocks) as f64 * round, problem.memory_cycles(gpu))
     }
 
     pub fn enqueue(
@@ -102,22 +115,27 @@ impl BlockDiagonal {
         let (strides, mut args) = (&input.layout.strides, Args::default());
         args.pointer(queue.start_of(input)).pointer(queue.start_of(weight)).index(strides[0], true);
         for axis in [0, 1, 3, 4, 5] {
-            args.index(weight.layout.strides[axis], true);
+            args.index(weight.layout.strides[axis], false);
         }
         let ([across, down, tiles], [_, y, x]) = (self.tiles(shape), shape.axes);
         args.divisor(across).divisor(down).narrow(tiles).narrow(y.outputs).narrow(x.outputs);
         args.narrow(y.inputs).narrow(x.inputs).index(2 * strides[2], false).index(2 * strides[3], false);
         args.index(y.padding, false).index(x.padding, false).align(8);
         let epilogue = epilogue.write(8, &mut args, queue);
-        let variant =
-            BlockDiagonalVariant { plan: self, dtype: problem.dtype, channels: shape.channels, epilogue };
+        let variant = BlockDiagonalVariant {
+            plan: self,
+            dtype: problem.dtype,
+            channels: shape.channels,
+            resident: self.resident(gpu),
+            epilogue,
+        };
         queue.launch(&variant, self.grid(shape, gpu), &mut args)
     }
 }
 
 impl fmt::Display for BlockDiagonal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "block-diagonal {}x8 pixels by {}", 2 * self.rows, 8 * self.warps)
+        write!(f, "block-diagonal {}x8 pixels by {}, {} patches", 2 * self.rows, 8 * self.warps, self.patches)
     }
 }
 
@@ -126,6 +144,7 @@ struct BlockDiagonalVariant<'a> {
     plan: BlockDiagonal,
     dtype: DType,
     channels: usize,
+    resident: usize,
     epilogue: EpilogueType<'a>,
 }
 
@@ -134,13 +153,13 @@ impl Variant for BlockDiagonalVariant<'_> {
     const HEADER: &'static str = "block_diagonal.cuh";
 
     fn source(&self) -> String {
-        let BlockDiagonal { taps: [taps_y, taps_x], rows, warps } = self.plan;
+        let BlockDiagonal { taps: [taps_y, taps_x], rows, warps, patches } = self.plan;
         format!(
-            "{}using Kernel = BlockDiagonal<{}, {}, {taps_y}, {taps_x}, {rows}, {warps}, {}, Ending, {}>;",
+            "{}using Kernel = BlockDiagonal<{}, {}, {taps_y}, {taps_x}, {rows}, {warps}, {patches}, {}, Ending, {}>;",
             self.epilogue.render(),
             type_name(self.dtype),
             self.channels,
-            RESIDENT_WARPS / warps,
+            self.resident,
             self.plan.shared_bytes()
         )
     }

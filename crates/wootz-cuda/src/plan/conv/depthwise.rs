@@ -18,7 +18,7 @@ use crate::plan::matmul::epilogue::{Epilogue, EpilogueType};
 const COLUMNS: [usize; 5] = [8, 7, 4, 2, 1];
 const PIECES: [usize; 8] = [1, 2, 3, 4, 8, 16, 64, 256];
 /// How many plans are offered.
-const OFFERED: usize = 6;
+const OFFERED: usize = 4;
 /// Each phase of a spread input is a launch.
 const MOST_INPUT_DILATION: usize = 4;
 
@@ -163,7 +163,9 @@ impl Depthwise {
             for &stride in &filters.strides {
                 args.index(stride, true);
             }
-            let variant = DepthwiseVariant(launch.walk, epilogue.write(self.outputs, &mut args, queue));
+            let (epilogue, [step, _]) =
+                (epilogue.write(self.outputs, &mut args, queue), launch.column_steps(input));
+            let variant = DepthwiseVariant { walk: launch.walk, step, epilogue };
             let blocks = (launch.strips() * launch.threads_across()).div_ceil(THREADS);
             queue.launch(&variant, Grid::new(blocks, THREADS), &mut args)
         })
@@ -188,8 +190,14 @@ impl Depthwise {
         args.index(cotangent.layout.strides[0] * input.dtype.size() as isize, false).narrow(splits);
         let grid = Grid::new((splits * launch.threads_across()).div_ceil(THREADS), THREADS);
         let grid = Grid { shared_bytes: launch.staging_bytes(), ..grid };
+        let [step, pixels] = launch.column_steps(input);
+        let steps = [step, pixels * cotangent.layout.strides[0]];
         queue
-            .launch(&GradientVariant { walk: launch.walk, is_ragged: launch.is_ragged() }, grid, &mut args)
+            .launch(
+                &GradientVariant { walk: launch.walk, steps, is_ragged: launch.is_ragged() },
+                grid,
+                &mut args,
+            )
             .map(|()| partials)
     }
 }
@@ -201,20 +209,30 @@ impl fmt::Display for Depthwise {
 }
 
 #[derive(Hash)]
-struct DepthwiseVariant<'a>(Walk, EpilogueType<'a>);
+struct DepthwiseVariant<'a> {
+    walk: Walk,
+    step: isize,
+    epilogue: EpilogueType<'a>,
+}
 
 impl Variant for DepthwiseVariant<'_> {
     const NAME: &'static str = "depthwise";
     const HEADER: &'static str = "depthwise.cuh";
 
     fn source(&self) -> String {
-        format!("{}using Kernel = Depthwise<{}, Ending>;", self.1.render(), self.0.render())
+        format!(
+            "{}using Kernel = Depthwise<{}, Ending>;",
+            self.epilogue.render(),
+            self.walk.render(self.step)
+        )
     }
 }
 
 #[derive(Hash)]
 struct GradientVariant {
     walk: Walk,
+    /// Between the columns of the input, and of the cotangent.
+    steps: [isize; 2],
     is_ragged: bool,
 }
 
@@ -223,6 +241,7 @@ impl Variant for GradientVariant {
     const HEADER: &'static str = "depthwise.cuh";
 
     fn source(&self) -> String {
-        format!("using Kernel = DepthwiseGradient<{}, {}>;", self.walk.render(), self.is_ragged)
+        let GradientVariant { walk, steps: [input, cotangent], is_ragged } = self;
+        format!("using Kernel = DepthwiseGradient<{}, {is_ragged}, {cotangent}>;", walk.render(*input))
     }
 }

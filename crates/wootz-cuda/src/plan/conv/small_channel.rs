@@ -12,18 +12,22 @@ use crate::launch::{Args, Grid, Queue, Variant};
 use crate::plan::matmul::cost;
 use crate::plan::matmul::epilogue::{Epilogue, EpilogueType};
 use crate::plan::render::type_name;
+use crate::plan::space::NARROW_LIMIT;
 
 /// The rows and columns of pixels that a block may take at a time.
 const TILES: [[usize; 2]; 8] = [[8, 16], [16, 16], [32, 16], [16, 32], [8, 64], [8, 128], [4, 128], [1, 512]];
 /// How many of them are offered.
 const OFFERED: usize = 6;
-/// What the registers of a multiprocessor hold.
-const RESIDENT_WARPS: usize = 16;
+/// The warps of a block, and the segments that each takes at a time.
+const TEAMS: [[usize; 2]; 3] = [[4, 2], [8, 2], [4, 4]];
 
-/// The launch and the first patch; the barrier between two tiles; and the bytes that a multiprocessor fetches in a cycle.
-const START: f64 = 5000.0;
+// The cost model's constants were fitted on an H200.
+/// The launch and the first patch; the barrier between two tiles; the bytes that a multiprocessor fetches in a cycle.
+const START: f64 = 2500.0;
 const EACH_TILE: f64 = 100.0;
 const SM_BANDWIDTH: f64 = 39.4;
+/// How many warps' worth of work goes into waiting.
+const IDLE_WARPS: f64 = 2.0;
 
 /// The `Patch` of small_channel.cuh.
 #[derive(Clone, Copy, Hash)]
@@ -77,6 +81,7 @@ pub struct SmallChannel {
     /// Those of one block.
     filters: usize,
     warps: usize,
+    segments: usize,
 }
 
 /// An input as rows of all their pixels' channels, if each row is contiguous.
@@ -97,7 +102,10 @@ pub(super) fn offer_plans(problem: &Problem, gpu: &Gpu, offer: &mut impl FnMut(C
             && axis.stride.max(axis.taps * axis.kernel_dilation) <= MOST_REACH
             && axis.inputs.max(axis.outputs * axis.stride).max(axis.padding.unsigned_abs()) <= MOST_LENGTH
     });
-    let is_narrow = shape.groups == 1 && shape.channels <= 4 && shape.filters <= 1 << 20;
+    let is_narrow = shape.groups == 1
+        && shape.channels <= 4
+        && shape.filters <= 1 << 20
+        && problem.weight.layout.span().len() < NARROW_LIMIT;
     if !(suits && is_narrow && problem.dtype.is_half() && gpu.has_mma()) {
         return;
     }
@@ -106,9 +114,14 @@ pub(super) fn offer_plans(problem: &Problem, gpu: &Gpu, offer: &mut impl FnMut(C
     let repacks = Repacks { input: rows.is_none(), ..Repacks::default() };
     let aligning = problem
         .repack_cycles(Repacks { input: !rows.is_some_and(|rows| is_aligned(&rows, 8)), ..repacks }, gpu);
-    let plans = TILES
-        .into_iter()
-        .flat_map(|tile| [4, 8].map(|warps| SmallChannel { patch: Patch::new(shape, tile), filters, warps }));
+    let plans = TILES.into_iter().flat_map(|tile| {
+        TEAMS.map(|[warps, segments]| SmallChannel {
+            patch: Patch::new(shape, tile),
+            filters,
+            warps,
+            segments,
+        })
+    });
     let mut plans: Vec<_> = plans
         .filter(|plan| plan.shared_bytes() <= gpu.shared_per_block && plan.passes() >= plan.warps)
         .map(|plan| (plan, plan.cycles(problem, gpu) + aligning))
@@ -126,11 +139,16 @@ impl SmallChannel {
     }
 
     fn passes(&self) -> usize {
-        self.patch.tile[0] * self.patch.tile[1] / 32
+        self.patch.tile[0] * self.patch.tile[1] / (16 * self.segments)
+    }
+
+    /// The blocks that the registers of a multiprocessor are to hold.
+    fn most_resident(&self) -> usize {
+        (if self.segments * self.filters > 128 { 8 } else { 16 }) / self.warps
     }
 
     fn resident(&self, gpu: &Gpu) -> usize {
-        (gpu.shared_per_sm / (self.shared_bytes() + 1024)).clamp(1, RESIDENT_WARPS / self.warps)
+        (gpu.shared_per_sm / (self.shared_bytes() + 1024)).clamp(1, self.most_resident())
     }
 
     /// The tiles across and down a plane, and in all.
@@ -149,13 +167,14 @@ impl SmallChannel {
         let shape = &problem.shape;
         let (grid, steps, filters) = (self.grid(shape, gpu), self.patch.steps() as f64, self.filters as f64);
         // Shared memory and the stores share one pipe, which serves a line in a cycle.
-        let lines = steps * (if self.patch.paired { 10.0 } else { 18.0 } + filters / 4.0) + filters;
-        let pass = cost::overlapped(lines, steps * filters * 512.0 / gpu.mma_rate);
+        let (segments, windows) = (self.segments as f64, if self.patch.paired { 5.0 } else { 9.0 });
+        let lines = segments * (steps * windows + filters / 2.0) + steps * (2.0 + filters / 4.0);
+        let pass = cost::overlapped(lines, segments * steps * filters * 256.0 / gpu.mma_rate);
         let tile = self.passes() as f64 * pass + self.patch.bytes() as f64 / SM_BANDWIDTH + EACH_TILE;
         let block = self.tiles(shape)[2].div_ceil(grid.blocks) as f64 * tile + 2.0 * steps * filters;
         let per_sm = (grid.blocks * grid.layers).div_ceil(gpu.sms);
         let warps = (per_sm.min(self.resident(gpu)) * self.warps) as f64;
-        let work = per_sm as f64 * block * (1.0 + 2.0 / warps);
+        let work = per_sm as f64 * block * (1.0 + IDLE_WARPS / warps);
         START + cost::with_memory(work, problem.memory_cycles(gpu))
     }
 
@@ -178,7 +197,7 @@ impl SmallChannel {
         }
         args.pointer(queue.start_of(&problem.weight));
         for &stride in &problem.weight.layout.strides[1..] {
-            args.index(stride, true);
+            args.index(stride, false);
         }
         let ([across, down, tiles], [z, y, x]) = (self.tiles(shape), shape.axes);
         args.divisor(across)
@@ -197,8 +216,8 @@ impl SmallChannel {
 
 impl fmt::Display for SmallChannel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let SmallChannel { patch: Patch { tile: [height, width], .. }, filters, warps } = self;
-        write!(f, "small-channel {height}x{width} pixels by {filters}, {warps} warps")
+        let SmallChannel { patch: Patch { tile: [height, width], .. }, filters, warps, segments } = self;
+        write!(f, "small-channel {height}x{width} pixels by {filters}, {warps} warps of {segments} segments")
     }
 }
 
@@ -214,16 +233,16 @@ impl Variant for SmallChannelVariant<'_> {
     const HEADER: &'static str = "small_channel.cuh";
 
     fn source(&self) -> String {
-        let SmallChannel { patch, filters, warps } = self.plan;
+        let SmallChannel { patch, filters, warps, segments } = self.plan;
         let Patch { channels, windows, tile: [height, width], lead, paired } = patch;
         let windows = windows.map(|[taps, stride, dilation]| format!("Window<{taps}, {stride}, {dilation}>"));
         format!(
             "{}using Input = Patch<{channels}, {}, {height}, {width}, {lead}, {paired}>;\n\
-             using Kernel = SmallChannel<{}, Input, {filters}, {warps}, {}, Ending, {}>;",
+             using Kernel = SmallChannel<{}, Input, {filters}, {warps}, {segments}, {}, Ending, {}>;",
             self.epilogue.render(),
             windows.join(", "),
             type_name(self.dtype),
-            RESIDENT_WARPS / warps,
+            self.plan.most_resident(),
             self.plan.shared_bytes()
         )
     }

@@ -16,11 +16,12 @@ pub const MOST_WEIGHTS: usize = 81;
 const MOST_REGISTERS: usize = 230;
 const OTHER_REGISTERS: usize = 36;
 
+// The cost model's constants were fitted on an H200.
 /// A launch, and the least that a row takes: one trip to memory.
 const START: f64 = 4000.0;
 const EACH_ROW: f64 = 900.0;
 /// The instructions around a load, around a store, and to fetch a weight.
-const EACH_LOAD: usize = 4;
+const EACH_LOAD: usize = 3;
 const EACH_STORE: usize = 7;
 const EACH_WEIGHT: usize = 8;
 
@@ -104,7 +105,8 @@ impl Walk {
         (512 / self.registers()).min(6)
     }
 
-    pub fn render(&self) -> String {
+    /// Its type, for columns that are `step` elements apart, and the resident blocks.
+    pub fn render(&self, step: isize) -> String {
         let Walk {
             channels,
             outputs,
@@ -117,7 +119,7 @@ impl Walk {
         let (element, width) = (type_name(self.dtype), self.width());
         format!(
             "Strips<{element}, {channels}, {outputs}, {apart}, {width}, {taps_y}, {taps_x}, {stride_y}, {stride_x}, \
-             {columns}>, {}",
+             {columns}, {step}>, {}",
             self.resident()
         )
     }
@@ -169,6 +171,12 @@ impl<'a> Launch<'a> {
     /// The shared memory through which a block stores its gradients.
     pub fn staging_bytes(&self) -> usize {
         THREADS * (self.walk.weights() | 1) * self.walk.dtype.widened().size()
+    }
+
+    /// The elements from one column of a strip to the next, in the input and in an output whose pixels are 1 apart.
+    pub fn column_steps(&self, input: &View) -> [isize; 2] {
+        let Undilated { axis, residues, .. } = self.axes[1];
+        [axis.kernel_dilation as isize * input.layout.strides[3], residues as isize]
     }
 
     /// Whether some strip has fewer outputs across than the others.
