@@ -29,7 +29,9 @@ const RESIDENT_WARPS: usize = 16;
 /// multiprocessor moves in a cycle.
 const START: f64 = 4000.0;
 const EACH_ROUND: [f64; 2] = [2200.0, 900.0];
-const SM_BANDWIDTH: f64 = 30.0;
+const SM_BANDWIDTH: f64 = 36.0;
+/// What each pixel adds to those bytes, which is why whole cache lines move faster.
+const EACH_PIXEL: usize = 16;
 
 #[derive(Clone, Copy, Hash)]
 pub struct BlockDiagonal {
@@ -97,7 +99,7 @@ impl BlockDiagonal {
         let shape = &problem.shape;
         let (grid, tiles) = (self.grid(shape, gpu), self.tiles(shape)[2]);
         let products = self.warps * self.rows * self.taps[0] * self.taps[1];
-        let bytes = 16 * self.warps * (self.patch_pixels() + 16 * self.rows);
+        let bytes = (16 * self.warps + EACH_PIXEL) * (self.patch_pixels() + 16 * self.rows);
         let tile = cost::overlapped(products as f64 * 1024.0 / gpu.mma_rate, bytes as f64 / SM_BANDWIDTH);
         let round =
             (grid.blocks * grid.layers).div_ceil(gpu.sms) as f64 * tile + EACH_ROUND[self.patches - 1];

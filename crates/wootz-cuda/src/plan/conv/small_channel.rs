@@ -17,7 +17,7 @@ use crate::plan::space::NARROW_LIMIT;
 /// The rows and columns of pixels that a block may take at a time.
 const TILES: [[usize; 2]; 8] = [[8, 16], [16, 16], [32, 16], [16, 32], [8, 64], [8, 128], [4, 128], [1, 512]];
 /// How many of them are offered.
-const OFFERED: usize = 6;
+const OFFERED: usize = 4;
 /// The warps of a block, and the segments that each takes at a time.
 const TEAMS: [[usize; 2]; 3] = [[4, 2], [8, 2], [4, 4]];
 
