@@ -163,6 +163,7 @@ pub const FEW_CHANNELS: &[Layer] = &[
     layer(&[5, 5], 1, 32),
     layer(&[3, 3], 4, 136),
     layer(&[3, 4], 2, 21).stride(3).dilation(2),
+    layer(&[2, 3, 3], 4, 24).dilation(2).of(F16),
 ];
 
 /// Counts of channels and filters that no vector divides.
@@ -188,6 +189,7 @@ pub const GROUPED: &[Layer] = &[
     layer(&[3, 3], 8, 8).groups(9).stride(2),
     layer(&[3, 3], 3, 5).groups(7),
     layer(&[3, 3], 64, 32).groups(2),
+    layer(&[3, 4], 2, 2).groups(20).of(F16),
 ];
 
 /// Transposed convolutions. The last two have phases with no taps.
@@ -229,6 +231,7 @@ pub const ALIGNED_GRADIENTS: &[Layer] = &[
     layer(&[3, 3], 64, 64).stride(2).weight_gradient(),
     layer(&[3, 3, 3], 8, 24).dilation(2).weight_gradient().of(F16),
     layer(&[3, 3], 16, 40).weight_gradient().of(F32),
+    layer(&[2, 3], 40, 72).groups(2).weight_gradient(),
 ];
 
 /// Weight gradients with few or odd channels or filters, whose sums are the longest.

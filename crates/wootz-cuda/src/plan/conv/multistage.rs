@@ -10,11 +10,11 @@ use super::problem::{Problem, Repacks};
 use super::repack::is_aligned;
 use super::{ConvPlan, Path};
 use crate::Gpu;
-use crate::launch::{Args, Grid, Queue, Variant};
+use crate::launch::{Args, Queue, Variant};
 use crate::plan::matmul::cost;
 use crate::plan::matmul::epilogue::{Epilogue, EpilogueType};
 use crate::plan::matmul::multistage::{Multistage, Step, tile};
-use crate::plan::matmul::schedule::{Splits, TileOrder};
+use crate::plan::matmul::schedule::Splits;
 
 /// A tile whose operands are gathered in copies of `width` channels.
 #[derive(Clone, Copy)]
@@ -124,14 +124,7 @@ impl Gathered {
                 } else {
                     splits.write(&product, &mut args);
                 }
-                let (rows, columns) = (product.a.rows.div_ceil(tile.m), shape.filters.div_ceil(tile.n));
-                let order = TileOrder {
-                    rows,
-                    columns,
-                    batches: product.batch.size(),
-                    splits: splits.count,
-                    band: 16,
-                };
+                let order = tile.order(&product, splits.count);
                 order.write(&mut args)?;
                 let (epilogue, shared_bytes) =
                     (epilogue.write(8, &mut args, queue), tile.shared_bytes(&product));
@@ -144,11 +137,7 @@ impl Gathered {
                     epilogue,
                     shared_bytes,
                 };
-                queue.launch(
-                    &variant,
-                    Grid { shared_bytes, ..Grid::new(order.size(), tile.threads()) },
-                    &mut args,
-                )
+                queue.launch(&variant, tile.grid(&order, shared_bytes), &mut args)
             })
         })
     }

@@ -143,6 +143,15 @@ impl Multistage {
         self.resident.min(gpu.shared_per_sm / (self.shared_bytes(product) + 1024)).max(1)
     }
 
+    pub fn order(self, product: &Product, splits: usize) -> TileOrder {
+        let (rows, columns) = (product.a.rows.div_ceil(self.m), product.b.rows.div_ceil(self.n));
+        TileOrder { rows, columns, batches: product.batch.size(), splits, band: 16 }
+    }
+
+    pub fn grid(self, order: &TileOrder, shared_bytes: usize) -> Grid {
+        Grid { shared_bytes, ..Grid::new(order.size(), self.threads()) }
+    }
+
     /// Defines `Step`, for the loaders `A` and `B`.
     pub fn render(self, dtype: DType) -> String {
         let Multistage { step, m, n, k, warps: [warps_m, warps_n], stages, resident } = self;
@@ -227,7 +236,7 @@ impl Multistage {
         gpu: &Gpu,
         queue: &mut dyn Queue,
     ) -> Result<()> {
-        let ([m, n, _], dtype, mut args) = (product.sizes(), product.dtype, Args::default());
+        let (dtype, mut args) = (product.dtype, Args::default());
         let loaders = [(&product.a, self.m), (&product.b, self.n)].map(|(matrix, rows)| {
             self.write_loader(
                 product,
@@ -238,8 +247,7 @@ impl Multistage {
             )
         });
         splits.write(product, &mut args);
-        let (rows, columns, batches) = (m.div_ceil(self.m), n.div_ceil(self.n), product.batch.size());
-        let order = TileOrder { rows, columns, batches, splits: splits.count, band: 16 };
+        let order = self.order(product, splits.count);
         order.write(&mut args)?;
         let (epilogue, shared_bytes) = (epilogue.write(8, &mut args, queue), self.shared_bytes(product));
         let variant = MultistageVariant {
@@ -250,7 +258,7 @@ impl Multistage {
             epilogue,
             shared_bytes,
         };
-        queue.launch(&variant, Grid { shared_bytes, ..Grid::new(order.size(), self.threads()) }, &mut args)
+        queue.launch(&variant, self.grid(&order, shared_bytes), &mut args)
     }
 }
 

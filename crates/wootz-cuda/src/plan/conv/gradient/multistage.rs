@@ -7,7 +7,7 @@ use wootz_kernel::{DType, Result, WeightGradient};
 use super::part::Part;
 use super::{GradientPlan, Path, enqueue_product};
 use crate::Gpu;
-use crate::launch::{Args, Grid, Queue, Variant};
+use crate::launch::{Args, Queue, Variant};
 use crate::plan::conv::loaders::{Lanes, Loader};
 use crate::plan::conv::multistage::EACH_COPY;
 use crate::plan::conv::phases::Phases;
@@ -15,7 +15,7 @@ use crate::plan::conv::repack::is_aligned;
 use crate::plan::matmul::cost;
 use crate::plan::matmul::epilogue::EpilogueType;
 use crate::plan::matmul::multistage::{self, Multistage, Step, tile};
-use crate::plan::matmul::schedule::{Splits, TileOrder};
+use crate::plan::matmul::schedule::Splits;
 
 /// A tile whose windows are gathered in copies of `width` channels.
 #[derive(Clone, Copy)]
@@ -104,16 +104,11 @@ impl Gathered {
             let a = tile.write_loader(&product, cotangent, tile.m, gpu, &mut args);
             let b = Loader::im2col(input, shape, &Phases::first(shape), false, lanes, &mut args, queue);
             splits.write(&product, &mut args);
-            let (rows, columns) = (shape.filters.div_ceil(tile.m), shape.depth().div_ceil(tile.n));
-            let order = TileOrder { rows, columns, batches: shape.groups, splits: splits.count, band: 16 };
+            let order = tile.order(&product, splits.count);
             order.write(&mut args)?;
             let (epilogue, shared_bytes) = (epilogue.write(8, &mut args, queue), tile.shared_bytes(&product));
             let variant = GatheredVariant { tile, dtype, a, b, epilogue, shared_bytes };
-            queue.launch(
-                &variant,
-                Grid { shared_bytes, ..Grid::new(order.size(), tile.threads()) },
-                &mut args,
-            )
+            queue.launch(&variant, tile.grid(&order, shared_bytes), &mut args)
         })
     }
 }
