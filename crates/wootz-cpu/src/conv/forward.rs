@@ -18,15 +18,18 @@ use crate::simd::{AnySimd, MAX_LANES, Simd, with_simd};
 
 /// The pixels whose results go through the epilogue together: whole tiles of every height, and whole vectors.
 const GROUP: usize = 48;
+/// The same for [`Method::Lanes`], whose inputs must serve several rows while they are in the first-level cache.
+const TALL_GROUP: usize = 8 * GROUP;
 
 /// Runs a [`Conv`] by a plan for its [`Problem`].
 pub fn convolve(launch: &Launch, conv: &Conv, problem: &Problem, plan: &Plan) -> Result<()> {
     let sink = Sink::of_matrix(launch, &conv.epilogue, &conv.outputs, problem.dtype);
     let (patch, size) = (Patch::new(problem, plan), sink.dtype.size());
     let is_direct = sink.is_direct() && plan.method != Method::Dots;
-    let groups = plan.boxes * plan.pixels.iter().product::<usize>().div_ceil(GROUP);
-    let sums = if is_direct { 0 } else { GROUP * plan.width(plan.groups * plan.filters) * size };
-    let sums_stride = if plan.blocks(problem).count() > 1 { sums } else { 0 };
+    let group = if plan.method == Method::Lanes { TALL_GROUP } else { GROUP };
+    let pixel_bytes = if is_direct { 0 } else { plan.width(plan.groups * plan.filters) * size };
+    let sums_stride = if plan.blocks(problem).count() > 1 { pixel_bytes } else { 0 };
+    let sums = group * pixel_bytes + plan.boxes * plan.box_pixels() * sums_stride;
     let weights = Panels::size(plan, plan.block_steps()) * size;
     let pairs = plan.method == Method::Tiles { pairs: true };
     let forward = Forward {
@@ -37,12 +40,12 @@ pub fn convolve(launch: &Launch, conv: &Conv, problem: &Problem, plan: &Plan) ->
         weight: Tensor::new(launch, &conv.weight),
         kernel: microkernel(launch.simd, sink.dtype, pairs),
         widening: pairs.then(|| widening_pairs(launch.simd)),
-        parts: [patch.bytes(), weights, sums.max(groups * sums_stride), sink.scratch],
+        parts: [patch.bytes(), weights, sums, sink.scratch],
         patch,
         sink,
         is_direct,
         sums_stride,
-        in_order: std::array::from_fn(|row| row as u32),
+        in_order: (0..group as u32).collect(),
     };
     let tasks = plan.tasks(problem);
     launch.for_each(tasks.count(), scratch_bytes(&forward.parts), &|task, scratch| {
@@ -64,10 +67,10 @@ struct Forward<'a> {
     sink: Sink<'a>,
     /// Whether the microkernel writes the output.
     is_direct: bool,
-    /// The bytes from one group's sums to the next one's; zero if none is needed twice.
+    /// The bytes from one pixel's sums to the next one's; zero if none is needed twice.
     sums_stride: usize,
-    /// The places of sums that are in a buffer.
-    in_order: [u32; GROUP],
+    /// The places of sums that are in a buffer, one for each pixel of a group.
+    in_order: Vec<u32>,
     /// Scratch memory: for the patch, the weights, the sums and the sink.
     parts: [usize; 4],
 }
@@ -116,22 +119,28 @@ impl Forward<'_> {
                 let is_delicate = exponents.is_some_and(|(weights, patch)| weights.could_underflow(patch));
                 let kernel = self.widening.as_ref().filter(|_| is_delicate).unwrap_or(&self.kernel);
 
-                let shares = shares(upcoming.lines(), lines.len().div_ceil(GROUP));
-                for ((lines, places), upcoming) in lines.chunks(GROUP).zip(places.chunks(GROUP)).zip(shares) {
+                let bands = phase.bands(pixels, &filters.taps, steps.len()).into_iter();
+                let groups: Vec<_> = bands
+                    .flat_map(|[band, used]| {
+                        chunks(band, self.in_order.len()).map(move |group| (group, used.clone()))
+                    })
+                    .collect();
+                for ((group, used), upcoming) in groups.iter().zip(shares(upcoming.lines(), groups.len())) {
+                    let (lines, places) = (&lines[group.clone()], &places[group.clone()]);
                     let buffer = &mut sums[sums_start..];
                     let (sums, output) = self.sums(places, &columns, buffer);
                     let destination = output
                         .filter(|_| next.is_none())
                         .or((self.sums_stride > 0 || self.is_direct).then_some(sums));
-                    let accumulate = index > 0;
+                    let (accumulate, first_step, steps) = (index > 0, used.start, &steps[used.clone()]);
                     let product =
-                        Product { patch, lines, steps: &steps, sums, accumulate, destination, upcoming };
+                        Product { patch, lines, steps, first_step, sums, accumulate, destination, upcoming };
                     // SAFETY: the sums are in our own buffer, or at pixels and columns that no other task has.
                     unsafe { panels.multiply(&**kernel, &product) };
                     if next.is_none() && !self.is_direct {
                         self.finish(phase, places, &columns, buffer, registers);
                     }
-                    sums_start += self.sums_stride;
+                    sums_start += group.len() * self.sums_stride;
                 }
             }
         }

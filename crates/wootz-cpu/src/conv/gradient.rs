@@ -108,8 +108,16 @@ impl Gradient<'_, '_> {
                 self.cotangents(phase, &places, &columns).for_each(|(_, matrix)| upcoming.add(matrix));
             }
             let (lines, steps, upcoming) = (&lines[..], &steps[..], upcoming.lines());
-            let product =
-                Product { patch, lines, steps, sums, accumulate: true, destination: Some(sums), upcoming };
+            let product = Product {
+                patch,
+                lines,
+                steps,
+                first_step: 0,
+                sums,
+                accumulate: true,
+                destination: Some(sums),
+                upcoming,
+            };
             // SAFETY: the sums are in our own buffer.
             unsafe { panels.multiply(&*self.kernel, &product) };
         }

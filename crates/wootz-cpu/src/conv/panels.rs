@@ -78,7 +78,7 @@ impl<'a> Panels<'a> {
     ///
     /// As for [`Microkernel::multiply`].
     pub unsafe fn multiply(&self, kernel: &dyn Microkernel, product: &Product) {
-        let Product { patch, lines, steps, sums, accumulate, destination, upcoming } = *product;
+        let Product { patch, lines, steps, first_step, sums, accumulate, destination, upcoming } = *product;
         let (size, method) = (self.dtype.size(), self.plan.method);
         let mut shares = shares(upcoming, self.shape[1].div_ceil(self.plan.vectors * self.plan.lanes));
         for (start, pitch, panel) in self.panels() {
@@ -90,7 +90,7 @@ impl<'a> Panels<'a> {
                     lines,
                     steps,
                     is_lanewise: !matches!(method, Method::Tiles { .. }),
-                    right: &self.buffer[start + within..],
+                    right: &self.buffer[start + first_step * pitch * size + within..],
                     pitch,
                     sums: sums.columns(lanes.clone()),
                     accumulate,
@@ -105,11 +105,13 @@ impl<'a> Panels<'a> {
 }
 
 /// The parts of a [`Call`] that all panels share.
-#[allow(missing_docs, reason = "each field is documented on `Call`")]
+#[allow(missing_docs, reason = "the others are documented on `Call`")]
 pub struct Product<'a> {
     pub patch: &'a [u8],
     pub lines: &'a [u32],
     pub steps: &'a [u32],
+    /// The step of the panels that goes with the first of `steps`.
+    pub first_step: usize,
     pub sums: Rows<'a>,
     pub accumulate: bool,
     pub destination: Option<Rows<'a>>,

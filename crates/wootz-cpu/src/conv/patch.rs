@@ -113,7 +113,9 @@ impl Patch {
             Method::Lanes => plan.width(plan.groups * plan.filters),
         };
         let pixel = plan.steps(plan.channels) * step;
-        let mut strides = [if pixel.is_multiple_of(64) { line_pitch(pixel) } else { pixel }; 4];
+        // Reading a vector from each of many pixels must not crowd a few cache sets.
+        let crowds = pixel.is_multiple_of(if plan.method == Method::Lanes { 32 } else { 64 });
+        let mut strides = [if crowds { line_pitch(pixel) } else { pixel }; 4];
         for axis in (0..3).rev() {
             strides[axis] = strides[axis + 1].saturating_mul(spans[axis].length);
         }

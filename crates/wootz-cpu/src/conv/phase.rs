@@ -10,6 +10,9 @@ use wootz_kernel::{ConvAxis, ConvShape};
 
 use super::grid::{Grid, tabulate};
 
+/// A band of fewer pixels than this would waste more of its tile than it saves.
+const THIN_BAND: usize = 6;
+
 /// What the phases of an axis have in common. Each pair is for outputs, and for taps.
 #[derive(Clone, Copy)]
 pub struct Spacing {
@@ -76,6 +79,14 @@ impl PhaseAxis {
         let count = [0, 1].map(|side| (lengths[side] - first[side]).div_ceil(spacing.period[side]));
         PhaseAxis { first, count, origin: spread(first) / axis.input_dilation as isize, spacing }
     }
+
+    /// Those of `taps`, counted from their first, that do not meet padding at `output`.
+    fn inside(&self, output: usize, taps: &Range<usize>, inputs: usize) -> Range<usize> {
+        let [stride, dilation] = self.spacing.advance;
+        let first = self.origin + (output * stride + taps.start * dilation) as isize;
+        let reaching = |input: isize| ((input - first).max(0) as usize).div_ceil(dilation).min(taps.len());
+        Some(reaching(0)..reaching(inputs as isize)).filter(|inside| !inside.is_empty()).unwrap_or(0..0)
+    }
 }
 
 /// One phase of a convolution. Its pixels and taps are numbered from zero along each axis.
@@ -117,6 +128,32 @@ impl<'a> Phase<'a> {
         }
         strides[0] = size;
         tabulate(table, first + pixels[0].start * size, pixels.each_ref().map(Range::len), strides);
+    }
+
+    /// Cuts a box's pixels into bands, each with the part of a block's `steps` that it needs. Along the
+    /// outermost axis of the taps, those that meet padding come first or last, so they are simply left out.
+    pub fn bands(
+        &self,
+        pixels: &[Range<usize>; 4],
+        taps: &[Range<usize>; 3],
+        steps: usize,
+    ) -> Vec<[Range<usize>; 2]> {
+        let axis = usize::from(taps[0].len() == 1);
+        let count = |axes: &[Range<usize>]| axes.iter().map(Range::len).product::<usize>();
+        let size = count(&pixels[axis + 2..]);
+        if size < THIN_BAND || steps == 0 {
+            return vec![[0..count(pixels), 0..steps]];
+        }
+        let (mut bands, each) = (Vec::<[Range<usize>; 2]>::new(), steps / taps[axis].len());
+        for (index, output) in pixels[axis + 1].clone().cycle().take(count(&pixels[..axis + 2])).enumerate() {
+            let inside = self.axes[axis].inside(output, &taps[axis], self.shape.axes[axis].inputs);
+            let steps = inside.start * each..inside.end * each;
+            match bands.last_mut() {
+                Some([band, same]) if *same == steps => band.end += size,
+                _ => bands.push([index * size..(index + 1) * size, steps]),
+            }
+        }
+        bands
     }
 
     /// The distance between the places of neighbouring pixels.

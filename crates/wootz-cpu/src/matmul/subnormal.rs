@@ -4,7 +4,7 @@
 //! widens the same pairs and adds them in the same order.
 
 use crate::data::Matrix;
-use crate::simd::{AnySimd, Target, with_simd};
+use crate::simd::AnySimd;
 
 /// A `bfloat16` with biased exponent `e` is a multiple of `2^(e − 134)`. So if two exponents add up to this,
 /// products and their sums are multiples of `2^−126`, the least normal number.
@@ -19,20 +19,13 @@ impl LeastExponent {
     pub fn of(simd: AnySimd, pairs: Matrix) -> Self {
         let pairs = if pairs.strides()[1] == 1 { pairs } else { pairs.transposed() };
         let pairs = pairs.flattened().unwrap_or(pairs);
-        // Without the sign; and zero wraps around to be the greatest.
-        let key = |bits: u16| (bits << 1).wrapping_sub(1);
-        let least = with_simd!(simd, simd => simd.run(#[inline(always)] move || {
-            let (mut lanes, mut least) = ([u16::MAX; 32], u16::MAX);
-            for row in 0..pairs.shape()[0] {
-                let (vectors, rest) = bytemuck::cast_slice::<u32, u16>(pairs.row(row)).as_chunks::<32>();
-                for vector in vectors {
-                    lanes = std::array::from_fn(|lane| lanes[lane].min(key(vector[lane])));
-                }
-                least = rest.iter().fold(least, |least, &bits| least.min(key(bits)));
-            }
-            lanes.into_iter().fold(least, u16::min)
-        }));
-        LeastExponent((u32::from(least) + 1) >> 8)
+        let rows = (0..pairs.shape()[0]).map(|row| pairs.row::<f32>(row));
+        let least: u32 = match simd {
+            #[cfg(target_arch = "x86_64")]
+            AnySimd::Avx512(_, Some(lanes)) => lanes.least_exponent(rows),
+            _ => unreachable!("only a processor with pairs has {} rows of them", rows.len()),
+        };
+        LeastExponent(least)
     }
 
     /// Whether the product of the two blocks could meet a subnormal number.

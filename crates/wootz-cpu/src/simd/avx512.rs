@@ -136,6 +136,34 @@ impl Bf16Pairs<false> {
         Avx512::detect().filter(|_| is_x86_feature_detected!("avx512bf16")).map(Bf16Pairs)
     }
 
+    /// The least biased exponent among the numbers that are not zero, or 256 if there are none.
+    pub fn least_exponent<'a>(self, rows: impl Iterator<Item = &'a [f32]>) -> u32 {
+        self.run(
+            #[inline(always)]
+            move || {
+                let mut least: __m512i = cast([u16::MAX; 32]);
+                for row in rows {
+                    let (vectors, rest) = row.as_chunks::<16>();
+                    for vector in vectors {
+                        least = self.lesser(least, vector);
+                    }
+                    least = self.lesser(least, rest);
+                }
+                (u32::from(cast::<_, [u16; 32]>(least).into_iter().fold(u16::MAX, u16::min)) + 1) >> 8
+            },
+        )
+    }
+
+    /// Numbers are compared as twice their bits, less one: that drops the sign and makes zero the greatest.
+    #[inline(always)]
+    fn lesser(self, least: __m512i, pairs: &[f32]) -> __m512i {
+        let bits = cast(self.load(pairs));
+        // SAFETY: `self` proves the instructions.
+        unsafe {
+            _mm512_min_epu16(least, _mm512_sub_epi16(_mm512_add_epi16(bits, bits), _mm512_set1_epi16(1)))
+        }
+    }
+
     /// The slower form that keeps subnormal numbers.
     pub fn widening(self) -> Bf16Pairs<true> {
         Bf16Pairs(self.0)
