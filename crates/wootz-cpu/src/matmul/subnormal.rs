@@ -20,12 +20,11 @@ impl LeastExponent {
         let pairs = if pairs.strides()[1] == 1 { pairs } else { pairs.transposed() };
         let pairs = pairs.flattened().unwrap_or(pairs);
         let rows = (0..pairs.shape()[0]).map(|row| pairs.row::<f32>(row));
-        let least: u32 = match simd {
+        match simd {
             #[cfg(target_arch = "x86_64")]
-            AnySimd::Avx512(_, Some(lanes)) => lanes.least_exponent(rows),
+            AnySimd::Avx512(_, Some(lanes)) => LeastExponent(lanes.least_exponent(rows)),
             _ => unreachable!("only a processor with pairs has {} rows of them", rows.len()),
-        };
-        LeastExponent(least)
+        }
     }
 
     /// Whether the product of the two blocks could meet a subnormal number.
