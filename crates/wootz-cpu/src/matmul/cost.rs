@@ -1,6 +1,6 @@
 //! The cost model: a plan's time, in cycles of a core that does two vector multiply-adds in each.
 //!
-//! The constants were measured on AMD Zen 5 with the `sweep` example.
+//! The constants were measured on AMD Zen 5 with the `cpu_sweep` example.
 
 use super::plan::{Machine, Method, Plan};
 use super::problem::{Problem, Side};

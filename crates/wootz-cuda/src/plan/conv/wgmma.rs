@@ -66,7 +66,7 @@ const STRIP_TILES: &[Wgmma] = &[
     pingpong(128, 16, ALONE),
 ];
 
-// The time of a stage, in the terms of matmul/wgmma.rs, fitted to `examples/sweep.rs` on an H200.
+// The time of a stage, in the terms of matmul/wgmma.rs, fitted to `examples/cuda_sweep.rs` on an H200.
 const EACH_STAGE: f64 = 240.0;
 const ARITHMETIC: [f64; 2] = [1.0, 0.091];
 const EACH_LINE: [f64; 2] = [0.256, 1.19];

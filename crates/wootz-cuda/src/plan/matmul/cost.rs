@@ -1,6 +1,6 @@
 //! The parts of the cost model that all paths share.
 //!
-//! Times are in cycles. Here and in each path, the constants were fitted to `examples/sweep.rs` on an H200.
+//! Times are in cycles. Here and in each path, the constants were fitted to `examples/cuda_sweep.rs` on an H200.
 
 use super::MatmulPlan;
 use super::product::Product;

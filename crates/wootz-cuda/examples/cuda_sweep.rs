@@ -1,7 +1,7 @@
 //! Times every legal plan of some products and convolutions, to calibrate the cost model.
 //!
 //! ```sh
-//! cargo run --release -p wootz-cuda --example sweep -- bench/workloads.json crates/wootz-cuda/examples/models.json
+//! cargo run --release -p wootz-cuda --example cuda_sweep -- bench/workloads.json crates/wootz-cuda/examples/models.json
 //! ```
 //!
 //! Every plan's time goes to standard output. Standard error gets, for each product, the plan that the
@@ -170,7 +170,7 @@ fn main() -> Result<()> {
         problems.extend(rows.iter().filter_map(|row| parse_product(row).or_else(|| parse_convolution(row))));
     }
     if problems.is_empty() {
-        return Err("usage: sweep WORKLOADS.json ..".into());
+        return Err("usage: cuda_sweep WORKLOADS.json ..".into());
     }
     let (mut cuda, shares) = (Cuda::open(0)?, thread::available_parallelism()?.get());
     if let Ok(share) = env::var(SHARE) {

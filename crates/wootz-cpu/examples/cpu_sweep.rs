@@ -1,7 +1,7 @@
 //! Times every plan of some products and convolutions, to calibrate the cost models.
 //!
 //! ```sh
-//! cargo run --release -p wootz-cpu --example sweep -- 1024x1024x1024,nt,float32 64x128x128x64,nn,bfloat16
+//! cargo run --release -p wootz-cpu --example cpu_sweep -- 1024x1024x1024,nt,float32 64x128x128x64,nn,bfloat16
 //! ```
 //!
 //! A product is `[batch x] m x n x k`, a layout and a dtype. A convolution is `batch x side x groups x channels
