@@ -143,11 +143,13 @@ impl Backend for Cpu {
             (Kernel::Reduce(reduce), _) => kernels::reduce(launch, reduce),
             (Kernel::Scan(scan), _) => kernels::scan(launch, scan),
             (Kernel::Rows(rows), _) => kernels::rows(launch, rows),
+            (Kernel::Sort(_), _) => todo!(),
             (Kernel::Gather(gather), _) => kernels::gather(launch, gather),
             (Kernel::Scatter(scatter), _) => kernels::scatter(launch, scatter),
             (Kernel::Matmul(product), Plan::Matmul(problem, plan)) => {
                 matmul::matmul(launch, product, problem, plan)
             }
+            (Kernel::MaskedMatmul(_) | Kernel::GatheredMatmul(_) | Kernel::SegmentedMatmul(_), _) => todo!(),
             (Kernel::Conv(conv), Plan::Conv(problem, plan)) => conv::convolve(launch, conv, problem, plan),
             (Kernel::WeightGradient(gradient), Plan::Conv(problem, plan)) => {
                 conv::weight_gradient(launch, gradient, problem, plan)

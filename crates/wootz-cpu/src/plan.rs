@@ -114,9 +114,9 @@ fn shareable_cycles(kernel: &Kernel) -> f64 {
         }
         Kernel::Gather(gather) => {
             let copying = gather.output.bytes() as f64 * 2.0 * BYTE;
-            return copying + gather.indices[0].layout.size() as f64 * 8.0;
+            return copying + gather.indices[0].values.layout.size() as f64 * 8.0;
         }
-        Kernel::Scatter(_) | Kernel::Matmul(_) | Kernel::Conv(_) | Kernel::WeightGradient(_) => return 0.0,
+        _ => return 0.0,
     };
     elements as f64 * each
 }

@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 
 use smallvec::SmallVec;
-use wootz_kernel::{DType, Error, Result, View};
+use wootz_kernel::{Bounds, DType, Error, Result, View};
 
 use crate::{Gpu, Program};
 
@@ -180,8 +180,8 @@ pub trait Queue {
     /// A further buffer, which lasts until the plan's launches have run.
     fn scratch(&mut self, bytes: usize) -> Result<usize>;
 
-    /// The address of a fresh `Report` (indexing.cuh) on these index arrays, for axes of these lengths.
-    fn index_report(&mut self, indices: &[View], lengths: &[usize]) -> Result<u64>;
+    /// The address of a fresh `Report` (indexing.cuh) on index arrays of these dtypes and bounds.
+    fn index_report(&mut self, arrays: &[(DType, Bounds)]) -> Result<u64>;
 
     fn encode(&self, map: &TensorMap) -> Result<[u64; 16]>;
 
@@ -226,7 +226,7 @@ impl Queue for DryRun<'_> {
         Ok(0)
     }
 
-    fn index_report(&mut self, _: &[View], _: &[usize]) -> Result<u64> {
+    fn index_report(&mut self, _: &[(DType, Bounds)]) -> Result<u64> {
         Ok(0)
     }
 

@@ -27,11 +27,11 @@ pub enum Error {
     #[error("[{op}] axis {axis} is out of range for {rank} dimensions")]
     Axis { op: &'static str, axis: isize, rank: usize },
 
-    #[error("index {index} is out of range for an axis of length {length}")]
-    Index { index: i128, length: usize },
+    #[error("index {index} is out of range for axis {axis} of size {length}{}", window_from_there(*window))]
+    Index { index: i128, axis: usize, length: usize, window: usize },
 
-    #[error("[{op}] every index is out of range for an empty axis")]
-    NoEntries { op: &'static str },
+    #[error("[{op}] every index is out of range for axis {axis} of size 0")]
+    NoEntries { op: &'static str, axis: usize },
 
     #[error("[{op}] shape {shape} is too large: the limits are 32 axes, 2^31 - 1 along each and 2^59 in all")]
     TooLarge { op: &'static str, shape: Box<Shape> },
@@ -47,6 +47,10 @@ pub enum Error {
 
     #[error("the evaluation was interrupted")]
     Interrupted,
+}
+
+fn window_from_there(window: usize) -> String {
+    if window > 1 { format!(", as {window} entries from there on are needed") } else { String::new() }
 }
 
 impl Error {

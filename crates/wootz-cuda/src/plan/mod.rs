@@ -2,7 +2,6 @@
 
 mod conv;
 mod formula;
-mod indexing;
 mod map;
 mod matmul;
 mod reduce;
@@ -79,10 +78,10 @@ macro_rules! with_job {
             Kernel::Scan(scan) => with_job!(@ $job = scan, $body),
             Kernel::Rows(rows) => with_job!(@ $job = rows, $body),
             Kernel::Matmul(matmul) => with_job!(@ $job = matmul::MatmulJob::new(matmul), $body),
+            Kernel::MaskedMatmul(_) | Kernel::GatheredMatmul(_) | Kernel::SegmentedMatmul(_) => todo!(),
             Kernel::Conv(conv) => with_job!(@ $job = conv::ConvJob::new(conv), $body),
             Kernel::WeightGradient(gradient) => with_job!(@ $job = conv::GradientJob(gradient), $body),
-            Kernel::Gather(gather) => with_job!(@ $job = indexing::GatherJob::new(gather), $body),
-            Kernel::Scatter(scatter) => with_job!(@ $job = scatter, $body),
+            Kernel::Gather(_) | Kernel::Scatter(_) | Kernel::Sort(_) => todo!(),
         }
     };
     (@ $job:ident = $value:expr, $body:expr) => {{

@@ -9,7 +9,9 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use smallvec::SmallVec;
-use wootz_kernel::{Backend, Buffer, Error, Kernel, Limits, MemoryUsage, PendingCheck, Result, View};
+use wootz_kernel::{
+    Backend, Bounds, Buffer, DType, Error, Kernel, Limits, MemoryUsage, PendingCheck, Result,
+};
 
 pub use self::driver::device_count;
 use self::driver::{Driver, Event, Function, failure, is_forked};
@@ -193,8 +195,8 @@ impl Queue for DeviceQueue<'_> {
         Ok(self.buffers.len() + self.scratch.len() - 1)
     }
 
-    fn index_report(&mut self, indices: &[View], lengths: &[usize]) -> Result<u64> {
-        Ok(self.check.insert(Check::new(&self.cuda.reports, indices, lengths)?).address())
+    fn index_report(&mut self, arrays: &[(DType, Bounds)]) -> Result<u64> {
+        Ok(self.check.insert(Check::new(&self.cuda.reports, arrays)?).address())
     }
 
     fn encode(&self, map: &TensorMap) -> Result<[u64; 16]> {

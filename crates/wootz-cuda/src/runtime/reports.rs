@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use smallvec::SmallVec;
-use wootz_kernel::{Error, IndexCheck, Kind, Result, View};
+use wootz_kernel::{Bounds, DType, IndexCheck, Kind, Result};
 
 use super::driver::{Driver, Event, is_forked};
 
@@ -50,17 +50,14 @@ impl Reports {
 pub struct Check {
     reports: Arc<Reports>,
     slot: Slot,
-    /// For each index array: whether it is signed, and the length of its axis.
-    axes: SmallVec<[(bool, usize); 2]>,
+    arrays: SmallVec<[(DType, Bounds); 2]>,
 }
 
 impl Check {
-    pub fn new(reports: &Arc<Reports>, indices: &[View], lengths: &[usize]) -> Result<Check> {
+    pub fn new(reports: &Arc<Reports>, arrays: &[(DType, Bounds)]) -> Result<Check> {
         let slot = reports.take()?;
         slot.words.iter().for_each(|word| word.store(u64::MAX, Ordering::SeqCst));
-        let axes =
-            indices.iter().zip(lengths).map(|(view, &length)| (view.dtype.kind() == Kind::Signed, length));
-        Ok(Check { reports: reports.clone(), slot, axes: axes.collect() })
+        Ok(Check { reports: reports.clone(), slot, arrays: arrays.into() })
     }
 
     /// Where the kernel reports.
@@ -78,9 +75,9 @@ impl Check {
         if words[0] == u64::MAX {
             return Ok(());
         }
-        let (is_signed, length) = self.axes[(words[0] >> 16) as usize % self.axes.len()];
+        let (dtype, bounds) = self.arrays[(words[0] >> 16) as usize % self.arrays.len()];
         let bits = words.iter().rev().fold(0, |bits, word| bits << 16 | word & 0xffff);
-        Err(Error::Index { index: if is_signed { (bits as i64).into() } else { bits.into() }, length })
+        Err(bounds.error(if dtype.kind() == Kind::Signed { (bits as i64).into() } else { bits.into() }))
     }
 }
 

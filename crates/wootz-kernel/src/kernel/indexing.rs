@@ -1,32 +1,118 @@
 //! Reading and updating rows by index.
 //!
-//! Index arrays all have one shape `I`, any integer dtypes and any strides. The `j`th indexes axis `j`,
-//! from the end if it is negative; the axes after those make up a row, which is not empty. A position
-//! with an index out of range is skipped, and the first such index (by position, then by array) is the
-//! launch's error.
+//! A kernel's index arrays all have one shape `I`, whose elements are its positions. A position with an index
+//! out of range is skipped, and the first such index (by position, then by array) is the launch's error.
 
-use crate::View;
+use crate::{Error, Layout, Result, View};
 
-/// `output[p, ..] = source[indices[0][p], indices[1][p], .., ..]`, for any dtype.
+/// Which indices an axis takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bounds {
+    /// The axis, as the user counts it. It only serves to word an error.
+    pub axis: usize,
+    /// Its length.
+    pub length: usize,
+    /// How many entries from the index on must lie within that. It is at most `length`.
+    pub window: usize,
+    /// Whether a negative index counts from the end. If not, it is out of range.
+    pub wraps: bool,
+}
+
+impl Bounds {
+    /// The bounds of an ordinary index into an axis that is not empty.
+    pub fn of(axis: usize, length: usize) -> Bounds {
+        Bounds { axis, length, window: 1, wraps: true }
+    }
+
+    /// The greatest place that an index may name.
+    pub fn last(self) -> usize {
+        self.length - self.window
+    }
+
+    /// The place that `index` names.
+    pub fn resolve(self, index: i128) -> Result<usize> {
+        let place = if index < 0 && self.wraps { index + self.length as i128 } else { index };
+        usize::try_from(place).ok().filter(|&place| place <= self.last()).ok_or_else(|| self.error(index))
+    }
+
+    /// What to report of an index that is out of range.
+    pub fn error(self, index: i128) -> Error {
+        Error::Index { index, axis: self.axis, length: self.length, window: self.window }
+    }
+}
+
+/// An index array. At each position it moves an offset by `step` times the place that it names.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Indices {
+    /// Of shape `I`, with any integer dtype and any strides.
+    pub values: View,
+    /// Which values are in range.
+    pub bounds: Bounds,
+    /// The stride of the axis that it indexes.
+    pub step: isize,
+}
+
+/// `output[p, q] = source[p, q]`, moved by the indices at `p`, for any dtype.
+///
+/// To take rows of a table, `source` is its first row, repeated by zero strides. To take along an axis, it has the
+/// strides of the other axes. It stays inside its buffer when indices that are in range move it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gather {
-    /// The table, with any strides. Its indexed axes are not empty.
+    /// What is read if every index is 0. Its shape is `I` followed by a row's, and it has any strides.
     pub source: View,
-    /// At least one.
-    pub indices: Vec<View>,
-    /// Contiguous, of shape `I` followed by a row's.
+    /// At least one. Their steps count elements.
+    pub indices: Vec<Indices>,
+    /// Contiguous, of the source's shape.
     pub output: View,
 }
 
-/// `target[indices[0][p], indices[1][p], .., ..] += updates[p, ..]`, for `p` in row-major order.
+/// How [`Scatter`] applies an update. Dtypes are as for [`ReduceOp`](crate::ReduceOp), and `Set` takes them all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ScatterOp {
+    /// The last update wins.
+    Set,
+    /// Adds. Integers wrap.
+    Sum,
+    /// Multiplies. Integers wrap.
+    Prod,
+    /// Keeps the greatest, or NaN if there is one. Of two zeros it may keep either, but always the same.
+    Max,
+    /// Keeps the least, likewise.
+    Min,
+}
+
+/// `output = source`, then `output[row(p), ..] ∘= updates[p, ..]` for each position in row-major order.
 ///
-/// The dtype is neither bool nor a half type, which callers widen first.
+/// `row(p)` is the offset of `p` in `rows`, moved by the indices. Rows that no update reaches keep their bits.
+///
+/// Half types accumulate in `float32`, the old value included, and round once. Sums and products may be grouped in
+/// any way that the sizes and the indices' values fix: never by strides, by alignment, or by whether the kernel
+/// works in place, since fusion and donation change those.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scatter {
-    /// Contiguous; it is updated in place.
-    pub target: View,
-    /// At least one, and not empty.
-    pub indices: Vec<View>,
-    /// Of shape `I` followed by a row's, with any strides.
+    /// How an update is applied.
+    pub op: ScatterOp,
+    /// The old values in the output's order, under any shape and strides. If it equals `output`, the kernel works in
+    /// place, and should touch only the rows that are updated.
+    pub source: View,
+    /// Of shape `I`: the row that each position updates if every index is 0.
+    pub rows: Layout,
+    /// At least one, and not empty. Their steps count rows, and lead to none outside the output.
+    pub indices: Vec<Indices>,
+    /// Of shape `I` followed by any axes that hold one row's elements, with any strides.
     pub updates: View,
+    /// A contiguous matrix. Either of its lengths may be 2³¹ or more.
+    pub output: View,
+}
+
+impl Scatter {
+    /// How many rows the output has, and how many elements a row.
+    pub fn extents(&self) -> [usize; 2] {
+        [self.output.layout.shape[0], self.output.layout.shape[1]]
+    }
+
+    /// Whether the output already holds the old values.
+    pub fn is_in_place(&self) -> bool {
+        self.source == self.output
+    }
 }

@@ -8,12 +8,16 @@ mod formula;
 mod indexing;
 mod matmul;
 mod reduce;
+mod sort;
+mod sparse;
 
 pub use conv::{Conv, ConvAxis, ConvShape, WeightGradient};
 pub use formula::{Formula, Input, Map};
-pub use indexing::{Gather, Scatter};
+pub use indexing::{Bounds, Gather, Indices, Scatter, ScatterOp};
 pub use matmul::{Addend, Matmul};
 pub use reduce::{Reduce, ReduceOp, Rows, RowsOp, Scan, ScanOp};
+pub use sort::Sort;
+pub use sparse::{Factors, GatheredMatmul, MaskedMatmul, SegmentedMatmul};
 
 use crate::{DType, Layout};
 
@@ -51,7 +55,11 @@ pub enum Kernel {
     Reduce(Reduce),
     Scan(Scan),
     Rows(Rows),
+    Sort(Sort),
     Matmul(Matmul),
+    MaskedMatmul(MaskedMatmul),
+    GatheredMatmul(GatheredMatmul),
+    SegmentedMatmul(SegmentedMatmul),
     Conv(Conv),
     WeightGradient(WeightGradient),
     Gather(Gather),
@@ -66,7 +74,11 @@ impl Kernel {
             Self::Reduce(_) => "reduce",
             Self::Scan(_) => "scan",
             Self::Rows(_) => "rows",
+            Self::Sort(_) => "sort",
             Self::Matmul(_) => "matmul",
+            Self::MaskedMatmul(_) => "masked matmul",
+            Self::GatheredMatmul(_) => "gathered matmul",
+            Self::SegmentedMatmul(_) => "segmented matmul",
             Self::Conv(_) => "conv",
             Self::WeightGradient(_) => "weight gradient",
             Self::Gather(_) => "gather",
@@ -79,18 +91,31 @@ impl Kernel {
         match self {
             Self::Map(map) => map.formula.arrays().collect(),
             Self::Reduce(reduce) => reduce.prologue.arrays().collect(),
-            Self::Scan(scan) => vec![&scan.input],
+            Self::Scan(Scan { input, .. }) | Self::Sort(Sort { input, .. }) => vec![input],
             Self::Rows(rows) => [&rows.input].into_iter().chain(&rows.weight).chain(&rows.bias).collect(),
             Self::Matmul(matmul) => {
                 let c = matmul.addend.as_ref().map(|addend| &addend.c);
                 [&matmul.a, &matmul.b].into_iter().chain(c).chain(matmul.epilogue.arrays()).collect()
             }
+            Self::MaskedMatmul(masked) => [&masked.factors.a, &masked.factors.b]
+                .into_iter()
+                .chain(masked.masks().into_iter().flatten())
+                .collect(),
+            Self::GatheredMatmul(gathered) => {
+                values(gathered.indices()).chain([&gathered.factors.a, &gathered.factors.b]).collect()
+            }
+            Self::SegmentedMatmul(SegmentedMatmul { factors, segments }) => {
+                segments.iter().chain([&factors.a, &factors.b]).collect()
+            }
             Self::Conv(Conv { input, weight: other, epilogue, .. })
             | Self::WeightGradient(WeightGradient { input, cotangent: other, epilogue, .. }) => {
                 [input, other].into_iter().chain(epilogue.arrays()).collect()
             }
-            Self::Gather(gather) => gather.indices.iter().chain([&gather.source]).collect(),
-            Self::Scatter(scatter) => scatter.indices.iter().chain([&scatter.updates]).collect(),
+            Self::Gather(gather) => values(&gather.indices).chain([&gather.source]).collect(),
+            Self::Scatter(scatter) => {
+                let source = (!scatter.is_in_place()).then_some(&scatter.source);
+                values(&scatter.indices).chain([&scatter.updates]).chain(source).collect()
+            }
         }
     }
 
@@ -105,7 +130,15 @@ impl Kernel {
             | Self::Scan(Scan { output, .. })
             | Self::Rows(Rows { output, .. })
             | Self::Gather(Gather { output, .. })
-            | Self::Scatter(Scatter { target: output, .. }) => std::slice::from_ref(output),
+            | Self::Sort(Sort { output, .. })
+            | Self::MaskedMatmul(MaskedMatmul { factors: Factors { output, .. }, .. })
+            | Self::GatheredMatmul(GatheredMatmul { factors: Factors { output, .. }, .. })
+            | Self::SegmentedMatmul(SegmentedMatmul { factors: Factors { output, .. }, .. })
+            | Self::Scatter(Scatter { output, .. }) => std::slice::from_ref(output),
         }
     }
+}
+
+fn values<'a>(indices: impl IntoIterator<Item = &'a Indices>) -> impl Iterator<Item = &'a View> {
+    indices.into_iter().map(|indices| &indices.values)
 }
