@@ -13,6 +13,7 @@ mod conv;
 mod data;
 mod expr;
 mod host;
+mod indexing;
 mod isa;
 mod kernels;
 mod matmul;
@@ -143,9 +144,9 @@ impl Backend for Cpu {
             (Kernel::Reduce(reduce), _) => kernels::reduce(launch, reduce),
             (Kernel::Scan(scan), _) => kernels::scan(launch, scan),
             (Kernel::Rows(rows), _) => kernels::rows(launch, rows),
-            (Kernel::Sort(_), _) => todo!(),
-            (Kernel::Gather(gather), _) => kernels::gather(launch, gather),
-            (Kernel::Scatter(scatter), _) => kernels::scatter(launch, scatter),
+            (Kernel::Sort(sort), _) => indexing::sort(launch, sort),
+            (Kernel::Gather(gather), _) => indexing::gather(launch, gather),
+            (Kernel::Scatter(scatter), _) => indexing::scatter(launch, scatter),
             (Kernel::Matmul(product), Plan::Matmul(problem, plan)) => {
                 matmul::matmul(launch, product, problem, plan)
             }

@@ -40,7 +40,7 @@ impl Plan {
             let problem = conv::Problem { shape: *shape, dtype: input.dtype, is_gradient };
             return Some(Plan::Conv(problem, conv::ranked_plan(cpu, &problem, rank)?));
         }
-        let most = if matches!(kernel, Kernel::Scatter(_)) { 1 } else { cpu.threads };
+        let most = cpu.threads;
         let best = ((shareable_cycles(kernel) / LEAST_SHARE) as usize).clamp(1, most);
         match rank {
             0 => Some(Plan::Blocks(best)),
@@ -116,6 +116,13 @@ fn shareable_cycles(kernel: &Kernel) -> f64 {
             let copying = gather.output.bytes() as f64 * 2.0 * BYTE;
             return copying + gather.indices[0].values.layout.size() as f64 * 8.0;
         }
+        Kernel::Scatter(scatter) => {
+            let copied = if scatter.is_in_place() { 0 } else { scatter.output.bytes() };
+            let moving =
+                (copied + scatter.updates.layout.size() * scatter.updates.dtype.size()) as f64 * 2.0 * BYTE;
+            return moving + scatter.rows.size() as f64 * 3.0;
+        }
+        Kernel::Sort(sort) => (sort.input.layout.size(), 20.0),
         _ => return 0.0,
     };
     elements as f64 * each

@@ -119,6 +119,19 @@ impl Walk {
         offset
     }
 
+    /// The offsets of consecutive positions, plus `start`.
+    pub fn offsets(&self, start: isize, positions: Range<usize>, into: &mut [isize]) {
+        self.patches(Block::run(positions), &mut |Patch { at, offset, shape, strides }| {
+            for (row, into) in into[at..].chunks_exact_mut(shape[1]).take(shape[0]).enumerate() {
+                let first = start + offset + row as isize * strides[0];
+                match strides[1] {
+                    0 => into.fill(first),
+                    step => into.iter_mut().zip(0..).for_each(|(into, column)| *into = first + column * step),
+                }
+            }
+        });
+    }
+
     /// The first offset and the stride of a block that lies in one innermost run.
     #[inline]
     fn run(&self, block: Block) -> Option<(isize, isize)> {

@@ -1,7 +1,6 @@
-//! Every kernel but products and convolutions. No result here depends on the number of threads.
+//! Elementwise kernels, reductions and scans. No result here depends on the number of threads.
 
 mod fold;
-mod indexing;
 mod map;
 mod reduce;
 mod rows;
@@ -9,7 +8,6 @@ mod scan;
 mod slabs;
 
 pub use fold::folder;
-pub use indexing::{gather, scatter};
 pub use map::map;
 pub use reduce::reduce;
 pub use rows::rows;

@@ -1,7 +1,7 @@
 //! What one running kernel has at its disposal.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use wootz_kernel::{Buffer, Memory, Result, View};
 
@@ -67,7 +67,30 @@ impl<'a> Launch<'a> {
         }
         Ok(())
     }
+
+    /// As [`Self::for_each`], with a task for each piece of `items` of this size, which only that task gets.
+    pub fn for_each_piece<T: Send>(
+        &self,
+        items: &mut [T],
+        size: usize,
+        bytes: usize,
+        body: &Body<T>,
+    ) -> Result<()> {
+        let pieces: Vec<_> = items.chunks_mut(size).map(Mutex::new).collect();
+        self.for_each(pieces.len(), bytes, &|task, scratch| {
+            body(task, &mut pieces[task].lock().unwrap_or_else(PoisonError::into_inner), scratch);
+        })
+    }
+
+    /// As [`Self::for_each_piece`], with a few pieces for each thread. `body` is told where its piece starts.
+    pub fn for_each_chunk<T: Send>(&self, items: &mut [T], bytes: usize, body: &Body<T>) -> Result<()> {
+        let size = items.len().div_ceil(4 * self.threads).next_multiple_of(ALIGN);
+        self.for_each_piece(items, size, bytes, &|task, items, scratch| body(task * size, items, scratch))
+    }
 }
+
+/// A task that gets a number, its own items, and scratch memory.
+type Body<'b, T> = dyn Fn(usize, &mut [T], &mut [u8]) + Sync + 'b;
 
 /// The scratch memory from which parts of these sizes can be carved.
 pub fn scratch_bytes(parts: &[usize]) -> usize {
