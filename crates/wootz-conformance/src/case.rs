@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use wootz_kernel::{Conv, Input, Kernel, Layout, Matmul, View, WeightGradient};
+use wootz_kernel::{Conv, GatheredMatmul, Input, Kernel, Layout, MaskedMatmul, Matmul, View, WeightGradient};
+
+use crate::clues;
 
 /// What fills a buffer outside its view: a NaN in every floating-point dtype.
 pub const POISON: u8 = 0xff;
@@ -18,7 +20,7 @@ pub struct Case {
 impl Case {
     /// Whether the kernel reads the buffer of this output too.
     pub fn updates_in_place(&self, output: &View) -> bool {
-        matches!(self.kernel, Kernel::Scatter(_))
+        matches!(&self.kernel, Kernel::Scatter(scatter) if scatter.is_in_place())
             || self.kernel.inputs().iter().any(|input| input.buffer == output.buffer)
     }
 }
@@ -44,7 +46,19 @@ impl fmt::Display for Case {
             | Kernel::WeightGradient(WeightGradient { shape, allow_tf32, .. }) => {
                 write!(f, " {shape:?}, TF32 {allow_tf32}")?
             }
-            Kernel::Map(_) | Kernel::Gather(_) | Kernel::Scatter(_) => {}
+            Kernel::Sort(sort) => write!(f, " to places {}, pivot {:?}", sort.gives_places, sort.pivot)?,
+            Kernel::MaskedMatmul(MaskedMatmul { factors, block, .. }) => {
+                write!(f, " in blocks of {block}, TF32 {}", factors.allow_tf32)?
+            }
+            Kernel::GatheredMatmul(GatheredMatmul { factors, a_indices, is_sorted, .. }) => {
+                let indexed = if a_indices.is_some() { "a and b" } else { "b" };
+                write!(f, " indexing {indexed}, called sorted {is_sorted}, TF32 {}", factors.allow_tf32)?
+            }
+            Kernel::SegmentedMatmul(segmented) => write!(f, ", TF32 {}", segmented.factors.allow_tf32)?,
+            Kernel::Scatter(s) => {
+                write!(f, " {:?}, in place {}, rows {}", s.op, s.is_in_place(), describe(&s.rows))?
+            }
+            Kernel::Map(_) | Kernel::Gather(_) => {}
         }
         let inputs = self.kernel.inputs().into_iter().map(|view| ("reads", view));
         for (verb, view) in inputs.chain(self.kernel.outputs().iter().map(|view| ("writes", view))) {
@@ -56,7 +70,7 @@ impl fmt::Display for Case {
             Kernel::Matmul(Matmul { epilogue, .. })
             | Kernel::Conv(Conv { epilogue, .. })
             | Kernel::WeightGradient(WeightGradient { epilogue, .. }) => epilogue,
-            _ => return Ok(()),
+            _ => return clues::write_selections(self, f),
         };
         for input in &formula.inputs {
             if let Input::Offsets(layout) = input {

@@ -1,11 +1,13 @@
 //! Runs the plans of one case on one back end, and inspects what they leave in memory.
 
+use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use wootz_kernel::{Backend, Buffer, DType, Error, Kernel, Scalar, View};
+use wootz_kernel::{Backend, Buffer, DType, Error, Scalar, View};
 
 use crate::case::{Case, POISON};
-use crate::reference::{self, Outcome, offsets};
+use crate::clues;
+use crate::reference::{self, Estimate, Outcome, offsets};
 
 /// What went wrong, in words.
 pub type Fault = String;
@@ -125,7 +127,7 @@ impl<'a> Launcher<'a> {
                 Some("was never written".to_owned())
             } else if view.dtype == DType::Bool && first[0] > 1 {
                 Some(format!("is the byte {}, which is not a bool", first[0]))
-            } else if !estimate.admits(read(first), view.dtype) {
+            } else if !estimate.admits(first, view.dtype) {
                 Some(format!("is {:?}, not {estimate}", read(first)))
             } else if first != second {
                 Some(format!("is {:?} in one run and {:?} in the next", read(first), read(second)))
@@ -135,18 +137,53 @@ impl<'a> Launcher<'a> {
             }
         };
         let mut faults = (0..places.len()).filter_map(|position| Some((position, fault_at(position)?)));
-        let Some((position, fault)) = faults.next() else { return Ok(()) };
-        let (others, index) = (faults.count(), unravel(position, &view.layout.shape));
-        let operands = self.operands_at(position);
-        Err(format!("element {index:?} {fault}{operands}; {others} more of {} are wrong", places.len()))
+        let Some((position, fault)) = faults.next() else {
+            return same_in_any_order(view, &want[index], |position| &runs[0][bytes_at(position)]);
+        };
+        let (index, origin) = (unravel(position, &view.layout.shape), clues::origin(self.case, position));
+        let (mut others, mut extent): (_, Vec<_>) = (0, index.iter().map(|&i| i..=i).collect());
+        for (position, _) in faults {
+            others += 1;
+            for (range, i) in extent.iter_mut().zip(unravel(position, &view.layout.shape)) {
+                *range = i.min(*range.start())..=i.max(*range.end());
+            }
+        }
+        let all = places.len();
+        Err(format!("element {index:?} {fault}{origin}; {others} more of {all} are wrong, within {extent:?}"))
     }
+}
 
-    /// For a map, the inputs of one element.
-    fn operands_at(&self, position: usize) -> String {
-        let Kernel::Map(map) = &self.case.kernel else { return String::new() };
-        let read = |view: &View| reference::elements(view, &self.case.buffers[view.buffer])[position];
-        format!(", from {:?}", map.formula.arrays().map(read).collect::<Vec<_>>())
+/// Finds a part of a row that may come in any order, but does not hold the right elements.
+fn same_in_any_order<'a>(
+    view: &View,
+    want: &[Estimate],
+    got: impl Fn(usize) -> &'a [u8],
+) -> Result<(), Fault> {
+    let View { dtype, layout, .. } = view;
+    let rows = want.chunks(layout.shape.last().copied().unwrap_or(1));
+    let mut end = 0;
+    for part in rows.flat_map(|row| row.chunk_by(|x, y| x.is_in_any_order() == y.is_in_any_order())) {
+        let start = end;
+        end += part.len();
+        if !part[0].is_in_any_order() {
+            continue;
+        }
+        let mut unmatched = HashMap::<_, usize>::new();
+        part.iter().for_each(|estimate| *unmatched.entry(estimate.to_bytes(*dtype)).or_default() += 1);
+        for position in start..end {
+            let found = Estimate::copy_of(got(position), *dtype);
+            match unmatched.get_mut(&found.to_bytes(*dtype)) {
+                Some(count @ 1..) => *count -= 1,
+                _ => {
+                    let index = unravel(position, &layout.shape);
+                    return Err(format!(
+                        "element {index:?} is {found}, one too many on this side of the pivot"
+                    ));
+                }
+            }
+        }
     }
+    Ok(())
 }
 
 fn failed(error: Error) -> Fault {

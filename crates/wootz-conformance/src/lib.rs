@@ -54,6 +54,7 @@
 
 mod case;
 pub mod checks;
+mod clues;
 mod draw;
 mod launch;
 pub mod reference;
@@ -84,8 +85,19 @@ macro_rules! suite {
             scan_totals: scans(),
             rows_softmax: softmaxes(),
             rows_norms: norms(),
-            gather_rows: gathers(),
-            scatter_rows: scatters(),
+            gather_any: gathers(),
+            gather_rows: row_gathers(),
+            scatter_any_arithmetic: scatters(&[ScatterOp::Sum, ScatterOp::Sum, ScatterOp::Prod]),
+            scatter_any_choice: scatters(&[ScatterOp::Set, ScatterOp::Max, ScatterOp::Min]),
+            scatter_rows_sums: row_scatters(&[(ScatterOp::Sum, F32), (ScatterOp::Sum, BF16), (ScatterOp::Sum, I32)]),
+            scatter_rows_other: row_scatters(&[
+                (ScatterOp::Set, F32), (ScatterOp::Max, F32), (ScatterOp::Min, BF16), (ScatterOp::Prod, F16)
+            ]),
+            scatter_bad_indices: flawed_scatters(),
+            scatter_order: scatter_orders(),
+            sort_any: sorts(),
+            sort_lengths: sorts_of_every_length(),
+            sort_pivots: partitions(),
             matmul_f16_nn: products(&[F16], &[NN]),
             matmul_f16_nt: products(&[F16], &[NT]),
             matmul_f16_tn: products(&[F16], &[TN]),

@@ -1,10 +1,12 @@
 //! What a fused kernel must give on a back end: the bits of its steps, run there one by one.
 //!
 //! A step that has one right answer is left to the reference, which saves compiling it. Any other is
-//! launched alone on dense arrays, and is itself held to the reference.
+//! launched alone on dense arrays, and is itself held to the reference. A scatter or a sort is one step, which
+//! must not depend on what fusion and donation do to its arrays.
 
 use wootz_kernel::{
-    Backend, Conv, Expr, Formula, Input, Instruction, Kernel, Map, Matmul, Op, Reduce, Scalar, WeightGradient,
+    Backend, Conv, DType, Expr, Formula, Input, Instruction, Kernel, Map, Matmul, Op, Reduce, Scalar,
+    Scatter, Sort, View, WeightGradient,
 };
 
 use crate::case::Case;
@@ -12,7 +14,7 @@ use crate::draw::{Arena, Placement};
 use crate::launch::{Fault, Launcher};
 use crate::reference::{self, Estimate};
 
-/// The elements of each output of a map, a reduction or a product.
+/// The elements of each output of a map, a reduction, a product, a scatter or a sort.
 pub fn separately(backend: &dyn Backend, case: &Case) -> Result<Vec<Vec<Estimate>>, Fault> {
     // Plans may differ in the sign of a sum that cancels, even if they agree on all else.
     let (results, estimate): (_, fn(Scalar) -> Estimate) = match &case.kernel {
@@ -26,6 +28,8 @@ pub fn separately(backend: &dyn Backend, case: &Case) -> Result<Vec<Vec<Estimate
             let product = multiply_alone(backend, case)?;
             (evaluate(backend, case, epilogue, product.len(), &product)?, Estimate::equal_to)
         }
+        Kernel::Scatter(scatter) => (vec![scatter_alone(backend, case, scatter)?], Estimate::exactly),
+        Kernel::Sort(sort) => return Ok(vec![take_sorted_places(backend, case, sort)?]),
         other => unreachable!("nothing is fused into {}", other.name()),
     };
     Ok(results.into_iter().map(|result| result.into_iter().map(estimate).collect()).collect())
@@ -94,4 +98,37 @@ fn multiply_alone(backend: &dyn Backend, case: &Case) -> Result<Vec<Scalar>, Fau
         *outputs = vec![arena.reserve(dtype, &outputs[0].layout.shape, Placement::DENSE)];
     }
     alone(backend, arena.finish(plain))
+}
+
+fn dense_copy(arena: &mut Arena, case: &Case, view: &View, shape: &[usize]) -> View {
+    arena.place(view.dtype, shape, Placement::DENSE, &reference::elements(view, &case.buffers[view.buffer]))
+}
+
+/// The scatter on dense arrays: in place if it was not, and the other way round.
+fn scatter_alone(backend: &dyn Backend, case: &Case, scatter: &Scatter) -> Result<Vec<Scalar>, Fault> {
+    let (mut arena, mut plain, matrix) = (Arena::new(0), scatter.clone(), scatter.extents());
+    for view in plain.indices.iter_mut().map(|array| &mut array.values).chain([&mut plain.updates]) {
+        *view = dense_copy(&mut arena, case, view, &view.layout.shape);
+    }
+    plain.source = dense_copy(&mut arena, case, &scatter.source, &matrix);
+    plain.output = match scatter.is_in_place() {
+        true => arena.reserve(plain.source.dtype, &matrix, Placement::DENSE),
+        false => plain.source.clone(),
+    };
+    alone(backend, arena.finish(Kernel::Scatter(plain)))
+}
+
+/// The elements at the places that the sort of a dense copy gives.
+fn take_sorted_places(backend: &dyn Backend, case: &Case, sort: &Sort) -> Result<Vec<Estimate>, Fault> {
+    let (mut arena, shape) = (Arena::new(0), &sort.input.layout.shape);
+    let input = dense_copy(&mut arena, case, &sort.input, shape);
+    let output = arena.reserve(DType::U32, shape, Placement::DENSE);
+    let plain = Sort { input, gives_places: true, pivot: sort.pivot, output };
+    let places = alone(backend, arena.finish(Kernel::Sort(plain)))?;
+    let (elements, length) = (reference::copies(&sort.input, &case.buffers), shape[shape.len() - 1]);
+    Ok(places
+        .iter()
+        .enumerate()
+        .map(|(i, place)| elements[i / length * length + place.real() as usize])
+        .collect())
 }

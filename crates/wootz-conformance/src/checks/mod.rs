@@ -2,23 +2,28 @@
 
 mod conv;
 mod epilogues;
-mod indexing;
+mod gather;
 mod layers;
 mod map;
 mod matmul;
 mod rows;
+mod scatter;
+mod sort;
 mod totals;
 
 pub use conv::{Role, any_convolutions};
 pub use epilogues::{epilogues, layer_epilogues};
-pub use indexing::{gathers, scatters};
+pub use gather::{gathers, row_gathers};
 pub use layers::*;
 pub use map::{copies, expressions, operations};
 pub use matmul::{NN, NT, TN, TT, Transposes, products, tf32_products, thin_products};
 pub use rows::{norms, softmaxes};
+pub use scatter::{flawed_scatters, row_scatters, scatter_orders, scatters};
+pub use sort::{partitions, sorts, sorts_of_every_length};
 pub use totals::{fused_reductions, reductions, scans};
 use wootz_kernel::DType;
 pub use wootz_kernel::ReduceOp::{ArgMax, ArgMin, Max, Min, Prod, Sum};
+pub use wootz_kernel::ScatterOp;
 
 /// Every dtype.
 pub const ALL_DTYPES: [DType; 14] = DType::ALL;

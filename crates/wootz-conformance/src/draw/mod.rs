@@ -1,11 +1,13 @@
 //! The parts of a random case, biased towards what breaks kernels.
 
 mod arena;
+mod indices;
 mod values;
 
 pub use arena::{Arena, Placement, Spacing};
 use fastrand::Rng;
-pub use values::{Data, special_values};
+pub use indices::{Flaw, INDEX_DTYPES, IndexRecipe, Site, Spread};
+pub use values::{Data, ODD_NANS, special_values};
 use wootz_kernel::{DType, Kernel, Scalar, Shape, View};
 
 use crate::Effort;
@@ -43,6 +45,12 @@ impl Draw {
         let choice = choices[self.turn % choices.len()];
         self.turn /= choices.len();
         choice
+    }
+
+    /// Goes through the choices too, but later calls move on with it. Lists whose lengths share no factor
+    /// come to every combination.
+    pub fn in_step<T: Copy>(&self, choices: &[T]) -> T {
+        choices[self.turn % choices.len()]
     }
 
     /// An amount of work, cut down for a quick run.
@@ -93,6 +101,13 @@ impl Draw {
 
     pub fn values(&mut self, data: Data, dtype: DType, count: usize) -> Vec<Scalar> {
         data.values(&mut self.rng, dtype, count)
+    }
+
+    /// Overwrites `count` of the values with any of `rare`.
+    pub fn sprinkle(&mut self, values: &mut [Scalar], rare: &[Scalar], count: usize) {
+        for _ in 0..count {
+            values[self.rng.usize(..values.len())] = self.pick(rare);
+        }
     }
 
     /// An array with these elements, placed anyhow.

@@ -5,6 +5,9 @@ use std::f64::consts::{FRAC_PI_2, PI};
 use fastrand::Rng;
 use wootz_kernel::{DType, Kind, Scalar};
 
+/// NaNs of both signs, with payloads that every dtype keeps and no arithmetic makes.
+pub const ODD_NANS: [f64; 2] = [f64::from_bits(0x7ffa << 48), f64::from_bits(0xfffc << 48)];
+
 /// A kind of data.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Data {

@@ -14,6 +14,10 @@ pub struct Estimate {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Tolerance {
+    /// These very bytes, a NaN's too.
+    Bytes([u8; 8]),
+    /// These very bytes, but it may change places with such elements next to it in its row.
+    AnyOrder([u8; 8]),
     /// The same bits, but for a NaN's.
     Exact,
     /// The rounding of some number this close. Zeros of both signs are equal.
@@ -25,6 +29,18 @@ enum Tolerance {
 impl Estimate {
     pub(crate) fn exactly(value: Scalar) -> Estimate {
         Estimate { value, tolerance: Tolerance::Exact }
+    }
+
+    /// The element of `dtype` that `bytes` starts with, bit for bit.
+    pub(crate) fn copy_of(bytes: &[u8], dtype: DType) -> Estimate {
+        let padded = std::array::from_fn(|i| if i < dtype.size() { bytes[i] } else { 0 });
+        Estimate { value: Scalar::from_bytes(bytes, dtype), tolerance: Tolerance::Bytes(padded) }
+    }
+
+    /// Lets a copy change places with its neighbours.
+    pub(crate) fn in_any_order(self) -> Estimate {
+        let Tolerance::Bytes(bytes) = self.tolerance else { unreachable!("only copies are sorted") };
+        Estimate { tolerance: Tolerance::AnyOrder(bytes), ..self }
     }
 
     /// Exact, but for the sign of a zero.
@@ -44,10 +60,26 @@ impl Estimate {
         self.tolerance == Tolerance::Exact
     }
 
-    /// Whether `got`, an element of `dtype`, is right.
-    pub(crate) fn admits(&self, got: Scalar, dtype: DType) -> bool {
-        if !dtype.is_inexact() {
-            return got == self.value.cast(dtype);
+    pub(crate) fn is_in_any_order(&self) -> bool {
+        matches!(self.tolerance, Tolerance::AnyOrder(_))
+    }
+
+    /// The bytes of a right element of `dtype`, followed by zeros.
+    pub fn to_bytes(&self, dtype: DType) -> [u8; 8] {
+        match self.tolerance {
+            Tolerance::Bytes(bytes) | Tolerance::AnyOrder(bytes) => bytes,
+            _ => self.value.to_bytes(dtype),
+        }
+    }
+
+    /// Whether the element of `dtype` with these bytes is right, as far as it can be judged alone.
+    pub(crate) fn admits(&self, bytes: &[u8], dtype: DType) -> bool {
+        let got = Scalar::from_bytes(bytes, dtype);
+        match self.tolerance {
+            Tolerance::Bytes(want) => return want.starts_with(bytes),
+            Tolerance::AnyOrder(_) => return true,
+            _ if !dtype.is_inexact() => return got == self.value.cast(dtype),
+            _ => {}
         }
         let round = |x: f64| Scalar::Float(x).cast(dtype).real();
         let part_is_right = |want: f64, got: f64| match self.tolerance {
@@ -68,6 +100,9 @@ impl fmt::Display for Estimate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.tolerance {
             Tolerance::Within(error) if error > 0.0 => write!(f, "{:?} ± {error:.1e}", self.value),
+            Tolerance::Bytes(bytes) if self.value.real().is_nan() => {
+                write!(f, "the NaN with bits {:#x}", u64::from_le_bytes(bytes))
+            }
             _ => write!(f, "{:?}", self.value),
         }
     }

@@ -6,9 +6,12 @@ mod indexing;
 mod matmul;
 mod operations;
 mod rows;
+mod sort;
+mod sparse;
 mod totals;
 
 pub use estimate::Estimate;
+pub(crate) use indexing::{integers, updaters};
 pub(crate) use totals::combiner;
 use wootz_kernel::{DType, Formula, Input, Instruction, Kernel, Layout, Op, Result, Scalar, View};
 
@@ -27,6 +30,10 @@ pub fn run(kernel: &Kernel, buffers: &[Vec<u8>]) -> Outcome {
         Kernel::Matmul(matmul) => {
             finish(matmul::product(matmul, buffers), matmul.a.dtype, &matmul.epilogue, buffers)
         }
+        Kernel::Sort(sort) => vec![sort::sort(sort, buffers)],
+        Kernel::MaskedMatmul(masked) => vec![sparse::masked(masked, buffers)],
+        Kernel::GatheredMatmul(gathered) => vec![sparse::gathered(gathered, buffers)?],
+        Kernel::SegmentedMatmul(segmented) => vec![sparse::segmented(segmented, buffers)?],
         Kernel::Conv(conv) => {
             finish(conv::convolve(conv, buffers), conv.input.dtype, &conv.epilogue, buffers)
         }
@@ -56,7 +63,7 @@ fn finish(
 }
 
 /// The offset of each element, in row-major order.
-pub(crate) fn offsets(layout: &Layout) -> Vec<usize> {
+pub fn offsets(layout: &Layout) -> Vec<usize> {
     layout.axes().fold(vec![layout.offset], |starts, (length, stride)| {
         let mut offsets = Vec::with_capacity(starts.len() * length);
         for start in starts {
@@ -82,6 +89,12 @@ pub fn store(view: &View, bytes: &mut [u8], values: impl IntoIterator<Item = Sca
 
 fn read(view: &View, buffers: &[Vec<u8>]) -> Vec<Scalar> {
     elements(view, &buffers[view.buffer])
+}
+
+/// The elements of `view`, each to be kept bit for bit.
+pub(crate) fn copies(view: &View, buffers: &[Vec<u8>]) -> Vec<Estimate> {
+    let copy = |offset| Estimate::copy_of(&buffers[view.buffer][offset * view.dtype.size()..], view.dtype);
+    offsets(&view.layout).into_iter().map(copy).collect()
 }
 
 /// Each result of a formula, at each of `size` elements.

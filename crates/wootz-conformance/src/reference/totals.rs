@@ -7,7 +7,7 @@ use super::operations::binary;
 use super::{evaluate, read};
 
 /// A running total that is never rounded, and what it takes to bound the error of one that is.
-struct Total {
+pub struct Total {
     op: ScanOp,
     dtype: DType,
     value: Scalar,
@@ -19,7 +19,7 @@ struct Total {
 }
 
 impl Total {
-    fn new(op: ScanOp, dtype: DType) -> Total {
+    pub fn new(op: ScanOp, dtype: DType) -> Total {
         let identity = match op {
             ScanOp::Sum => 0.0,
             ScanOp::Prod => 1.0,
@@ -30,7 +30,7 @@ impl Total {
         Total { op, dtype, value: Scalar::Float(identity).cast(dtype), terms: 0, mass: 0.0, all_whole: true }
     }
 
-    fn add(&mut self, x: Scalar) {
+    pub fn add(&mut self, x: Scalar) {
         let op = match (self.op, self.dtype) {
             (ScanOp::Max, DType::Bool) => BinaryOp::Or,
             (ScanOp::Min, DType::Bool) => BinaryOp::And,
@@ -51,7 +51,7 @@ impl Total {
         }
     }
 
-    fn estimate(&self) -> Estimate {
+    pub fn estimate(&self) -> Estimate {
         let Total { dtype, value, terms, mass, .. } = *self;
         let error = match self.op {
             ScanOp::Max | ScanOp::Min => 0.0,

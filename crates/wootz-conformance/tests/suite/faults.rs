@@ -60,7 +60,7 @@ fn catches_a_changed_input() {
         memory[kernel.inputs()[0].buffer].fill(0);
         Ok(())
     };
-    catches("an input, was changed", &[careless], checks::scatters);
+    catches("an input, was changed", &[careless], checks::gathers);
 }
 
 #[test]
@@ -143,10 +143,11 @@ fn catches_an_epilogue_that_contracts_two_operations() {
 
 #[test]
 fn catches_a_wrong_index_error_and_a_panic() {
-    let vague: Plan =
-        |kernel, memory| right(kernel, memory).map_err(|_| Error::Index { index: 0, length: 0 });
+    let vague: Plan = |kernel, memory| {
+        right(kernel, memory).map_err(|_| Error::Index { index: 0, axis: 0, length: 0, window: 1 })
+    };
     catches("the launch gave Err(Index { index: 0", &[vague], checks::gathers);
-    catches("panicked: out of bounds", &[|_, _| panic!("out of bounds")], checks::scatters);
+    catches("panicked: out of bounds", &[|_, _| panic!("out of bounds")], checks::gathers);
 }
 
 #[test]

@@ -90,5 +90,12 @@ pub fn changed(
 }
 
 pub fn right(kernel: &Kernel, memory: &mut [Vec<u8>]) -> Result<()> {
-    changed(kernel, memory, |_, value| value)
+    for (output, estimates) in kernel.outputs().iter().zip(reference::run(kernel, memory)?) {
+        let size = output.dtype.size();
+        for (offset, estimate) in reference::offsets(&output.layout).into_iter().zip(estimates) {
+            memory[output.buffer][offset * size..][..size]
+                .copy_from_slice(&estimate.to_bytes(output.dtype)[..size]);
+        }
+    }
+    Ok(())
 }
