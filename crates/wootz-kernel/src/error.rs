@@ -33,6 +33,9 @@ pub enum Error {
     #[error("[{op}] every index is out of range for axis {axis} of size 0")]
     NoEntries { op: &'static str, axis: usize },
 
+    #[error("[index] an assignment through a mask has fewer rows of values than the mask has true entries")]
+    TooFewValues,
+
     #[error("[{op}] shape {shape} is too large: the limits are 32 axes, 2^31 - 1 along each and 2^59 in all")]
     TooLarge { op: &'static str, shape: Box<Shape> },
 

@@ -18,7 +18,7 @@ impl From<Error> for Exception {
             Error::Axis { .. } | Error::Index { .. } | Error::NoEntries { .. } => PyIndexError::new_err,
             Error::TooLarge { .. } => PyOverflowError::new_err,
             Error::OutOfMemory { .. } => PyMemoryError::new_err,
-            Error::File { .. } | Error::Device { .. } => PyRuntimeError::new_err,
+            Error::File { .. } | Error::Device { .. } | Error::TooFewValues => PyRuntimeError::new_err,
             Error::Interrupted => PyKeyboardInterrupt::new_err,
             _ => PyValueError::new_err,
         };

@@ -43,7 +43,9 @@ pub use ops::*;
 pub use transforms::{grad, jvp, value_and_grad, vjp, vmap};
 pub use tree::{Path, Tree};
 pub use wootz_cuda::add_nvrtc_folder;
-pub use wootz_kernel::{DType, Element, Error, Kind, MemoryUsage, Result, Scalar, Shape, bf16, c64, f16};
+pub use wootz_kernel::{
+    DType, Element, Error, Kind, MemoryUsage, Result, Scalar, ScatterOp, Shape, bf16, c64, f16,
+};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]

@@ -45,6 +45,10 @@ impl Storage {
         self.copies.get(graph).iter().all(|(_, buffer)| buffer.is_unique())
     }
 
+    pub(crate) fn is_on_host(&self) -> bool {
+        self.nearest(Device::Cpu).0 == Device::Cpu
+    }
+
     /// The copy on `device` if there is one, else some other.
     fn nearest(&self, device: Device) -> (Device, Buffer) {
         let graph = lock();

@@ -115,10 +115,10 @@ fn a_failed_allocation_loses_nothing() -> Result<()> {
 #[test]
 fn a_bad_index_spoils_its_dependants_for_good_and_nothing_else() -> Result<()> {
     let (table, indices) = (counting(&[5, 2])?, Array::from_slice(&[1, -6, 9], &[3])?);
-    for rows in [table.take(&indices, 0)?, counting(&[5, 2])?.add_rows(&[indices], 1)?] {
+    for rows in [table.take(&indices, 0)?, counting(&[5, 2])?.at(indices).add(1)?] {
         let (dependant, unrelated) = (rows.sum(..)? + 1, table.sum(..)?);
         for array in [&dependant, &rows, &dependant, &rows.t()?] {
-            assert_eq!(array.to_vec::<f32>(), Err(Error::Index { index: -6, length: 5 }));
+            assert_eq!(array.to_vec::<f32>(), Err(Error::Index { index: -6, axis: 0, length: 5, window: 1 }));
         }
         assert_eq!(unrelated.item::<f32>()?, 45.0);
     }

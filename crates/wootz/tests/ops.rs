@@ -10,7 +10,7 @@ fn counting(shape: &[usize]) -> Array {
 fn half_types_are_summed_in_float32() -> Result<()> {
     assert_eq!(ones(&[70_000], DType::F16)?.mean(..)?.item::<f32>()?, 1.0);
     assert_eq!(ones(&[1000], DType::BF16)?.cumsum(0)?.narrow(0, -1..)?.item::<f32>()?, 1000.0);
-    let into_one = zeros(&[1], DType::BF16)?.add_rows(&[zeros(&[1000], DType::U8)?], 1)?;
+    let into_one = zeros(&[1], DType::BF16)?.at(zeros(&[1000], DType::U8)?).add(1)?;
     assert_eq!(into_one.item::<f32>()?, 1000.0);
     let line = ones(&[5000], DType::F16)?;
     assert_eq!(line.matmul(&line)?.item::<f32>()?, 5000.0);
@@ -49,7 +49,7 @@ fn keys_split_and_draw_as_mlx_s_do() -> Result<()> {
         assert!(found.to_bits().abs_diff(expected.to_bits()) <= 2, "{found} is not {expected}");
     }
     random::seed(0)?;
-    let second_half = random::split(&key, 2)?.index(&[Index::At(1)])?;
+    let second_half = random::split(&key, 2)?.index(1)?;
     assert_eq!(
         random::bits(&[5], None)?.to_vec::<u32>()?,
         random::bits(&[5], Some(&second_half))?.to_vec::<u32>()?
@@ -84,7 +84,7 @@ fn an_error_names_the_op_and_what_it_got() {
         (x.sum(2), "[sum] axis 2 is out of range for 2 dimensions"),
         (x.narrow(0, ..0).unwrap().max(0), "[max] an empty axis of shape (0, 3) has no max"),
         (x.narrow(0, Span::ALL.step_by(0)), "[slice] the step cannot be zero"),
-        (x.index(&[Index::At(0), Index::At(-4)]), "index -4 is out of range for an axis of length 3"),
+        (x.index((0, -4)), "index -4 is out of range for axis 1 of size 3"),
         (x.take(&x.exp().unwrap(), 0), "[take] needs integer indices, not float32"),
         (x.astype(DType::U8).unwrap().add(-1), "[add] the integer -1 does not fit uint8"),
         (zeros(&[1 << 31], DType::U8), "[full] shape (2147483648,) is too large"),

@@ -19,6 +19,9 @@ pub struct Bounds {
 }
 
 impl Bounds {
+    /// In place of an axis: the rows of values that an assignment through a mask uses up.
+    pub const MASKED_VALUES: usize = usize::MAX;
+
     /// The bounds of an ordinary index into an axis that is not empty.
     pub fn of(axis: usize, length: usize) -> Bounds {
         Bounds { axis, length, window: 1, wraps: true }
@@ -37,7 +40,10 @@ impl Bounds {
 
     /// What to report of an index that is out of range.
     pub fn error(self, index: i128) -> Error {
-        Error::Index { index, axis: self.axis, length: self.length, window: self.window }
+        match self {
+            Bounds { axis: Self::MASKED_VALUES, .. } => Error::TooFewValues,
+            Bounds { axis, length, window, .. } => Error::Index { index, axis, length, window },
+        }
     }
 }
 

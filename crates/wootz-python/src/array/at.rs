@@ -1,7 +1,7 @@
 //! `array.at`.
 
 use pyo3::prelude::*;
-use wootz::{Array, Index};
+use wootz::{Array, At, Index, Operand};
 
 use super::{ArrayObject, subscript};
 use crate::arguments::Object;
@@ -28,19 +28,39 @@ impl ArrayAt {
 
     /// The array with `value` added at the subscript.
     fn add(&self, value: &Object) -> Result<ArrayObject> {
-        let value = subscript::update(value, self.array.dtype())?;
-        Ok(self.array.index_add(self.subscript()?, value)?.into())
+        self.update(value, |at, value| at.add(value))
     }
 
     /// The array with `value` subtracted at the subscript.
     fn subtract(&self, value: &Object) -> Result<ArrayObject> {
-        let value = subscript::update(value, self.array.dtype())?.to_array(self.array.dtype())?;
-        Ok(self.array.index_add(self.subscript()?, value.negative()?)?.into())
+        self.update(value, |at, value| at.subtract(value))
+    }
+
+    /// The array with the elements at the subscript multiplied by `value`.
+    fn multiply(&self, value: &Object) -> Result<ArrayObject> {
+        self.update(value, |at, value| at.multiply(value))
+    }
+
+    /// The array with the elements at the subscript divided by `value`. Integers round toward zero.
+    fn divide(&self, value: &Object) -> Result<ArrayObject> {
+        self.update(value, |at, value| at.divide(value))
+    }
+
+    /// The array with the elements at the subscript raised to at least `value`.
+    fn maximum(&self, value: &Object) -> Result<ArrayObject> {
+        self.update(value, |at, value| at.maximum(value))
+    }
+
+    /// The array with the elements at the subscript lowered to at most `value`.
+    fn minimum(&self, value: &Object) -> Result<ArrayObject> {
+        self.update(value, |at, value| at.minimum(value))
     }
 }
 
 impl ArrayAt {
-    fn subscript(&self) -> Result<&[Index]> {
-        self.subscript.as_deref().ok_or_else(|| value_error("`at` needs a subscript, as in a.at[i].add(v)"))
+    fn update(&self, value: &Object, method: fn(At, Operand) -> wootz::Result<Array>) -> Result<ArrayObject> {
+        let missing = || value_error("`at` needs a subscript, as in a.at[i].add(v)");
+        let at = self.array.at(self.subscript.clone().ok_or_else(missing)?);
+        Ok(method(at, subscript::update(value, self.array.dtype())?)?.into())
     }
 }

@@ -9,7 +9,7 @@ use pyo3::basic::CompareOp;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyComplex, PyDict, PyFloat, PyInt, PyMemoryView, PyTuple};
 use pyo3::{IntoPyObjectExt, ffi};
-use wootz::{Array, Index, Operand};
+use wootz::{Array, Operand};
 
 use super::at::ArrayAt;
 use super::{ArrayObject, buffer, lists, subscript};
@@ -211,12 +211,12 @@ methods_and_operators! {
     }
 
     fn __getitem__(&self, key: &Object) -> Result<Self> {
-        Ok(self.value().index(&subscript::parse(key)?)?.into())
+        Ok(self.value().index(subscript::parse(key)?)?.into())
     }
 
     fn __setitem__(&self, key: &Object, value: &Object) -> Result<()> {
         let array = self.value();
-        self.rebind(array.index_set(&subscript::parse(key)?, subscript::update(value, array.dtype())?)?);
+        self.rebind(array.at(subscript::parse(key)?).set(subscript::update(value, array.dtype())?)?);
         Ok(())
     }
 
@@ -373,6 +373,6 @@ impl ArrayIterator {
     }
 
     fn __next__(&mut self) -> Result<Option<ArrayObject>> {
-        self.remaining.next().map(|at| Ok(self.array.index(&[Index::At(at)])?.into())).transpose()
+        self.remaining.next().map(|at| Ok(self.array.index(at)?.into())).transpose()
     }
 }

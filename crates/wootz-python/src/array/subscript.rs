@@ -23,8 +23,7 @@ pub fn update(value: &Object, dtype: DType) -> Result<Operand> {
 }
 
 fn index(entry: &Object) -> Result<Index> {
-    let refusal =
-        || value_error(expected("an integer, slice, None, ... or integer array as an index", entry));
+    let refusal = || value_error(expected("an integer, slice, None, ... or array as an index", entry));
     if let Ok(slice) = entry.cast::<PySlice>() {
         let (py, part) = (entry.py(), |name| bound(&slice.getattr(name)?));
         let (start, stop) = (part(intern!(py, "start"))?, part(intern!(py, "stop"))?);
@@ -38,7 +37,9 @@ fn index(entry: &Object) -> Result<Index> {
     } else if let Some(array) = ArrayObject::value_of(entry) {
         Ok(Index::Array(array))
     } else if entry.is_instance_of::<PyList>() {
-        lists::to_array(entry, None).map(Index::Array)
+        let array = lists::to_array(entry, None)?;
+        // An empty list says nothing of its dtype.
+        Ok(Index::Array(if array.size() == 0 { array.astype(DType::I32)? } else { array }))
     } else if let Ok(at) = entry.extract() {
         Ok(Index::At(at))
     } else if entry.is_instance_of::<PyInt>() {

@@ -3,6 +3,7 @@
 mod conv;
 mod creation;
 mod elementwise;
+mod indexing;
 mod products;
 mod random;
 mod reductions;
@@ -91,6 +92,7 @@ pub fn register(core: &Bound<PyModule>) -> PyResult<()> {
     conv::register(core)?;
     creation::register(core)?;
     elementwise::register(core)?;
+    indexing::register(core)?;
     products::register(core)?;
     reductions::register(core)?;
     shapes::register(core)?;

@@ -1,4 +1,4 @@
-//! Ops that rearrange, cut, join and pick elements.
+//! Ops that rearrange, cut and join elements.
 
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -87,18 +87,6 @@ ops! {
     diagonal(a: Strict, offset: isize = 0, axis1: isize = 0, axis2: isize = 1, ..) => a.diagonal(offset, axis1, axis2);
     /// Diagonal `k` of a matrix; or for a vector, the matrix that has it there and zeros elsewhere.
     diag(a: Strict, /, k: isize = 0, *, ..) => a.diag(k);
-
-    /// The entries at `indices` along `axis`, or in the flattened array. One out of range is an `IndexError`.
-    take(a: Strict, /, indices: Loose, axis: Option<isize> = None, *, ..) => {
-        let (a, axis) = along(&a, axis)?;
-        a.take(&indices, axis)
-    };
-    /// For each place in `indices`, the element that it names along `axis`. The other axes broadcast.
-    #[pyo3(text_signature = "(a, /, indices, axis=-1, *, stream=None)")]
-    take_along_axis(a: Strict, /, indices: Loose, axis: Option<isize> = Some(LAST), *, ..) => {
-        let (a, axis) = along(&a, axis)?;
-        a.take_along_axis(&indices, axis)
-    };
 }
 
 /// The arrays, each broadcast to their common shape.

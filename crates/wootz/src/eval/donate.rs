@@ -24,14 +24,16 @@ pub(super) fn reuse_memory(roles: &Roles, steps: &mut [Step]) -> Vec<bool> {
                 }
             }
         }
-        donate(step, |node| (!outlives[node]).then(|| bytes(node)));
+        let dying = |node: NodeId| (!outlives[node]).then(|| bytes(node));
+        donate_to_map(step, dying);
+        donate_to_scatter(step, dying);
     }
     is_read
 }
 
 /// Lets the step's first kernel, if it is a map, write over its inputs. `dying` gives the size of a node's
 /// memory if nothing outside the plan holds it.
-fn donate(step: &mut Step, dying: impl Fn(NodeId) -> Option<usize>) {
+fn donate_to_map(step: &mut Step, dying: impl Fn(NodeId) -> Option<usize>) {
     let Some((Kernel::Map(map), later)) = step.kernels.split_first_mut() else { return };
     let is_copy = matches!((&map.formula.expr.instructions[..], &map.outputs[..]),
         ([only], [_]) if only.op == Op::Input(0));
@@ -44,8 +46,7 @@ fn donate(step: &mut Step, dying: impl Fn(NodeId) -> Option<usize>) {
         let Slot::Write { bytes, .. } = step.slots[output.buffer] else { continue };
         let donor = map.formula.arrays().find_map(|input| {
             let Slot::Read { node, is_last: true } = step.slots[input.buffer] else { return None };
-            let is_donor =
-                |view: &&View| matches!(step.slots[view.buffer], Slot::Read { node: n, .. } if n == node);
+            let is_donor = |view: &&View| step.slots[view.buffer].reads(node);
             let fits = dying(node) == Some(bytes)
                 && output.bytes() == bytes
                 && map.formula.arrays().filter(is_donor).all(|input| same_elements(input, output))
@@ -61,6 +62,21 @@ fn donate(step: &mut Step, dying: impl Fn(NodeId) -> Option<usize>) {
             step.kernels.remove(0); // a copy onto itself
             return;
         }
+    }
+}
+
+/// Lets a scatter work in place. If it fails on a bad index it may have written, but then it always will fail.
+fn donate_to_scatter(step: &mut Step, dying: impl Fn(NodeId) -> Option<usize>) {
+    let [Kernel::Scatter(scatter)] = &mut step.kernels[..] else { return };
+    let Slot::Read { node, is_last: true } = step.slots[scatter.source.buffer] else { return };
+    let mut others = scatter.indices.iter().map(|indices| &indices.values).chain([&scatter.updates]);
+    if dying(node) == Some(scatter.output.bytes())
+        && same_elements(&scatter.source, &scatter.output)
+        && !others.any(|view| step.slots[view.buffer].reads(node))
+        && let Slot::Write { donor, .. } = &mut step.slots[scatter.output.buffer]
+    {
+        *donor = Some(node);
+        scatter.source = scatter.output.clone();
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use wootz_kernel::{Conv, Formula, Kernel, Op, View, WeightGradient};
+use wootz_kernel::{
+    Conv, Formula, GatheredMatmul, Kernel, MaskedMatmul, Op, Scatter, SegmentedMatmul, View, WeightGradient,
+};
 
 use super::plan::{Plan, Slot};
 use super::snapshot::Snapshot;
@@ -31,7 +33,8 @@ pub struct KernelReport {
     pub plan: String,
     /// Whether it writes over an input that is no longer needed.
     pub in_place: bool,
-    /// Its arithmetic operations, counting a multiply-add as two and any other function as one.
+    /// Its arithmetic operations, counting a multiply-add as two and any other function as one. A product that leaves
+    /// work out counts as if it did not.
     pub operations: u128,
     /// The bytes that it must read and write, each counted once.
     pub bytes: usize,
@@ -113,10 +116,19 @@ fn describe(kernel: &Kernel) -> (String, Option<&Formula>, u128) {
             let operations = 2 * terms.iter().product::<u128>() / spread + size * each(epilogue);
             (format!("{} {shape}", input.dtype), Some(epilogue), operations)
         }
-        Kernel::Gather(gather) => (format!("{dtype} {shape} from {}", gather.source.layout.shape), None, 0),
-        Kernel::Scatter(scatter) => {
-            let updates = &scatter.updates.layout;
-            (format!("{dtype} {} into {shape}", updates.shape), None, updates.size() as u128)
+        Kernel::Sort(sort) => (format!("{} {shape}", sort.input.dtype), None, size),
+        // How much these leave out depends on values, so they count as dense.
+        Kernel::MaskedMatmul(MaskedMatmul { factors, .. })
+        | Kernel::GatheredMatmul(GatheredMatmul { factors, .. })
+        | Kernel::SegmentedMatmul(SegmentedMatmul { factors, .. }) => {
+            let (problem, _, operations) = describe(&Kernel::Matmul(factors.dense()));
+            (problem, None, operations)
+        }
+        Kernel::Gather(gather) => {
+            (format!("{dtype} {shape} at {} positions", gather.indices[0].values.layout.size()), None, 0)
+        }
+        Kernel::Scatter(Scatter { op, updates: View { layout: updates, .. }, .. }) => {
+            (format!("{op:?} of {dtype} {} into {shape}", updates.shape), None, updates.size() as u128)
         }
     }
 }

@@ -20,6 +20,12 @@ pub(super) enum Slot {
     Write { node: Option<NodeId>, bytes: usize, donor: Option<NodeId>, is_read_later: bool },
 }
 
+impl Slot {
+    pub(super) fn reads(self, node: NodeId) -> bool {
+        matches!(self, Slot::Read { node: read, .. } if read == node)
+    }
+}
+
 /// An array that gets its value from the memory of `base`.
 pub(super) struct Outcome {
     pub(super) array: Array,

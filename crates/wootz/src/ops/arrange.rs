@@ -121,7 +121,7 @@ impl Array {
         let matrices = self.permuted(moved(self.ndim(), &axes, 0))?;
         let corner = matrices.slice(&[skipped(offset.saturating_neg()), skipped(offset)])?;
         let steps = positions(&[corner.shape()[0].min(corner.shape()[1])])?;
-        corner.take_rows(&[steps.clone(), steps])?.moveaxis(0, -1)
+        corner.index((&steps, &steps))?.moveaxis(0, -1)
     }
 
     /// One diagonal of a matrix; or for a vector, the matrix that has it there and zeros elsewhere.

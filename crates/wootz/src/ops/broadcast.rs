@@ -24,6 +24,11 @@ impl Array {
     pub(crate) fn repeat_first_axis(&self, size: usize) -> Result<Array> {
         self.broadcast_for("vmap", &Shape::from([size]).followed_by(&self.shape()[1..]))
     }
+
+    /// [`repeat_first_axis`](Self::repeat_first_axis) of all inputs.
+    pub(crate) fn for_each_example(inputs: &[Array], size: usize) -> Result<Vec<Array>> {
+        inputs.iter().map(|input| input.repeat_first_axis(size)).collect()
+    }
 }
 
 /// The shape that all of `shapes` broadcast to.

@@ -1,97 +1,93 @@
-//! Reading rows by index.
+//! Reading by index.
 
-use wootz_kernel::{self as kernel, Kernel};
+use wootz_kernel::{self as kernel, Kernel, ScatterOp};
 
-use super::broadcast::with_rank;
-use super::creation::positions;
-use super::transpose::moved;
+use super::selection::{Addressing, Selection, varying_axes};
 use crate::eval::StepBuilder;
 use crate::graph::{Call, KernelRule, Lowering, Primitive, Spec, Tangents};
-use crate::{Array, Error, Result, Shape, broadcast_arrays};
+use crate::{Array, Axes, Error, Result, zeros};
 
 impl Array {
-    /// NumPy's `self[indices[0], indices[1], ..]`: integer arrays, which broadcast, index the first axes.
+    /// A window of shape `sizes` for each position of `indices`: integer arrays, which broadcast, and give the
+    /// window's corner along `axes`. Along the other axes it starts at 0. The result has the indices' shape, followed
+    /// by `sizes`.
     ///
-    /// A negative index counts from the end. One that is out of range is an [`Error::Index`] when the result,
-    /// or anything computed from it, is evaluated.
+    /// A negative index counts from the end. One whose window does not fit is an [`Error::Index`] when the result,
+    /// or anything computed from it, is evaluated. [`index`](Self::index) says the common cases more briefly.
     ///
     /// ```
     /// # use wootz::*;
-    /// let table = arange(0, 6, 1, DType::I32)?.reshape(&[3, 2])?;
-    /// let tokens = Array::from_slice(&[2, -3], &[2])?;
-    /// assert_eq!(table.take_rows(&[tokens])?.to_vec::<i32>()?, [4, 5, 0, 1]);
-    /// assert_eq!(table.take_rows(&[scalar(3)?])?.eval(), Err(Error::Index { index: 3, length: 3 }));
+    /// let signal = arange(0, 6, 1, DType::I32)?;
+    /// let frames = signal.gather(&[Array::from_slice(&[1, -3], &[2])?], 0, &[3])?;
+    /// assert_eq!((frames.shape(), frames.to_vec::<i32>()?), (&[2, 3][..], vec![1, 2, 3, 3, 4, 5]));
+    /// let too_late = signal.gather(&[scalar(4)?], 0, &[3])?;
+    /// assert_eq!(too_late.eval(), Err(Error::Index { index: 4, axis: 0, length: 6, window: 3 }));
     /// # Ok::<(), Error>(())
     /// ```
-    pub fn take_rows(&self, indices: &[Array]) -> Result<Array> {
-        let indices = row_indices("take", self, indices)?;
-        Array::apply(Gather, [self.clone()].into_iter().chain(indices))
+    pub fn gather(&self, indices: &[Array], axes: impl Into<Axes>, sizes: &[usize]) -> Result<Array> {
+        Selection::windows("gather", &self.spec().shape, indices, &axes.into(), sizes)?.read(self)
     }
 
     /// The entries at `indices` along `axis`, which the shape of `indices` replaces.
     pub fn take(&self, indices: &Array, axis: isize) -> Result<Array> {
-        let axis = self.axis("take", axis)?;
-        let rows = self.moveaxis(axis as isize, 0)?.take_rows(std::slice::from_ref(indices))?;
-        rows.permuted(moved(rows.ndim(), &(0..indices.ndim()).collect::<Vec<_>>(), axis))
+        Selection::entries("take", self.shape(), indices, self.axis("take", axis)?)?.read(self)
     }
 
     /// For each place in `indices`, the element that it names along `axis`. The other axes broadcast.
     pub fn take_along_axis(&self, indices: &Array, axis: isize) -> Result<Array> {
-        let (axis, rank) = (self.axis("take_along_axis", axis)?, self.ndim());
-        if indices.ndim() != rank {
-            let (indices, shape) = (&indices.spec().shape, &self.spec().shape);
-            return Err(Error::invalid(
-                "take_along_axis",
-                format!("indices {indices} need as many axes as {shape}"),
-            ));
+        let op = "take_along_axis";
+        Selection::along_axis(op, &self.spec().shape, indices, self.axis(op, axis)?)?.read(self)
+    }
+
+    /// The window of shape `sizes` that starts at `starts`, a vector with an entry for each of `axes`.
+    ///
+    /// The starts are not clamped: one that is negative, or whose window does not fit, is an [`Error::Index`].
+    pub fn dynamic_slice(&self, starts: &Array, axes: impl Into<Axes>, sizes: &[usize]) -> Result<Array> {
+        Selection::one_window("slice", self, starts, &axes.into(), sizes)?.read(self)
+    }
+}
+
+impl Selection {
+    pub(super) fn one_window(
+        op: &'static str,
+        table: &Array,
+        starts: &Array,
+        axes: &Axes,
+        sizes: &[usize],
+    ) -> Result<Selection> {
+        if starts.ndim() > 1 || starts.size() > table.ndim() {
+            let shape = &starts.spec().shape;
+            return Err(Error::invalid(op, format!("needs one start for each axis, not shape {shape}")));
         }
-        let index = |other| {
-            if other == axis {
-                Ok(indices.clone())
-            } else {
-                counting_first(self.shape()[other], rank - other)
-            }
-        };
-        self.take_rows(&(0..rank).map(index).collect::<Result<Vec<_>>>()?)
+        let starts = starts.flatten(0, -1)?.unstack(0)?;
+        Ok(Selection::windows(op, &table.spec().shape, &starts, axes, sizes)?.unwrapped())
     }
-}
 
-/// `0, 1, .. length` along the first of `rank` axes.
-pub(super) fn counting_first(length: usize, rank: usize) -> Result<Array> {
-    positions(&Shape::from([length]).followed_by(&with_rank(&[], rank - 1)))
-}
+    /// The selected elements of `table`.
+    pub(super) fn read(&self, table: &Array) -> Result<Array> {
+        if self.indices.is_empty() {
+            return table.window(self.plain_window())?.reshape(self.shape());
+        }
+        Array::apply(Gather(self.addressing.clone()), [table].into_iter().chain(&self.indices).cloned())
+    }
 
-/// `indices` broadcast together, if they can index the first axes of `table`.
-pub(super) fn row_indices(op: &'static str, table: &Array, indices: &[Array]) -> Result<Vec<Array>> {
-    if indices.is_empty() || indices.len() > table.ndim() {
-        let reason = format!("{} index arrays cannot index shape {}", indices.len(), table.spec().shape);
-        return Err(Error::invalid(op, reason));
+    /// The transpose of [`read`](Self::read): the sum of `values` at each element of an array like `table`.
+    pub(super) fn totals(&self, table: &Array, values: &Array) -> Result<Array> {
+        // One zero is stored, where `zeros_like` would be filled in and then read.
+        self.update(ScatterOp::Sum, &zeros(&[], values.dtype())?.broadcast_to(table.shape())?, values)
     }
-    if let Some(index) = indices.iter().find(|index| !index.dtype().is_integer()) {
-        return Err(Error::DType { op, found: index.dtype(), needed: "integer indices" });
-    }
-    let indices = broadcast_arrays(indices)?;
-    if indices[0].size() > 0 && table.shape()[..indices.len()].contains(&0) {
-        return Err(Error::NoEntries { op });
-    }
-    Ok(indices)
-}
-
-/// The shape of the rows of `table` that `indices` select.
-pub(super) fn rows_shape(table: &Array, indices: &[Array]) -> Shape {
-    indices[0].spec().shape.followed_by(&table.shape()[indices.len()..])
 }
 
 /// `[table, indices..]`.
-struct Gather;
+struct Gather(Addressing);
 
 impl Primitive for Gather {
     fn name(&self) -> &'static str {
-        "take"
+        "gather"
     }
 
     fn infer(&self, inputs: &[Array]) -> Result<Spec> {
-        Ok(Spec::new(rows_shape(&inputs[0], &inputs[1..]), inputs[0].dtype()))
+        Ok(Spec::new(self.0.shape.clone(), inputs[0].dtype()))
     }
 
     fn lowering(&self) -> Lowering<'_> {
@@ -99,25 +95,27 @@ impl Primitive for Gather {
     }
 
     fn jvp(&self, call: &Call, tangents: &Tangents) -> Result<Option<Array>> {
-        tangents.map_first(|tangent| tangent.take_rows(&call.inputs[1..]))
+        tangents.map_first(|tangent| self.0.with(&call.inputs[1..]).read(tangent))
     }
 
     fn vjp(&self, call: &Call, cotangent: &Array, _: usize) -> Result<Option<Array>> {
-        call.inputs[0].zeros_like()?.add_rows(&call.inputs[1..], cotangent).map(Some)
+        self.0.with(&call.inputs[1..]).totals(&call.inputs[0], cotangent).map(Some)
     }
 
     fn vmap(&self, inputs: &[Array], size: usize) -> Result<Array> {
-        let (table, indices) = (&inputs[0], &inputs[1..]);
-        if table.shape()[0] == 1 {
-            return table.squeeze(0)?.take_rows(indices);
-        }
-        table.take_rows(&[&[counting_first(size, indices[0].ndim())?], indices].concat())
+        self.0.batched(size, inputs[0].shape()[0]).with(&inputs[1..]).read(&inputs[0])
     }
 }
 
 impl KernelRule for Gather {
     fn lower(&self, step: &mut StepBuilder) {
-        let (source, indices, output) = (step.view(0), step.views_from(1), step.output());
-        step.push(Kernel::Gather(kernel::Gather { source, indices, output }));
+        let table = step.view(0);
+        let (source, mut indices) = self.0.locate(&table.layout, step.views_from(1));
+        let positions = 0..varying_axes(&indices);
+        for index in &mut indices {
+            index.values.layout = index.values.layout.select(positions.clone());
+        }
+        let output = step.output();
+        step.push(Kernel::Gather(kernel::Gather { source: table.with_layout(source), indices, output }));
     }
 }

@@ -1,157 +1,161 @@
-//! NumPy's subscripts, composed of slices, reshapes and row gathers.
+//! Reading and updating through subscripts.
 
-use super::axes::AxisList;
-use super::transpose::moved;
-use crate::{Array, Error, Operand, Result, Shape, Span};
+use wootz_kernel::{Bounds, ScatterOp};
 
-/// One entry of a subscript.
-#[derive(Clone, Debug)]
-pub enum Index {
-    /// One place, counted from the end if negative. The axis is dropped.
-    At(isize),
-    /// Part of the axis.
-    Span(Span),
-    /// The places that an integer array names. Several such arrays broadcast.
-    Array(Array),
-    /// A new axis of length 1.
-    NewAxis,
-    /// As many whole axes as the other entries leave.
-    Ellipsis,
-}
-
-/// A subscript in two stages: a slice with a new shape, then index arrays on some axes of that.
-#[derive(Default)]
-struct Selection {
-    spans: Vec<Span>,
-    /// Of the slice, without the axes of `At` and with the new ones.
-    shape: Shape,
-    arrays: Vec<Array>,
-    array_axes: AxisList,
-    /// Where the arrays' own axes stand in the result.
-    place: usize,
-}
-
-impl Selection {
-    fn new(array: &Array, subscript: &[Index]) -> Result<Selection> {
-        let named =
-            subscript.iter().filter(|index| !matches!(index, Index::NewAxis | Index::Ellipsis)).count();
-        let ellipses = subscript.iter().filter(|index| matches!(index, Index::Ellipsis)).count();
-        if named > array.ndim() {
-            return Err(Error::invalid(
-                "index",
-                format!("too many indices, {named}, for shape {}", array.spec().shape),
-            ));
-        }
-        if ellipses > 1 {
-            return Err(Error::invalid("index", "a subscript may have only one ellipsis"));
-        }
-        let mut selection = Selection::default();
-        for index in subscript.iter().chain((ellipses == 0).then_some(&Index::Ellipsis)) {
-            selection.push(index, array.shape(), array.ndim() - named)?;
-        }
-        // NumPy leaves the arrays' axes in place if all arrays and integers stand together, else puts them first.
-        let picks = |index: &&Index| matches!(index, Index::At(_) | Index::Array(_));
-        let together = !subscript.iter().skip_while(|i| !picks(i)).skip_while(picks).any(|i| picks(&i));
-        selection.place = selection.array_axes.first().copied().filter(|_| together).unwrap_or(0);
-        Ok(selection)
-    }
-
-    fn push(&mut self, index: &Index, lengths: &[usize], unnamed: usize) -> Result<()> {
-        let length = || lengths[self.spans.len()];
-        match index {
-            &Index::At(at) => {
-                let (length, index) = (length(), at as i128);
-                let at = if at < 0 { length.checked_add_signed(at) } else { Some(at as usize) };
-                let at = at.filter(|&at| at < length).ok_or(Error::Index { index, length })?;
-                self.spans.push((at..at + 1).into());
-            }
-            &Index::Span(span) => {
-                self.shape.push(span.count(length())?);
-                self.spans.push(span);
-            }
-            Index::Array(array) => {
-                self.arrays.push(array.clone());
-                self.array_axes.push(self.shape.len());
-                self.push(&Index::Span(Span::ALL), lengths, unnamed)?;
-            }
-            Index::NewAxis => self.shape.push(1),
-            Index::Ellipsis => {
-                (0..unnamed).try_for_each(|_| self.push(&Index::Span(Span::ALL), lengths, 0))?
-            }
-        }
-        Ok(())
-    }
-
-    /// The order of axes that puts the indexed ones first.
-    fn table_order(&self) -> AxisList {
-        moved(self.shape.len(), &self.array_axes, 0)
-    }
-
-    /// The order of axes that takes gathered rows to the result.
-    fn result_order(&self, rows: &Array) -> AxisList {
-        let index_rank = rows.ndim() + self.arrays.len() - self.shape.len();
-        moved(rows.ndim(), &(0..index_rank).collect::<AxisList>(), self.place)
-    }
-}
+use super::broadcast::with_rank;
+use super::selection::Selection;
+use super::subscript::check_mask;
+use crate::{Array, DType, Kind, Operand, Result, Run, Subscript, ones, select, zeros};
 
 impl Array {
     /// `self[subscript]`, as NumPy reads it.
     ///
+    /// An index array's entry that is out of range is an [`Error::Index`](crate::Error::Index) when the result, or
+    /// anything computed from it, is evaluated. A mask is evaluated at once, since the result's shape depends on it.
+    ///
     /// ```
-    /// # use wootz::*;
+    /// # use wootz::{*, Index::NewAxis};
     /// let x = arange(0, 6, 1, DType::I32)?.reshape(&[2, 3])?;
-    /// let picked = x.index(&[Index::At(-1), Index::NewAxis, Index::Span((1..).into())])?;
-    /// assert_eq!((picked.shape(), picked.to_vec::<i32>()?), (&[1, 2][..], vec![4, 5]));
+    /// let columns = Array::from_slice(&[2, 0], &[2])?;
+    /// assert_eq!(x.index((-1, NewAxis, 1..))?.shape(), [1, 2]);
+    /// assert_eq!(x.index((.., &columns))?.to_vec::<i32>()?, [2, 0, 5, 3]);
+    /// assert_eq!(x.index(x.greater(3)?)?.to_vec::<i32>()?, [4, 5]);
     /// # Ok::<(), Error>(())
     /// ```
-    pub fn index(&self, subscript: &[Index]) -> Result<Array> {
-        let selection = Selection::new(self, subscript)?;
-        let part = self.slice(&selection.spans)?.reshape(&selection.shape)?;
-        if selection.arrays.is_empty() {
-            return Ok(part);
-        }
-        let rows = part.permuted(selection.table_order())?.take_rows(&selection.arrays)?;
-        rows.permuted(selection.result_order(&rows))
+    pub fn index(&self, subscript: impl Into<Subscript>) -> Result<Array> {
+        subscript.into().select(&self.spec().shape)?.0.read(self)
     }
 
-    /// This array with `value` in place of `self[subscript]`, which may not have index arrays.
-    pub fn index_set(&self, subscript: &[Index], value: impl Into<Operand>) -> Result<Array> {
-        let selection = Selection::new(self, subscript)?;
-        if !selection.arrays.is_empty() {
-            return Err(Error::invalid(
-                "index_set",
-                "assignment takes integers and slices, but no index arrays",
-            ));
-        }
-        let value = fitted("index_set", value.into(), &selection.shape, self)?;
-        self.slice_update(&selection.spans, value.reshape(self.slice(&selection.spans)?.shape())?)
+    /// The elements that [`index`](Self::index) would read, to be updated in a new array.
+    ///
+    /// ```
+    /// # use wootz::*;
+    /// let labels = Array::from_slice(&[2, 0, 2], &[3])?;
+    /// let counts = zeros(&[4], DType::I32)?.at(&labels).add(1)?;
+    /// assert_eq!(counts.to_vec::<i32>()?, [1, 0, 2, 0]);
+    /// assert_eq!(counts.at(counts.equal(0)?).set(-1)?.at(..2).multiply(10)?.to_vec::<i32>()?, [10, -10, 2, -1]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn at(&self, subscript: impl Into<Subscript>) -> At<'_> {
+        At { array: self, subscript: subscript.into() }
     }
 
-    /// This array with `value` added to `self[subscript]`. Every duplicate index counts.
-    pub fn index_add(&self, subscript: &[Index], value: impl Into<Operand>) -> Result<Array> {
-        let selection = Selection::new(self, subscript)?;
-        let slice = self.slice(&selection.spans)?;
-        let (part, order) = (slice.reshape(&selection.shape)?, selection.table_order());
-        let sum = if selection.arrays.is_empty() {
-            part.add(fitted("index_add", value.into(), part.shape(), self)?)?
-        } else {
-            let table = part.permuted(order.clone())?;
-            let rows = table.take_rows(&selection.arrays)?; // for its shape alone
-            let result_order = selection.result_order(&rows);
-            let value =
-                fitted("index_add", value.into(), rows.permuted(result_order.clone())?.shape(), self)?;
-            table.add_rows(&selection.arrays, value.unpermuted(&result_order)?)?.unpermuted(&order)?
-        };
-        self.slice_update(&selection.spans, sum.reshape(slice.shape())?)
+    /// For each axis, the places of the entries that are not zero, in row-major order. It evaluates this array.
+    pub fn nonzero(&self) -> Result<Vec<Array>> {
+        let is_zero = self.flatten(0, -1)?.equal(false)?;
+        let count = is_zero.size() - is_zero.sum(..)?.item::<i32>()? as usize;
+        let mut rest = is_zero.argsort(0)?.narrow(0, ..count)?;
+        let mut places = Vec::new();
+        for &length in self.shape().iter().skip(1).rev() {
+            places.insert(0, rest.remainder(length.max(1) as u32)?);
+            rest = rest.floor_divide(length.max(1) as u32)?;
+        }
+        places.insert(0, rest);
+        Ok(places)
     }
 }
 
-/// `value` in the dtype of `target`, broadcast to `shape` once surplus leading axes of length 1 are dropped.
-fn fitted(op: &'static str, value: Operand, shape: &[usize], target: &Array) -> Result<Array> {
-    let (surplus, rest) = value.shape().split_at(value.shape().len().saturating_sub(shape.len()));
-    match &value {
-        Operand::Array(array) if surplus.iter().all(|&length| length == 1) => array.reshape(rest)?.into(),
-        _ => value.clone(),
+/// Some elements of an array. Each method returns the array with those updated, as by [`Array::scatter`].
+///
+/// Values are cast to the array's dtype, and broadcast to the selection. Every duplicate index counts.
+#[must_use = "nothing is updated until one of its methods is called"]
+pub struct At<'a> {
+    array: &'a Array,
+    subscript: Subscript,
+}
+
+impl At<'_> {
+    /// Replaces them. Of duplicates, the last wins.
+    ///
+    /// Indices that are in the host's memory are checked at once, so that `x = x.at(i).set(v)?` keeps `x` if they are
+    /// bad. A mask that is the whole subscript is not evaluated: `values` either broadcasts to the axes after the
+    /// mask's, or has one more axis, with a row for each true entry. Surplus rows are ignored.
+    pub fn set(self, values: impl Into<Operand>) -> Result<Array> {
+        if let [index] = &self.subscript.0[..]
+            && let Some(mask) = index.as_mask()
+        {
+            return set_masked(self.array, mask, values.into());
+        }
+        self.update(ScatterOp::Set, values.into())
     }
-    .spread(op, shape, target.dtype())
+
+    /// Adds to them.
+    pub fn add(self, values: impl Into<Operand>) -> Result<Array> {
+        self.update(ScatterOp::Sum, values.into())
+    }
+
+    /// Subtracts from them.
+    pub fn subtract(self, values: impl Into<Operand>) -> Result<Array> {
+        let negated = values.into().to_array(self.array.dtype())?.negative()?;
+        self.add(negated)
+    }
+
+    /// Multiplies them.
+    pub fn multiply(self, values: impl Into<Operand>) -> Result<Array> {
+        self.update(ScatterOp::Prod, values.into())
+    }
+
+    /// Divides them. The quotient of integers is rounded toward zero.
+    pub fn divide(self, values: impl Into<Operand>) -> Result<Array> {
+        let (array, dtype) = (self.array, self.array.dtype());
+        // Dividing by the product rounds less than multiplying by reciprocals, which integers do not have.
+        let wide = match dtype.kind() {
+            _ if dtype.is_inexact() => dtype.widened(),
+            Kind::Unsigned => DType::U64,
+            _ => DType::I64,
+        };
+        let divisors =
+            ones(array.shape(), wide)?.at(self.subscript).multiply(values.into().to_array(dtype)?)?;
+        if dtype.is_inexact() {
+            return array.div(divisors)?.astype(dtype);
+        }
+        let floor = array.floor_divide(&divisors)?;
+        (&floor + (floor.less(0)? & array.remainder(divisors)?.not_equal(0)?)).astype(dtype)
+    }
+
+    /// Keeps the greater of each and its values, or NaN if there is one.
+    pub fn maximum(self, values: impl Into<Operand>) -> Result<Array> {
+        self.update(ScatterOp::Max, values.into())
+    }
+
+    /// Keeps the lesser of each and its values, or NaN if there is one.
+    pub fn minimum(self, values: impl Into<Operand>) -> Result<Array> {
+        self.update(ScatterOp::Min, values.into())
+    }
+
+    fn update(&self, op: ScatterOp, values: Operand) -> Result<Array> {
+        let (selection, pickers) = self.subscript.select(&self.array.spec().shape)?;
+        if op == ScatterOp::Set {
+            pickers.iter().try_for_each(|picker| picker.check_if_known(self.array.shape()))?;
+        }
+        selection.update(op, self.array, without_surplus_axes(values, selection.shape().len())?)
+    }
+}
+
+/// `values` without those of its first axes that are beyond `rank`, if they all have length 1.
+fn without_surplus_axes(values: Operand, rank: usize) -> Result<Operand> {
+    let (surplus, rest) = values.shape().split_at(values.shape().len().saturating_sub(rank));
+    match &values {
+        Operand::Array(array) if surplus.iter().all(|&length| length == 1) => Ok(array.reshape(rest)?.into()),
+        _ => Ok(values),
+    }
+}
+
+fn set_masked(array: &Array, mask: &Array, values: Operand) -> Result<Array> {
+    check_mask(mask, array.shape(), 0)?;
+    let (op, dtype, row) = ("index", array.dtype(), &array.shape()[mask.ndim()..]);
+    let values = without_surplus_axes(values, row.len() + 1)?;
+    let values = match values.shape() {
+        [count, rest @ ..] if rest.len() == row.len() => {
+            // False entries read row 0, so there has to be one.
+            let shape = crate::Shape::from([*count.max(&1)]).followed_by(row);
+            let rows = if *count == 0 { zeros(&shape, dtype)? } else { values.spread(op, &shape, dtype)? };
+            let earlier = mask.flatten(0, -1)?.cumsum(Run::along(0).exclusive())?.reshape(mask.shape())?;
+            let places = select(mask, earlier + i32::from(*count == 0), 0)?;
+            let selection = Selection::entries(op, &shape, &places, 0)?;
+            selection.with_bounds(|bounds| bounds.axis = Bounds::MASKED_VALUES).read(&rows)?
+        }
+        _ => values.spread(op, row, dtype)?,
+    };
+    select(mask.reshape(&mask.spec().shape.followed_by(&with_rank(&[], row.len())))?, values, array)
 }

@@ -6,6 +6,7 @@ use wootz_kernel::{self as kernel, Addend, Kernel, View};
 
 use super::axes::AxisList;
 use super::broadcast::with_rank;
+use super::factors::{matrix_shapes, product_shape, without_vector_axes};
 use super::transpose::moved;
 use crate::eval::Epilogue;
 use crate::graph::{Call, Lowering, Primitive, ProductRule, Spec, Tangents};
@@ -73,29 +74,14 @@ impl Matmul {
             let needed = if c.is_some() { "floating-point numbers" } else { "numbers" };
             return Err(Error::DType { op, found: dtype, needed });
         }
-        if a.ndim() == 0 || b.ndim() == 0 {
-            let (a, b) = (&a.spec().shape, &b.spec().shape);
-            return Err(Error::invalid(op, format!("needs vectors or matrices, not shapes {a} and {b}")));
-        }
-        let rank = a.ndim().max(b.ndim()).max(2);
-        let left = with_rank(a.shape(), rank);
-        let right = with_rank(&b.spec().shape.followed_by(if b.ndim() == 1 { &[1] } else { &[] }), rank);
-        let (columns, rows) = (left[rank - 1], right[rank - 2]);
-        if columns != rows {
-            let [left, right] = [a, b].map(|operand| Box::new(operand.spec().shape.clone()));
-            return Err(Error::InnerDims { op, left, right, columns, rows });
-        }
-        let matrices = product_shape(&left, &right).ok_or_else(|| {
-            let (a, b) = (&a.spec().shape, &b.spec().shape);
-            Error::invalid(op, format!("the batch axes of shapes {a} and {b} cannot be broadcast together"))
-        })?;
-        let is_real_axis =
-            |&axis: &usize| (axis != rank - 2 || a.ndim() > 1) && (axis != rank - 1 || b.ndim() > 1);
-        let shape: Shape = (0..rank).filter(is_real_axis).map(|axis| matrices[axis]).collect();
+        let [left, right] = matrix_shapes(op, a, b)?;
+        let matrices = product_shape(op, &left, &right)?;
+        let [left, right] = [left, right].map(|shape| with_rank(&shape, matrices.len()));
+        let shape = without_vector_axes(&matrices, [a.ndim() == 1, b.ndim() == 1]);
 
         let c =
             c.map(|c| c.astype(dtype)?.broadcast_for(op, &shape)).transpose()?.filter(|_| self.beta != 0.0);
-        if columns == 0 {
+        if left.last() == Some(&0) {
             return c.map_or_else(|| zeros(&shape, dtype), |c| scaled(&c, self.beta));
         }
         let c = c.map(|c| c.reshape(&matrices)).transpose()?;
@@ -115,11 +101,6 @@ impl Matmul {
     }
 }
 
-fn product_shape(a: &[usize], b: &[usize]) -> Option<Shape> {
-    let matrix = a.len() - 2;
-    Some(Shape::from(&a[..matrix]).broadcast(&b[..matrix])?.followed_by(&[a[matrix], b[matrix + 1]]))
-}
-
 /// `factor · x`, with the factor as precise as a product's own.
 fn scaled(x: &Array, factor: f64) -> Result<Array> {
     if factor == 1.0 { Ok(x.clone()) } else { x.astype(x.dtype().widened())?.mul(factor)?.astype(x.dtype()) }
@@ -131,11 +112,7 @@ impl Primitive for Matmul {
     }
 
     fn infer(&self, inputs: &[Array]) -> Result<Spec> {
-        let (a, b) = (inputs[0].shape(), inputs[1].shape());
-        Ok(Spec::new(
-            product_shape(a, b).ok_or_else(|| Error::broadcast(self.name, a, b))?,
-            inputs[0].dtype(),
-        ))
+        Ok(Spec::new(product_shape(self.name, inputs[0].shape(), inputs[1].shape())?, inputs[0].dtype()))
     }
 
     fn lowering(&self) -> Lowering<'_> {
@@ -169,8 +146,8 @@ impl Primitive for Matmul {
 
 impl ProductRule for Matmul {
     fn lower(&self, inputs: Vec<View>, epilogue: &mut Epilogue) -> Kernel {
-        let shape =
-            product_shape(&inputs[0].layout.shape, &inputs[1].layout.shape).expect("infer checked it");
+        let shape = product_shape(self.name, &inputs[0].layout.shape, &inputs[1].layout.shape)
+            .expect("infer checked it");
         let (batch, matrix) = shape.split_at(shape.len() - 2);
         let real_axes = || (0..shape.len()).filter(|&axis| axis >= batch.len() || batch[axis] != 1);
         let mut operands = inputs.into_iter().map(|view| {

@@ -123,6 +123,11 @@ impl Window {
         self.0.iter().map(|cut| cut.count).collect()
     }
 
+    /// Keeps only the first `count` places along `axis`.
+    pub(super) fn shorten(&mut self, axis: usize, count: usize) {
+        self.0[axis].count = count;
+    }
+
     /// Whether it is the whole of an array, in order.
     pub(super) fn is_all_of(&self, shape: &[usize]) -> bool {
         self.0.iter().zip(shape).all(|(cut, &count)| *cut == Cut { start: 0, step: 1, count })

@@ -1,7 +1,7 @@
 //! Functions that between them use every primitive. Each returns `float64`.
 
 use super::Case;
-use super::Draw::{self, Indices, Reals};
+use super::Draw::{self, Indices, Places, Reals};
 use crate::*;
 
 const fn any(shape: &'static [usize]) -> Draw {
@@ -28,9 +28,18 @@ macro_rules! cases {
 }
 
 pub(super) fn all() -> impl Iterator<Item = Case> {
-    [elementwise(), arrangements(), reductions(), products(), convolutions(), indexing(), complex_numbers()]
-        .into_iter()
-        .flatten()
+    [
+        elementwise(),
+        arrangements(),
+        reductions(),
+        products(),
+        sparse_products(),
+        convolutions(),
+        indexing(),
+        complex_numbers(),
+    ]
+    .into_iter()
+    .flatten()
 }
 
 fn elementwise() -> Vec<Case> {
@@ -134,6 +143,29 @@ fn products() -> Vec<Case> {
     }
 }
 
+fn sparse_products() -> Vec<Case> {
+    cases! { f64::EPSILON;
+        [any(&[33, 34]), any(&[34, 2]), any(&[2, 2])] |x| masked(&x[0], &x[1], [Some(x[2].clone()), None, None]);
+        [any(&[2, 2, 33]), any(&[33, 34]), any(&[2, 2])] |x| masked(&x[0], &x[1], [None, Some(x[2].clone()), None]);
+        [any(&[2, 33, 3]), any(&[3]), any(&[2])] |x| masked(&x[0], &x[1], [None, None, Some(x[2].clone())]);
+        [any(&[33, 33]), any(&[33, 33]), any(&[2, 2])] |x| masked(&x[0], &x[1],
+            [Some(x[2].greater(-1)?), Some(x[2].clone()), Some(x[2].t()?.less(1)?)]);
+        [any(&[9, 1, 1, 3]), any(&[4, 3, 2]), Places(&[9, 2], 4)] |x| gathered(x, None, Some(&x[2]), false);
+        [any(&[16, 2, 3]), any(&[3, 3, 2]), Places(&[16], 3)] |x| gathered(x, None, Some(&x[2].sort(0)?), true);
+        [CUBE, any(&[3, 4, 1]), Places(&[3], 2)] |x| gathered(x, Some(&x[2]), None, false);
+        [CUBE, any(&[3, 4, 3]), Places(&[2, 1], 2), Places(&[3], 3)] |x| gathered(x, Some(&x[2]), Some(&x[3]), false);
+        [any(&[2, 70]), any(&[70, 3]), Places(&[4, 2], 71)] |x| segmented_mm(&x[0], &x[1], &x[2]);
+    }
+}
+
+fn masked(a: &Array, b: &Array, [lhs, rhs, out]: [Option<Array>; 3]) -> Result<Array> {
+    block_masked_mm(a, b, 32, &BlockMasks { lhs, rhs, out })
+}
+
+fn gathered(x: &[Array], lhs: Option<&Array>, rhs: Option<&Array>, sorted: bool) -> Result<Array> {
+    gather_mm(&x[0], &x[1], &MatrixIndices { lhs: lhs.cloned(), rhs: rhs.cloned(), sorted })
+}
+
 fn convolutions() -> Vec<Case> {
     cases! { f64::EPSILON;
         [any(&[2, 7, 4]), any(&[6, 2, 2])] |x| conv1d(&x[0], &x[1], &Conv::default().stride(2).groups(2));
@@ -154,11 +186,23 @@ fn convolutions() -> Vec<Case> {
 
 fn indexing() -> Vec<Case> {
     cases! { f64::EPSILON;
-        [any(&[3, 2]), Indices(&[2, 3], 3)] |x| x[0].take_rows(&x[1..])?.sin();
-        [CUBE, Indices(&[4], 2), Indices(&[2, 1], 3)] |x| x[0].take_rows(&x[1..])?.sin();
+        [any(&[3, 2]), Indices(&[2, 3], 3)] |x| x[0].index(&x[1])?.sin();
+        [CUBE, Indices(&[4], 2), Indices(&[2, 1], 4)] |x| x[0].index((&x[1], Span::ALL.step_by(-2), &x[2]))?.sin();
         [CUBE, Indices(&[], 3)] |x| x[0].take(&x[1], 1)?.sin();
-        [ANY, Indices(&[2, 5], 3)] |x| x[0].take_along_axis(&x[1], 1)?.sin();
-        [any(&[3, 2]), any(&[5, 1]), Indices(&[5], 3)] |x| x[0].add_rows(&x[2..], &x[1])?.sin();
+        [any(&[1, 3]), Indices(&[2, 5], 3)] |x| x[0].take_along_axis(&x[1], 1)?.sin();
+        [CUBE, Places(&[3], 3)] |x| x[0].gather(&x[1..], 2, &[1, 3, 2])?.sin();
+        [any(&[3, 2]), any(&[5, 1]), Indices(&[5], 3)] |x| x[0].at(&x[2]).add(&x[1])?.sin();
+        [any(&[6]), any(&[4, 3]), Places(&[4], 4)] |x| x[0].scatter(ScatterOp::Sum, &x[2..], 0, &x[1])?.sin();
+        [ANY, any(&[2, 1]), Indices(&[2, 1], 3)] |x| x[0].put_along_axis(&x[2], &x[1], 1)?.sin();
+        [CUBE, any(&[2, 2]), Places(&[2], 2)] |x| x[0].dynamic_slice_update(&x[1], &x[2], [1, 2])?.sin();
+        [any(&[3]), any(&[6]), Indices(&[6], 3)] |x| x[0].at(&x[2]).maximum(&x[1])?.sin();
+        [ANY, any(&[4]), Indices(&[4], 3)] |x| x[0].at((1, &x[2])).minimum(&x[1])?.sin();
+        [any(&[2]), any(&[6]), Indices(&[6], 2)] |x| x[0].at(&x[2]).multiply(&x[1]);
+        [any(&[2]), any(&[5]), Indices(&[5], 2)] |x| x[0].at(&x[2]).multiply(with_zeros(&x[1])?);
+        [ANY, POSITIVE, Indices(&[2], 2)] |x| x[0].at(&x[2]).divide(&x[1]);
+        [ANY, any(&[6])] |x| x[0].at(x[0].greater(0)?).set(&x[1])?.sin();
+        [CUBE] |x| x[0].sort(1)?.sin();
+        [any(&[2, 7])] |x| x[0].topk(3, -1)?.sort(-1)?.sin();
         [CUBE] |x| x[0].diagonal(1, 1, 2)?.sin();
     }
 }
@@ -174,6 +218,7 @@ fn complex_numbers() -> Vec<Case> {
         [PART, PART] |x| parts(z(x)?.sin()? + z(x)?.cos()? + z(x)?.tanh()?);
         [PART, PART] |x| parts(z(x)?.prod(1)? + z(x)?.sum(1)?);
         [PART, PART] |x| parts(z(x)?.cumprod(1)? + z(x)?.cumsum(0)?);
+        [PART, PART, Indices(&[3], 2)] |x| parts(z(x)?.at((&x[2], 1)).multiply(z(x)?.index(0)?)?);
         [PART, PART] |x| parts(z(x)?.matmul(&(z(x)? + 1).t()?)?);
     }
 }

@@ -22,6 +22,8 @@ enum Draw {
     Reals(&'static [usize], f64, f64),
     /// Indices of both signs into an axis of this length.
     Indices(&'static [usize], i32),
+    /// Integers from 0 up to, and without, this one.
+    Places(&'static [usize], i32),
 }
 
 struct Case {
@@ -36,12 +38,14 @@ impl Draw {
     fn sample(self, rng: &mut Rng) -> Result<Array> {
         match self {
             Draw::Reals(shape, low, high) => reals(rng, shape, low, high),
-            Draw::Indices(shape, length) => {
-                let values: Vec<_> = (0..shape.iter().product()).map(|_| rng.i32(-length..length)).collect();
-                Array::from_slice(&values, shape)
-            }
+            Draw::Indices(shape, length) => integers(rng, shape, -length..length),
+            Draw::Places(shape, length) => integers(rng, shape, 0..length),
         }
     }
+}
+
+fn integers(rng: &mut Rng, shape: &[usize], range: std::ops::Range<i32>) -> Result<Array> {
+    Array::from_slice(&(0..shape.iter().product()).map(|_| rng.i32(range.clone())).collect::<Vec<_>>(), shape)
 }
 
 fn reals(rng: &mut Rng, shape: &[usize], low: f64, high: f64) -> Result<Array> {

@@ -1,0 +1,56 @@
+//! Ops that pick, put and order elements.
+
+use pyo3::prelude::*;
+
+use super::{LAST, along, ops};
+use crate::arguments::{Ints, Loose, Object, Strict, length, operand};
+
+ops! {
+    pub fn register;
+
+    /// The entries at `indices` along `axis`, or in the flattened array. One out of range is an `IndexError`.
+    take(a: Strict, /, indices: Loose, axis: Option<isize> = None, *, ..) => {
+        let (a, axis) = along(&a, axis)?;
+        a.take(&indices, axis)
+    };
+    /// For each place in `indices`, the element that it names along `axis`. The other axes broadcast.
+    #[pyo3(text_signature = "(a, /, indices, axis=-1, *, stream=None)")]
+    take_along_axis(a: Strict, /, indices: Loose, axis: Option<isize> = Some(LAST), *, ..) => {
+        let (a, axis) = along(&a, axis)?;
+        a.take_along_axis(&indices, axis)
+    };
+    /// The array with `values` where `take_along_axis` would read. Of duplicates, the last wins.
+    put_along_axis(a: Strict, /, indices: Loose, values: &Object, axis: Option<isize> = None, *, ..) => {
+        let ((line, place), values) = (along(&a, axis)?, operand(values, Some(a.dtype()))?);
+        let result = line.put_along_axis(&indices, values, place)?;
+        if axis.is_some() { Ok(result) } else { result.reshape(a.shape()) }
+    };
+    /// The window of shape `slice_size` whose start along `axes` is an array. One that does not fit is an `IndexError`.
+    slice(a: Strict, start_indices: Strict, axes: Ints, slice_size: Ints, *, ..) =>
+        a.dynamic_slice(&start_indices, &axes[..], &slice_size.shape()?);
+    /// The array with `update` as the window that `slice` would read.
+    slice_update(a: Strict, update: Strict, start_indices: Strict, axes: Ints, *, ..) =>
+        a.dynamic_slice_update(&update, &start_indices, &axes[..]);
+
+    /// The elements in ascending order along `axis`. Equal ones keep their order, and NaNs come last.
+    #[pyo3(text_signature = "(a, /, axis=-1, *, stream=None)")]
+    sort(a: Strict, /, axis: Option<isize> = Some(LAST), *, ..) => along(&a, axis).and_then(|(a, axis)| a.sort(axis));
+    /// The place that each element of `sort` comes from, as uint32.
+    #[pyo3(text_signature = "(a, /, axis=-1, *, stream=None)")]
+    argsort(a: Strict, /, axis: Option<isize> = Some(LAST), *, ..) =>
+        along(&a, axis).and_then(|(a, axis)| a.argsort(axis));
+    /// The elements along `axis`, with the `kth` in its sorted place, the lesser before it and the greater after it.
+    #[pyo3(text_signature = "(a, /, kth, axis=-1, *, stream=None)")]
+    partition(a: Strict, /, kth: isize, axis: Option<isize> = Some(LAST), *, ..) =>
+        along(&a, axis).and_then(|(a, axis)| a.partition(kth, axis));
+    /// The place that each element of `partition` comes from, as uint32.
+    #[pyo3(text_signature = "(a, /, kth, axis=-1, *, stream=None)")]
+    argpartition(a: Strict, /, kth: isize, axis: Option<isize> = Some(LAST), *, ..) =>
+        along(&a, axis).and_then(|(a, axis)| a.argpartition(kth, axis));
+    /// The `k` greatest elements along `axis`, in no promised order.
+    #[pyo3(text_signature = "(a, /, k, axis=-1, *, stream=None)")]
+    topk(a: Strict, /, k: isize, axis: Option<isize> = Some(LAST), *, ..) => {
+        let (a, axis) = along(&a, axis)?;
+        a.topk(length(k)?, axis)
+    };
+}
