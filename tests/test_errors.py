@@ -38,7 +38,7 @@ def huge():
         (lambda: mx.ones(5)[2**70], IndexError, "out of range"),
         (lambda: mx.ones(5).__setitem__(-7, 0), IndexError, "index -7"),
         (lambda: mx.eval(mx.ones(5).at[[9]].add(1)), IndexError, "index 9"),
-        (lambda: mx.take(mx.ones(0), 0), IndexError, "empty axis"),
+        (lambda: mx.take(mx.ones(0), 0), IndexError, "axis 0 of size 0"),
         (lambda: mx.ones(5)[::0], ValueError, "step"),
         (lambda: mx.ones(2)[mx.array([True, False])], ValueError, "integer indices, not bool"),
         (lambda: mx.ones(2).at.add(1), ValueError, "subscript"),

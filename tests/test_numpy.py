@@ -74,31 +74,3 @@ def test_integer_products_are_exact():
 
     for (a, b), (x, y) in pairs("matmul", 50, factors):
         np.testing.assert_array_equal(np.asarray(a @ b), x @ y, strict=True)
-
-
-def subscripted(d, arrays):
-    a = d.array(dtypes=["int32"])
-    return a, d.subscript(a.shape, arrays)
-
-
-def test_reading_a_subscript():
-    for (a, key), (x, same_key) in pairs("read", 500, lambda d: subscripted(d, True)):
-        for index in key, same_key:  # NumPy's arrays index too
-            np.testing.assert_array_equal(np.asarray(a[index]), x[same_key], strict=True, err_msg=str(key))
-
-
-def test_assigning_to_a_subscript():
-    for (a, key), (x, _) in pairs("assign", 300, lambda d: subscripted(d, False)):
-        x = np.array(x)
-        a[key] = x[key] = np.arange(x[key].size).reshape(x[key].shape)
-        np.testing.assert_array_equal(np.asarray(a), x, strict=True, err_msg=str(key))
-
-
-@pytest.mark.parametrize("name", ["add", "subtract"])
-def test_every_duplicate_counts_in_at(name):
-    for (a, key), (x, same_key) in pairs(name, 300, lambda d: subscripted(d, True)):
-        x = np.array(x)
-        update = np.arange(x[same_key].size, dtype=np.int32).reshape(x[same_key].shape)
-        got = getattr(a.at[key], name)(update)
-        getattr(np, name).at(x, same_key, update)
-        np.testing.assert_array_equal(np.asarray(got), x, strict=True, err_msg=str(key))

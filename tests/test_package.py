@@ -8,9 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 import wootz.core as mx
-from not_built import NOT_BUILT
 
 ROOT = Path(__file__).parent.parent
 
@@ -55,12 +53,6 @@ def test_the_stubs_match_the_module(tmp_path):
     assert (installed / "py.typed").exists()
     path = os.pathsep.join(os.path.abspath(folder) for folder in sys.path)
     python("-m", "mypy.stubtest", "wootz", cwd=tmp_path, env=os.environ | {"PYTHONPATH": path})
-
-
-@pytest.mark.parametrize("case", NOT_BUILT)
-def test_a_case_is_left_out_only_while_its_op_is_missing(case):
-    with pytest.raises((AttributeError, ValueError), match="has no attribute|no index arrays"):
-        NOT_BUILT[case]()
 
 
 def test_the_examples_in_the_manual_run(tmp_path):

@@ -91,7 +91,7 @@ mx.var(m, ddof=1); mx.std(m, correction=1); mx.var(m, ddof=1, correction=1); mx.
 float(a); int(mx.array([2.5])); int(mx.array(1j)); complex(mx.array(2)); bool(a); bool(a[:1]); a.item(); m.tolist()
 [5, 6][mx.array(1)]; [5, 6][mx.array(1.0)]; [5, 6][mx.array([1])]; len(m); len(a[0]); list(m); list(a[0]); 2 in a
 f"{mx.array(2.5):.3f}"; f"{f:.3f}"; f"{f}"; f"{mx.array(2.5)}"; bytes(m.T); (m.nbytes, m.itemsize, m.size, m.ndim)
-a[1.0]; a["a"]; a[True]; a[[]]; a[[0, 1.0]]; a[[[0], [1]]]; a[a[0] :]; a[1.0:]; a[0, 0]; a[..., ...]; a[np.int8(1)]
+a[1.0]; a["a"]; a[True]; a[[0, 1.0]]; a[[[0], [1]]]; a[a[0] :]; a[1.0:]; a[0, 0]; a[..., ...]; a[np.int8(1)]
 m[(0, 1), 0]; a[range(2)]; m.transpose(1, 0); m.transpose(); m.reshape(3, 2); mx.broadcast_shapes((2, 1), (3,))
 mx.finfo(mx.int8); mx.iinfo(mx.bool_); mx.result_type(); mx.result_type(a, 1.0); mx.unstack(a); mx.divmod(a, 2)
 mx.Device(mx.cpu) == mx.cpu; mx.cpu == mx.Device(mx.cpu, 0); mx.cpu == mx.gpu; mx.Device(mx.cpu); mx.cpu

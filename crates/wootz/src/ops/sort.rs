@@ -46,7 +46,7 @@ impl Array {
             ));
         };
         let needs_order = 0 < count && count < length;
-        if needs_order { &self.partition(first as isize, axis)? } else { self }.narrow(axis, first..)
+        if needs_order { self.partition(first as isize, axis)? } else { self.clone() }.narrow(axis, first..)
     }
 }
 
