@@ -180,7 +180,7 @@ pub trait Queue {
     /// A further buffer, which lasts until the plan's launches have run.
     fn scratch(&mut self, bytes: usize) -> Result<usize>;
 
-    /// The address of a fresh `Report` (indexing.cuh) on index arrays of these dtypes and bounds.
+    /// The address of a fresh `Report` (indices.cuh) on index arrays of these dtypes and bounds.
     fn index_report(&mut self, arrays: &[(DType, Bounds)]) -> Result<u64>;
 
     fn encode(&self, map: &TensorMap) -> Result<[u64; 16]>;

@@ -2,6 +2,8 @@
 
 mod conv;
 mod formula;
+mod gather;
+mod indices;
 mod map;
 mod matmul;
 mod reduce;
@@ -81,7 +83,8 @@ macro_rules! with_job {
             Kernel::MaskedMatmul(_) | Kernel::GatheredMatmul(_) | Kernel::SegmentedMatmul(_) => todo!(),
             Kernel::Conv(conv) => with_job!(@ $job = conv::ConvJob::new(conv), $body),
             Kernel::WeightGradient(gradient) => with_job!(@ $job = conv::GradientJob(gradient), $body),
-            Kernel::Gather(_) | Kernel::Scatter(_) | Kernel::Sort(_) => todo!(),
+            Kernel::Gather(gather) => with_job!(@ $job = gather::GatherJob::new(gather), $body),
+            Kernel::Scatter(_) | Kernel::Sort(_) => todo!(),
         }
     };
     (@ $job:ident = $value:expr, $body:expr) => {{

@@ -13,6 +13,11 @@ pub fn vector_width(dtype: DType) -> usize {
     (16 / dtype.size()).min(8)
 }
 
+/// How far apart the elements of a layout can lie.
+pub fn reach(layout: &Layout) -> usize {
+    layout.axes().map(|(length, stride)| (length - 1) * stride.unsigned_abs()).sum()
+}
+
 /// The `Access` of operands.cuh.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Access {
@@ -65,8 +70,6 @@ impl Space {
             }
         }
         let size = shape.iter().product();
-        let reach =
-            |layout: &Layout| layout.axes().map(|(n, stride)| (n - 1) * stride.unsigned_abs()).sum::<usize>();
         let wide = layouts.iter().map(reach).fold(size, usize::max) >= NARROW_LIMIT;
         Space { shape: layouts.first().map_or([size].into(), |layout| layout.shape.clone()), layouts, wide }
     }

@@ -9,7 +9,7 @@ use wootz_kernel::{Bounds, DType, IndexCheck, Kind, Result};
 
 use super::driver::{Driver, Event, is_forked};
 
-/// The `Report` of indexing.cuh, in host memory that the device writes.
+/// The `Report` of indices.cuh, in host memory that the device writes.
 type Words = [AtomicU64; 4];
 
 #[derive(Clone, Copy)]

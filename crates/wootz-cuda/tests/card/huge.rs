@@ -1,13 +1,13 @@
 //! Arrays of more than 2³¹ elements. These need 10 GB of device memory.
 
 use wootz_cuda::Cuda;
-use wootz_kernel::DType::{self, BF16, I32, U8, U64};
+use wootz_kernel::DType::{self, BF16, U8, U64};
 use wootz_kernel::{
-    Backend, BinaryOp, Buffer, Formula, Gather, Kernel, Layout, Map, Op, Reduce, ReduceOp, Rows, RowsOp,
-    Scalar, Scan, ScanOp, Scatter, View,
+    Backend, BinaryOp, Buffer, Formula, Kernel, Layout, Map, Op, Reduce, ReduceOp, Rows, RowsOp, Scalar,
+    Scan, ScanOp, View,
 };
 
-use crate::common::{Problem, dense, generate, launch, with_constant};
+use crate::common::{Problem, dense, generate, indexing, launch, with_constant};
 use crate::{NEWEST, on_card};
 
 const SHAPE: [usize; 2] = [(1 << 21) + 24, 1024];
@@ -80,17 +80,13 @@ fn map_reduce_and_scan_reach_every_element() {
 }
 
 #[test]
-fn gather_and_scatter_reach_the_last_row() {
+fn gather_reaches_the_last_row() {
     on_card(NEWEST, |cuda| {
         let last = cuda.upload(&(-1i32).to_ne_bytes()).unwrap();
         let buffers = [cycle(cuda, U8, COUNT, 251), last, cuda.allocate(SHAPE[1]).unwrap()];
-        let (table, indices, row) =
-            (dense(0, U8, &SHAPE), vec![dense(1, I32, &[])], dense(2, U8, &SHAPE[1..]));
-        let gather = Gather { source: table.clone(), indices: indices.clone(), output: row.clone() };
-        launch(cuda, &Kernel::Gather(gather), &buffers, 0);
-        launch(cuda, &Kernel::Scatter(Scatter { target: table, indices, updates: row }), &buffers, 0);
-        for p in COUNT - 40..COUNT {
-            assert_eq!(read(cuda, &buffers[0], U8, p), (p % 251 * 2 % 256) as f64);
+        launch(cuda, &Kernel::Gather(indexing::Rows::new(U8, SHAPE, 1).gather()), &buffers, 0);
+        for column in 0..SHAPE[1] {
+            assert_eq!(read(cuda, &buffers[2], U8, column), ((COUNT - SHAPE[1] + column) % 251) as f64);
         }
     });
 }

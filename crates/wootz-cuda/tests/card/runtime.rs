@@ -1,9 +1,10 @@
 //! Memory, threads, forks and bad indices.
 
 use wootz_kernel::DType::{F32, I64};
-use wootz_kernel::{Backend, BinaryOp, Error, Gather, Kernel};
+use wootz_kernel::{Backend, BinaryOp, Bounds, Error, Kernel};
 
-use crate::common::{dense, generate, with_constant};
+use crate::common::indexing::Rows;
+use crate::common::{generate, with_constant};
 use crate::{NEWEST, on_card};
 
 fn round_trip(backend: &dyn Backend, byte: u8) {
@@ -54,11 +55,7 @@ fn threads_share_a_device() {
 fn each_of_many_pending_checks_has_its_own_verdict() {
     on_card(NEWEST, |cuda| {
         const COUNT: usize = 100_000;
-        let gather = Gather {
-            source: dense(0, F32, &[COUNT]),
-            indices: vec![dense(1, I64, &[COUNT])],
-            output: dense(2, F32, &[COUNT]),
-        };
+        let gather = Rows { index: I64, ..Rows::new(F32, [COUNT, 1], COUNT) }.gather();
         let launch = |shift: usize| {
             let indices = generate(cuda, I64, COUNT, |f, position| {
                 with_constant(f, BinaryOp::Mul, position, shift as f64)
@@ -71,7 +68,7 @@ fn each_of_many_pending_checks_has_its_own_verdict() {
         let checks: Vec<_> =
             factors.map(|factor| (factor, launch(factor), drop(launch(factor % 2 + 1)))).collect();
         for (factor, check, ()) in checks {
-            let bad = Error::Index { index: COUNT.next_multiple_of(factor) as i128, length: COUNT };
+            let bad = Bounds::of(0, COUNT).error(COUNT.next_multiple_of(factor) as i128);
             assert_eq!(check.wait(), if factor == 1 { Ok(()) } else { Err(bad) });
         }
     });

@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each program that includes this uses a part of it")]
 
 pub mod conv;
+pub mod indexing;
 
 use wootz_kernel::BinaryOp::{Add, Max, Mul};
 use wootz_kernel::{

@@ -3,8 +3,8 @@
 use wootz_cuda::{Compiler, Gpu};
 use wootz_kernel::DType::{self, *};
 use wootz_kernel::{
-    BinaryOp, Formula, Gather, Input, Kernel, Layout, Map, Op, Reduce, ReduceOp, Rows, RowsOp, Scan, ScanOp,
-    Scatter, UnaryOp, View,
+    BinaryOp, Formula, Input, Kernel, Layout, Map, Op, Reduce, ReduceOp, Rows, RowsOp, Scan, ScanOp, UnaryOp,
+    View,
 };
 
 use crate::common::{Ending, Problem, dense, of_positions};
@@ -86,8 +86,7 @@ fn other_families(dtype: DType, rows: usize) -> Vec<Kernel> {
     let normalise = |op, weight: Option<View>| {
         Kernel::Rows(Rows { op, input: input.clone(), bias: weight.clone(), weight, output: output.clone() })
     };
-    let (vector, indices) = (dense(2, dtype, &[512]), vec![dense(2, I32, &[rows])]);
-    let wide = |view: &View| View { dtype: dtype.widened(), ..view.clone() };
+    let vector = dense(2, dtype, &[512]);
     vec![
         copy(Layout { offset: 1, ..input.layout.clone() }),
         copy(Layout::contiguous(&[512, rows]).select([1, 0])),
@@ -100,8 +99,6 @@ fn other_families(dtype: DType, rows: usize) -> Vec<Kernel> {
         normalise(RowsOp::LogSumExp, None),
         normalise(RowsOp::RmsNorm { eps: 1e-5 }, Some(vector.clone())),
         normalise(RowsOp::LayerNorm { eps: 1e-5 }, Some(vector)),
-        Kernel::Gather(Gather { source: input.clone(), indices: indices.clone(), output: output.clone() }),
-        Kernel::Scatter(Scatter { target: wide(&output), indices, updates: wide(&input) }),
     ]
 }
 

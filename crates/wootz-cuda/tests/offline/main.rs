@@ -5,6 +5,7 @@ mod common;
 mod compiling;
 mod convolving;
 mod gradients;
+mod indexing;
 mod narrow;
 mod planning;
 

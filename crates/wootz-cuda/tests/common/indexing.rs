@@ -1,0 +1,35 @@
+//! Gathers, scatters and sorts of dense arrays.
+
+use wootz_kernel::{Bounds, DType, Gather, Indices, Layout};
+
+use super::dense;
+
+/// `count` dense indices in `buffer`, into a first axis of `length` entries that are `step` apart.
+pub fn indices(buffer: usize, dtype: DType, count: usize, length: usize, step: usize) -> Indices {
+    Indices { values: dense(buffer, dtype, &[count]), bounds: Bounds::of(0, length), step: step as isize }
+}
+
+/// `count` rows of a table, by index.
+#[derive(Clone, Copy, Debug)]
+pub struct Rows {
+    pub dtype: DType,
+    pub index: DType,
+    /// The rows of the table, and the elements of each.
+    pub table: [usize; 2],
+    pub count: usize,
+}
+
+impl Rows {
+    pub fn new(dtype: DType, table: [usize; 2], count: usize) -> Rows {
+        Rows { dtype, index: DType::I32, table, count }
+    }
+
+    /// Copies them from buffer 0 into buffer 2, by the indices in buffer 1.
+    pub fn gather(self) -> Gather {
+        let Rows { dtype, index, table: [rows, width], count } = self;
+        let source =
+            dense(0, dtype, &[]).with_layout(Layout::contiguous(&[width]).broadcast(&[count, width]));
+        let indices = vec![indices(1, index, count, rows, width)];
+        Gather { source, indices, output: dense(2, dtype, &[count, width]) }
+    }
+}
