@@ -20,8 +20,8 @@
 //! they then share the work of the reference.
 //!
 //! The checks are independent, and their names start with the kernel that they test: `map_`, `reduce_`,
-//! `scan_`, `rows_`, `gather_`, `scatter_`, `matmul_` and `conv_`. Where compiling kernels takes the time,
-//! give each check a process of its own:
+//! `scan_`, `rows_`, `sort_`, `gather_`, `scatter_`, `matmul_`, `masked_`, `gathered_`, `segmented_` and
+//! `conv_`. Where compiling kernels takes the time, give each check a process of its own:
 //!
 //! ```sh
 //! $TESTS --list | sed -n 's/: test$//p' | xargs -P 16 -n 1 $TESTS --quiet --exact
@@ -50,6 +50,11 @@
 //!   Where the order of a sum matters, this is asked of plan 0 alone.
 //! - Equal rows give equal bits, in products, reductions and normalisations.
 //! - A NaN or infinity in the input of a convolution reaches only the pixels whose windows hold it.
+//! - What is only moved keeps its bytes, a NaN's sign and payload too: by a gather, a sort or a scatter that
+//!   sets, and in the rows that a scatter does not reach.
+//! - By plan 0, a scatter gives the same bits in place or not, and a sort with a pivot gives elements in the
+//!   order of their places, whatever the strides.
+//! - Blocks, matrices and parts of K that a product leaves out hold NaN or infinity.
 //! - After an index error the output's elements may hold anything.
 
 mod case;
@@ -122,6 +127,13 @@ macro_rules! suite {
             matmul_other_signed: products(&[I8, I16, I32, I64], &[NN, NT, TN, TT]),
             matmul_other_thin: thin_products(&[F64, C64, I32, U8, I64]),
             matmul_other_epilogues: epilogues(&[F64, I32, C64, I8]),
+            masked_thin_half: thin_masked_products(&[BF16, BF16, F16]),
+            masked_thin_float: thin_masked_products(&[F32, F32, F32, F32, F64]),
+            masked_tiled_half: masked_products(&[BF16, BF16, F16]),
+            masked_tiled_float: masked_products(&[F32, F32, F32, F32, F64]),
+            gathered_half: gathered_products(&[BF16, BF16, F16]),
+            gathered_float: gathered_products(&[F32, F32, F32, F32, F64]),
+            segmented_any: segmented_products(&[BF16, F32, F16, BF16, F32, F64, BF16, F32, BF16]),
             conv_any_bf16: any_convolutions(&[BF16], &[Forward, Transposed]),
             conv_any_bf16_input_gradient: any_convolutions(&[BF16], &[InputGradient]),
             conv_any_f32: any_convolutions(&[F32], &[Forward, Transposed, InputGradient]),

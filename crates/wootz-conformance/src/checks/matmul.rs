@@ -145,13 +145,8 @@ impl Recipe {
         } else if self.dtype.is_float() && draw.one_in(8) {
             // A NaN must reach its own row or column, and no other.
             let operand = draw.pick(&[&matmul.a, &matmul.b]);
-            let mut element = operand.layout.select([]);
-            element.offset = operand.layout.offset_of(draw.rng.usize(..operand.layout.size()));
-            store(
-                &operand.with_layout(element),
-                &mut draw.arena.buffers[operand.buffer],
-                [Scalar::Float(f64::NAN)],
-            );
+            let position = draw.rng.usize(..operand.layout.size());
+            draw.arena.overwrite(operand, position, Scalar::Float(f64::NAN));
         }
         let outputs = vec![draw.output(self.dtype, &shape)];
         Case { period, ..draw.finish(Kernel::Matmul(Matmul { allow_tf32, outputs, ..matmul })) }

@@ -3,22 +3,28 @@
 mod conv;
 mod epilogues;
 mod gather;
+mod gathered;
 mod layers;
 mod map;
+mod masked;
 mod matmul;
 mod rows;
 mod scatter;
+mod segmented;
 mod sort;
 mod totals;
 
 pub use conv::{Role, any_convolutions};
 pub use epilogues::{epilogues, layer_epilogues};
 pub use gather::{gathers, row_gathers};
+pub use gathered::gathered_products;
 pub use layers::*;
 pub use map::{copies, expressions, operations};
+pub use masked::{masked_products, thin_masked_products};
 pub use matmul::{NN, NT, TN, TT, Transposes, products, tf32_products, thin_products};
 pub use rows::{norms, softmaxes};
 pub use scatter::{flawed_scatters, row_scatters, scatter_orders, scatters};
+pub use segmented::segmented_products;
 pub use sort::{partitions, sorts, sorts_of_every_length};
 pub use totals::{fused_reductions, reductions, scans};
 use wootz_kernel::DType;

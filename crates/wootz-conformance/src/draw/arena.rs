@@ -63,6 +63,12 @@ impl Arena {
         view
     }
 
+    /// Changes the element of `view` that comes `position`th in row-major order.
+    pub fn overwrite(&mut self, view: &View, position: usize, value: Scalar) {
+        let element = Layout { offset: view.layout.offset_of(position), ..Layout::contiguous(&[]) };
+        store(&view.with_layout(element), &mut self.buffers[view.buffer], [value]);
+    }
+
     pub fn finish(&mut self, kernel: Kernel) -> Case {
         Case { kernel, buffers: std::mem::take(&mut self.buffers), period: None }
     }

@@ -1,12 +1,14 @@
 //! The parts of a random case, biased towards what breaks kernels.
 
 mod arena;
+mod factors;
 mod indices;
 mod values;
 
 pub use arena::{Arena, Placement, Spacing};
+pub use factors::{FactorRecipe, SPOILERS};
 use fastrand::Rng;
-pub use indices::{Flaw, INDEX_DTYPES, IndexRecipe, Site, Spread};
+pub use indices::{Flaw, INDEX_DTYPES, IndexRecipe, Site, Spread, range_of, spell};
 pub use values::{Data, ODD_NANS, special_values};
 use wootz_kernel::{DType, Kernel, Scalar, Shape, View};
 

@@ -12,6 +12,9 @@ use super::read;
 /// The least normal `float16`. Below it, a rounding costs as much as it does there.
 const LEAST_NORMAL_HALF: f64 = 1.0 / 16384.0;
 
+/// The two operands of a term of a masked product, once scaled, add up to no more than this in any drawn case.
+const GREATEST_OPERANDS: f64 = 12.0;
+
 /// A sum that is never rounded, and what it takes to bound the error of one that is.
 #[derive(Clone, Copy, Default)]
 struct Sum {
@@ -186,7 +189,8 @@ pub fn masked(masked: &MaskedMatmul, buffers: &[Vec<u8>]) -> Vec<Estimate> {
         if sum.terms == 0 && scale >= 0.0 {
             return Estimate::exactly(Scalar::Float(0.0));
         }
-        let error = sum.error(factors, are_whole, operand_error) + underflow * (12 * sum.terms) as f64;
+        let error =
+            sum.error(factors, are_whole, operand_error) + underflow * GREATEST_OPERANDS * sum.terms as f64;
         let error = error + output_error * (sum.value.abs() + error);
         Estimate::within(Scalar::Float(scale * sum.value), scale.abs() * error)
     };
