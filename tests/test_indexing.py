@@ -47,7 +47,11 @@ def cases(name, count, dtypes):
             forms = [np.asarray, mx.array, *[np.ndarray.tolist] * (entry.ndim > 0 and entry.size > 0)]
             return d.choice(forms)(entry)
 
-        yield d, a, tuple(converted(e) if isinstance(e, np.ndarray) else e for e in key), np.array(x), key
+        # Which duplicate wins in NumPy depends on the order of an index array in memory.
+        keys = (
+            tuple(form(e) if isinstance(e, np.ndarray) else e for e in key) for form in (converted, np.ndarray.copy)
+        )
+        yield d, a, next(keys), np.array(x), next(keys)
 
 
 def check(got, want, note=None):

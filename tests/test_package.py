@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import wootz.core as mx
 
 ROOT = Path(__file__).parent.parent
@@ -55,7 +56,8 @@ def test_the_stubs_match_the_module(tmp_path):
     python("-m", "mypy.stubtest", "wootz", cwd=tmp_path, env=os.environ | {"PYTHONPATH": path})
 
 
-def test_the_examples_in_the_manual_run(tmp_path):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+@pytest.mark.parametrize("page", ["python", "indexing"])
+def test_the_examples_in_the_manual_run(page, tmp_path):
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
     assert examples
     python("-c", "\n".join(examples), cwd=tmp_path)

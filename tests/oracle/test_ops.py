@@ -119,7 +119,8 @@ def taken(mx, d):
 
 def assigned(mx, d):
     a = filled(d)
-    key = d.subscript(a.shape, arrays=False)
+    key = d.subscript(a.shape, arrays := d.one_of(False, True))
+    key = tuple(entry for entry in key if entry is not None or not arrays)  # MLX misplaces new axes among arrays
     a[key] = d.scalar() if d.random() < 0.3 else d.array(d.shape_beside(a[key].shape), d.dtypes[:1])
     return a
 
@@ -127,7 +128,9 @@ def assigned(mx, d):
 def updated(mx, d):
     a = filled(d, DTYPES[1:])
     key = tuple(entry for entry in d.subscript(a.shape) if entry is not None)  # MLX misplaces new axes here
-    return getattr(a.at[key], d.one_of("add", "subtract"))(d.array(a[key].shape, d.dtypes[:1]))
+    return getattr(a.at[key], d.one_of("add", "subtract", "multiply", "maximum", "minimum"))(
+        d.array(a[key].shape, d.dtypes[:1])
+    )
 
 
 def cast(mx, d, a):
@@ -173,6 +176,8 @@ OF_ONE_ARRAY = {
     "where": lambda mx, d, a: mx.where(d.array(d.shape_beside(a.shape)), a, d.choice((d.scalar(), d.array(a.shape)))),
     "like": lambda mx, d, a: [mx.zeros_like(a), mx.ones_like(a, d.dtype()), mx.full_like(a, d.one_of(2, 2.5))],
     "outer": lambda mx, d, a: mx.outer(a, d.array()),
+    "sort": lambda mx, d, a: [mx.sort(a, axis := d.one_of(None, d.axis(a.ndim))), mx.argsort(a, axis)],
+    "topk": lambda mx, d, a: mx.sort(mx.topk(a, d.one_of(-1, 0, 1, 3), axis := d.axis(a.ndim)), axis),
     "getitem": lambda mx, d, a: a[d.subscript(a.shape)],
 }
 
@@ -193,6 +198,36 @@ def added_product(mx, d):
     shape = (a @ b).shape
     c = d.array(shape[d.randint(0, len(shape)) :] if b.ndim > 1 else ())  # beside a vector, MLX refuses some
     return mx.addmm(c, a, b, d.one_of(1.0, -0.5), d.one_of(1.0, 0.0, 2.0))
+
+
+def masked_product(mx, d):
+    m, k, n = d.shape(ranks=[3], lengths=(1, 5, 33, 70))
+    batch, block = d.shape(ranks=(0, 1), lengths=(2,)), d.one_of(32, 32, 64, 16)
+    a, b = d.array((*batch, m, k), ["float32"]), d.array((k, n), ["float32"])  # MLX has no other dtype on the CPU
+    masks = [(*batch, -(-rows // block), -(-columns // block)) for rows, columns in [(m, n), (m, k), (k, n)]]
+    masks = [d.choice((None, d.array(d.shape_beside(shape), ["bool_", "float32"]))) for shape in masks]
+    return mx.block_masked_mm(a, b, block, *masks)
+
+
+def gathered_product(mx, d):
+    (m, k, n), batch = d.shape(ranks=[3], lengths=(1, 2, 5)), d.shape(ranks=(0, 1, 2), lengths=(1, 2, 3))
+    a, b = (d.array((*batch, *matrix), ["float32"]) for matrix in [(m, k), (k, n)])
+    places = [abs(d.array(d.shape_beside(batch), ["int32"])) % (a.size // (m * k)) for _ in range(2)]
+    return mx.gather_mm(a, b, *(d.choice((None, indices, indices)) for indices in places))
+
+
+def put_along(mx, d):
+    a = d.array(d.shape(ranks=(1, 2, 3), lengths=(1, 2, 5)), ["int32", "float32"])
+    axis = d.randrange(a.ndim)
+    places = d.array([d.choice((n, 1, 2)) for n in a.shape], ["int32"]) % a.shape[axis]
+    return mx.put_along_axis(a, places, d.array(d.shape_beside(places.shape), ["int8"]), axis)
+
+
+def windowed(mx, d):
+    a = d.array(d.shape(ranks=(1, 2, 3), lengths=(1, 4, 5)))
+    axes, sizes = d.sample(range(a.ndim), d.randint(1, a.ndim)), [d.randint(1, n) for n in a.shape]
+    starts = mx.array([d.randint(0, a.shape[axis] - sizes[axis]) for axis in axes])
+    return [mx.slice(a, starts, axes, sizes), mx.slice_update(a, d.array(sizes, d.dtypes), starts, axes)]
 
 
 def normalised(layer, d, vectors):
@@ -225,6 +260,10 @@ OTHERS = {
     "at": updated,
     "matmul": lambda mx, d: mx.matmul(*factors(d)),
     "addmm": added_product,
+    "block_masked_mm": masked_product,
+    "gather_mm": gathered_product,
+    "put_along_axis": put_along,
+    "slice": windowed,
     "rms_norm": lambda mx, d: normalised(mx.fast.rms_norm, d, 1),
     "layer_norm": lambda mx, d: normalised(mx.fast.layer_norm, d, 2),
 }

@@ -51,6 +51,7 @@ ops! {
     #[pyo3(text_signature = "(a, /, k, axis=-1, *, stream=None)")]
     topk(a: Strict, /, k: isize, axis: Option<isize> = Some(LAST), *, ..) => {
         let (a, axis) = along(&a, axis)?;
+        a.dim(axis)?; // as in MLX, a bad axis is reported first
         a.topk(length(k)?, axis)
     };
 }

@@ -128,23 +128,14 @@ impl At<'_> {
         if op == ScatterOp::Set {
             pickers.iter().try_for_each(|picker| picker.check_if_known(self.array.shape()))?;
         }
-        selection.update(op, self.array, without_surplus_axes(values, selection.shape().len())?)
-    }
-}
-
-/// `values` without those of its first axes that are beyond `rank`, if they all have length 1.
-fn without_surplus_axes(values: Operand, rank: usize) -> Result<Operand> {
-    let (surplus, rest) = values.shape().split_at(values.shape().len().saturating_sub(rank));
-    match &values {
-        Operand::Array(array) if surplus.iter().all(|&length| length == 1) => Ok(array.reshape(rest)?.into()),
-        _ => Ok(values),
+        selection.update(op, self.array, values.without_surplus_axes(selection.shape().len())?)
     }
 }
 
 fn set_masked(array: &Array, mask: &Array, values: Operand) -> Result<Array> {
     check_mask(mask, array.shape(), 0)?;
     let (op, dtype, row) = ("index", array.dtype(), &array.shape()[mask.ndim()..]);
-    let values = without_surplus_axes(values, row.len() + 1)?;
+    let values = values.without_surplus_axes(row.len() + 1)?;
     let values = match values.shape() {
         [count, rest @ ..] if rest.len() == row.len() => {
             // False entries read row 0, so there has to be one.

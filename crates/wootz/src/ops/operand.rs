@@ -81,6 +81,17 @@ impl Operand {
         self.spread("array", self.shape(), dtype)
     }
 
+    /// It without those of its first axes that are beyond `rank`, if they all have length 1.
+    pub(super) fn without_surplus_axes(self, rank: usize) -> Result<Operand> {
+        let (surplus, rest) = self.shape().split_at(self.shape().len().saturating_sub(rank));
+        match &self {
+            Operand::Array(array) if surplus.iter().all(|&length| length == 1) => {
+                Ok(array.reshape(rest)?.into())
+            }
+            _ => Ok(self),
+        }
+    }
+
     /// It as an array of `dtype`, broadcast to `shape`.
     pub(crate) fn spread(&self, op: &'static str, shape: &[usize], dtype: DType) -> Result<Array> {
         match *self {

@@ -45,7 +45,7 @@ impl Array {
     /// This array with `values` where [`take_along_axis`](Self::take_along_axis) would read. The indices and the
     /// values broadcast together, and along the other axes with this array too.
     pub fn put_along_axis(&self, indices: &Array, values: impl Into<Operand>, axis: isize) -> Result<Array> {
-        let (op, values) = ("put_along_axis", values.into());
+        let (op, values) = ("put_along_axis", values.into().without_surplus_axes(self.ndim())?);
         let axis = self.axis(op, axis)?;
         let indices = if indices.ndim() == self.ndim() {
             &indices.broadcast_to(&broadcast_shapes([indices.shape(), values.shape()])?)?
