@@ -26,13 +26,13 @@ fn plain_case(draw: &mut Draw, site: &Site, dtype: DType, recipe: IndexRecipe) -
 
 /// Gathers of every dtype by one to four index arrays, with any strides, windows and bad indices.
 pub fn gathers(trial: &mut Trial) {
-    for (count, size) in [(22, 8000), (3, 200_000)] {
+    for (count, size, is_flawed) in [(18, 8000, false), (3, 200_000, false), (5, 8000, true)] {
         trial.cases(count, Standard::Reference, |draw| {
             let (dtype, arrays) = (draw.in_step(&DType::ALL), draw.in_step(&[1, 2, 3, 1, 4]));
             let row_rank = draw.pick(&[0, 1, 1, 1, 2]);
             let row = draw.shape(row_rank, 300);
             let site = Site::any(draw, arrays, &row, (draw.budget(size) / row.size()).max(4));
-            let (table, is_flawed) = (draw.array(Data::Anything, dtype, &site.table), draw.one_in(5));
+            let table = draw.array(Data::Anything, dtype, &site.table);
             let gather = gather(draw, &site, &table, |draw| IndexRecipe::any(draw, is_flawed));
             let output = draw.contiguous_output(dtype, &site.shape);
             draw.finish(Kernel::Gather(Gather { output, ..gather }))
@@ -55,8 +55,8 @@ pub fn row_gathers(trial: &mut Trial) {
         let site = Site::along_lines(draw.rng.usize(2..70), draw.length(most), draw.length(most));
         plain_case(draw, &site, DType::F32, IndexRecipe::plain(Spread::Uniform))
     });
-    trial.cases(24, Standard::Reference, |draw| {
-        let (flaw, dtype) = (Some(draw.in_step(&Flaw::ALL)), draw.in_step(&INDEX_DTYPES));
+    trial.cases(32, Standard::Reference, |draw| {
+        let (dtype, flaw) = (draw.in_turn(&INDEX_DTYPES), Some(draw.in_turn(&Flaw::ALL)));
         let count = draw.pick(&[50, 3000, draw.budget(60_000)]);
         let site = Site::rows(draw.length(100), draw.long_length(count), &[4]);
         plain_case(

@@ -161,13 +161,12 @@ fn takes(op: ScatterOp, dtype: DType) -> bool {
 /// These scatters of every dtype, by one to four index arrays, with any strides, windows and bad indices.
 pub fn scatters(trial: &mut Trial, ops: &[ScatterOp]) {
     let dtypes = dtypes_where(|dtype| ops.iter().any(|&op| takes(op, dtype)));
-    for (count, size) in [(14, 8000), (2, 150_000)] {
+    for (count, size, is_flawed) in [(14, 8000, false), (2, 150_000, false), (3, 8000, true)] {
         trial.cases(count, Standard::Reference, |draw| {
             let dtype = draw.in_step(&dtypes);
             let ops: Vec<_> = ops.iter().copied().filter(|&op| takes(op, dtype)).collect();
             let data = draw.pick(&[Data::Whole, Data::Whole, Data::Fractions]);
             let recipe = Recipe { op: draw.in_step(&ops), dtype, data, is_plain: false };
-            let is_flawed = size > 8000 && draw.rng.bool();
             recipe.any_case(draw, size, is_flawed)
         });
     }
@@ -189,8 +188,8 @@ pub fn row_scatters(trial: &mut Trial, kinds: &[(ScatterOp, DType)]) {
 
 /// Each way for an index of each dtype to be bad.
 pub fn flawed_scatters(trial: &mut Trial) {
-    trial.cases(24, Standard::Reference, |draw| {
-        let (flaw, dtype) = (Some(draw.in_step(&Flaw::ALL)), draw.in_step(&INDEX_DTYPES));
+    trial.cases(32, Standard::Reference, |draw| {
+        let (dtype, flaw) = (draw.in_turn(&INDEX_DTYPES), Some(draw.in_turn(&Flaw::ALL)));
         let (op, width) = if dtype.size() == 4 { (ScatterOp::Set, 8) } else { (ScatterOp::Sum, 1) };
         let count = draw.pick(&[50, 3000, draw.budget(40_000)]);
         let targets = if dtype.size() < 4 { 100 } else { draw.pick(&[100, 20_000]) };

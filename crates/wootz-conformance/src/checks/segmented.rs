@@ -80,7 +80,7 @@ fn case(draw: &mut Draw, recipe: FactorRecipe, flaw: Option<Flaw>) -> Case {
 
 /// Segmented products in every layout, with segments that are empty, reversed, overlapping or out of range.
 pub fn segmented_products(trial: &mut Trial, dtypes: &[DType]) {
-    for (count, is_flawed) in [(25, false), (3, true)] {
+    for (count, is_flawed) in [(24, false), (4, true)] {
         trial.cases(count, Standard::Reference, |draw| {
             let recipe = FactorRecipe::new(draw, dtypes);
             let flaw = is_flawed.then(|| draw.in_step(&Flaw::ALL));

@@ -51,27 +51,30 @@ impl Spread {
 }
 
 /// How an index is out of range.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Flaw {
     /// One past the last place.
     Above,
-    /// One before the first. Without a sign it is the greatest value, which is -1 to a kernel that sees one.
+    /// One before the first. Without a sign it is 2³², or as near as the dtype comes.
     Below,
+    /// -1, where indices do not wrap. Without a sign it is the greatest value, which has the same bits.
+    MinusOne,
     /// In range but for its top bit, which a narrowing cast or a scaling loses.
     TopBit,
 }
 
 impl Flaw {
-    pub const ALL: [Flaw; 3] = [Self::Above, Self::Below, Self::TopBit];
+    pub const ALL: [Flaw; 4] = [Self::Above, Self::Below, Self::MinusOne, Self::TopBit];
 
     /// Such an index, or the nearest that `dtype` holds.
     fn index(self, dtype: DType, bounds: Bounds) -> i128 {
         let (least, greatest) = range_of(dtype).into_inner();
         let index = match self {
             Self::Above => bounds.last() as i128 + 1,
-            Self::Below if least == 0 => greatest,
-            Self::Below if bounds.wraps => -1 - bounds.length as i128,
-            Self::Below => -1,
+            Self::Below if least == 0 => 1 << 32,
+            Self::Below => -1 - bounds.length as i128,
+            Self::MinusOne if least == 0 => greatest,
+            Self::MinusOne => -1,
             Self::TopBit if least == 0 => greatest / 2 + 1,
             Self::TopBit => least,
         };
@@ -134,7 +137,9 @@ impl IndexRecipe {
     }
 
     pub fn draw(self, draw: &mut Draw, shape: &[usize], bounds: Bounds, step: isize) -> Indices {
-        let mut stored = Shape::from(shape);
+        let can_be_negative = self.dtype.kind() == Kind::Signed;
+        let wraps = bounds.wraps && !(can_be_negative && self.flaw == Some(Flaw::MinusOne));
+        let (bounds, mut stored) = (Bounds { wraps, ..bounds }, Shape::from(shape));
         if !self.is_plain && !shape.is_empty() && draw.one_in(4) {
             stored[draw.rng.usize(..shape.len())] = 1;
         }

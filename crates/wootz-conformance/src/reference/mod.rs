@@ -11,7 +11,8 @@ mod sparse;
 mod totals;
 
 pub use estimate::Estimate;
-pub(crate) use indexing::{integers, updaters};
+pub(crate) use indexing::integers;
+pub use indexing::updaters;
 pub(crate) use totals::combiner;
 use wootz_kernel::{DType, Formula, Input, Instruction, Kernel, Layout, Op, Result, Scalar, View};
 

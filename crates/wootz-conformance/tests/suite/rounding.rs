@@ -2,12 +2,13 @@
 
 use wootz_conformance::{Trial, checks, reference};
 use wootz_kernel::{
-    DType, Input, Kernel, Layout, Map, Matmul, Op, ReduceOp, Result, Rows, RowsOp, Scalar, View,
+    DType, Input, Kernel, Layout, Map, MaskedMatmul, Matmul, Op, ReduceOp, Result, Rows, RowsOp, Scalar,
+    Scatter, ScatterOp, View,
 };
 
 use crate::host::{Host, right};
 
-/// Sums, products and row kernels of real floats, with each step rounded to `accumulator` of the dtype.
+/// Sums, scatters, products and row kernels of real floats, with each step rounded to `accumulator` of the dtype.
 pub fn serial(kernel: &Kernel, memory: &mut [Vec<u8>], accumulator: fn(DType) -> DType) -> Result<()> {
     let output = &kernel.outputs()[0];
     let dtype = if let Kernel::Matmul(matmul) = kernel { matmul.a.dtype } else { output.dtype };
@@ -25,6 +26,10 @@ pub fn serial(kernel: &Kernel, memory: &mut [Vec<u8>], accumulator: fn(DType) ->
             (0..outer * inner).map(|line| sum((0..length).map(|i| term(line, i)), &round)).collect()
         }
         Kernel::Rows(rows) => normalise(rows, memory, &round),
+        Kernel::Scatter(scatter) if matches!(scatter.op, ScatterOp::Sum | ScatterOp::Prod) => {
+            return accumulate(scatter, memory, &round);
+        }
+        Kernel::MaskedMatmul(masked) => multiply_blocks(masked, memory, &round),
         Kernel::Matmul(matmul) => return finish(matmul, multiply(matmul, memory, &round), memory),
         _ => return right(kernel, memory),
     };
@@ -80,6 +85,45 @@ fn multiply(matmul: &Matmul, memory: &[Vec<u8>], round: Round) -> Vec<f64> {
     (0..a.len() / k * n).map(element).collect()
 }
 
+fn accumulate(scatter: &Scatter, memory: &mut [Vec<u8>], round: Round) -> Result<()> {
+    let (old, updates) = (reals(&scatter.source, memory), reals(&scatter.updates, memory));
+    let (updaters, [_, width]) = (reference::updaters(scatter, memory)?, scatter.extents());
+    right(&Kernel::Scatter(scatter.clone()), memory)?; // for the rows that no update reaches
+    let (output, combine) =
+        (&scatter.output, |x, y| if scatter.op == ScatterOp::Sum { x + y } else { x * y });
+    for i in (0..old.len()).filter(|i| !updaters[i / width].is_empty()) {
+        let updates = updaters[i / width].iter().map(|position| updates[position * width + i % width]);
+        let total = updates.fold(old[i], |total, update| round(combine(total, update)));
+        let element = Layout { offset: output.layout.offset + i, ..Layout::contiguous(&[]) };
+        reference::store(&output.with_layout(element), &mut memory[output.buffer], [Scalar::Float(total)]);
+    }
+    Ok(())
+}
+
+/// Rounds to the dtype wherever the contract allows: each scaled operand, and the sum before it is scaled.
+fn multiply_blocks(masked: &MaskedMatmul, memory: &[Vec<u8>], round: Round) -> Vec<f64> {
+    let MaskedMatmul { factors, block, .. } = masked;
+    let ([m, n, k], a, b) = (factors.dense().sizes(), reals(&factors.a, memory), reals(&factors.b, memory));
+    let masks = masked.masks().map(|mask| mask.map(|mask| reals(mask, memory)));
+    let narrow = |x: f64| Scalar::Float(x).cast(factors.a.dtype).real();
+    let element = |position: usize| {
+        let (p, i, j) = (position / (m * n), position / n % m, position % n);
+        let entry = |mask: usize, row: usize, column: usize| {
+            let [rows, columns] = [[m, k], [k, n], [m, n]][mask].map(|length| length.div_ceil(*block));
+            masks[mask]
+                .as_ref()
+                .map_or(1.0, |entries| entries[(p * rows + row / block) * columns + column / block])
+        };
+        let terms = (0..k).filter_map(|depth| {
+            let (x, y) = (entry(0, i, depth), entry(1, depth, j));
+            (x * y != 0.0)
+                .then(|| narrow(x * a[(p * m + i) * k + depth]) * narrow(y * b[(p * k + depth) * n + j]))
+        });
+        if entry(2, i, j) == 0.0 { 0.0 } else { entry(2, i, j) * narrow(sum(terms, round)) }
+    };
+    (0..factors.output.layout.size()).map(element).collect()
+}
+
 /// Runs the epilogue as a map that reads `product` from one more buffer.
 fn finish(matmul: &Matmul, product: Vec<f64>, memory: &mut [Vec<u8>]) -> Result<()> {
     let (dtype, layout) = (matmul.a.dtype, Layout::contiguous(&matmul.outputs[0].layout.shape));
@@ -106,6 +150,10 @@ fn serial_sums_in_float32_pass() {
         checks::softmaxes(trial);
         checks::norms(trial);
         checks::thin_products(trial, &[DType::F32, DType::BF16, DType::F16, DType::F64]);
+        checks::scatters(trial, &[ScatterOp::Sum, ScatterOp::Prod]);
+        checks::row_scatters(trial, &[(ScatterOp::Sum, DType::F16), (ScatterOp::Prod, DType::F32)]);
+        checks::scatter_orders(trial);
+        checks::thin_masked_products(trial, &[DType::F32, DType::BF16, DType::F16]);
         checks::epilogues(trial, &[DType::F32, DType::BF16]);
     });
 }

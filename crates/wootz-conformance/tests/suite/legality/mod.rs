@@ -1,5 +1,7 @@
 //! The suite must ask of a back end only what the kernels' contracts allow.
 
+mod selections;
+
 use std::collections::HashSet;
 
 use wootz_kernel::{Conv, ConvShape, DType, Formula, Kernel, Layout, Limits, Op, View, WeightGradient};
@@ -45,7 +47,7 @@ pub fn assert_legal(kernel: &Kernel, memory: &[Vec<u8>], limits: Limits) {
             assert_eq!(cotangent.layout.shape[..], [sizes.pixels(), sizes.groups * sizes.filters]);
             assert_eq!(shape[..], [sizes.groups * sizes.filters, sizes.depth()]);
         }
-        _ => {}
+        _ => selections::assert_legal_selection(kernel, memory),
     }
     if let Kernel::Map(_) | Kernel::Matmul(_) | Kernel::Conv(_) | Kernel::WeightGradient(_) = kernel {
         assert!(outputs.iter().all(|View { layout, .. }| layout.shape == *shape));

@@ -1,9 +1,12 @@
 //! Each fault that is put into a back end must be caught.
 
+mod indexing;
+mod sparse;
+
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use wootz_conformance::{Settings, Trial, checks, reference};
-use wootz_kernel::{BinaryOp, DType, Error, Kernel, Op, Scalar, View};
+use wootz_kernel::{BinaryOp, DType, Error, Kernel, Op, Result, Scalar, View};
 
 use crate::host::{Host, Plan, changed, right};
 use crate::rounding::serial;
@@ -19,6 +22,20 @@ fn catches(symptom: &str, plans: &[Plan], check: fn(&mut Trial)) {
 fn last_element(view: &View) -> std::ops::Range<usize> {
     let (offset, size) = (view.layout.offset_of(view.layout.size() - 1), view.dtype.size());
     offset * size..(offset + 1) * size
+}
+
+/// Runs the reference on a copy of memory that `distort` has changed.
+fn misreading(kernel: &Kernel, memory: &mut [Vec<u8>], distort: impl FnOnce(&mut [Vec<u8>])) -> Result<()> {
+    let (mut seen, output) = (memory.to_vec(), kernel.outputs()[0].buffer);
+    distort(&mut seen);
+    right(kernel, &mut seen)?;
+    memory[output].clone_from(&seen[output]);
+    Ok(())
+}
+
+fn rewrite(view: &View, memory: &mut [Vec<u8>], change: impl Fn(Scalar) -> Scalar) {
+    let elements = reference::elements(view, &memory[view.buffer]);
+    reference::store(view, &mut memory[view.buffer], elements.into_iter().map(change));
 }
 
 fn scale(value: Scalar, factor: f64) -> Scalar {
@@ -66,14 +83,12 @@ fn catches_a_changed_input() {
 #[test]
 fn catches_one_term_dropped_from_a_long_sum() {
     let forgetful: Plan = |kernel, memory| {
-        let (mut seen, input) = (memory.to_vec(), kernel.inputs()[0]);
-        if input.dtype.is_half() && input.layout.size() / kernel.outputs()[0].layout.size() > 2000 {
-            seen[input.buffer][last_element(input)].fill(0);
-        }
-        right(kernel, &mut seen)?;
-        let output = kernel.outputs()[0].buffer;
-        memory[output].clone_from(&seen[output]);
-        Ok(())
+        let input = kernel.inputs()[0];
+        misreading(kernel, memory, |seen| {
+            if input.dtype.is_half() && input.layout.size() / kernel.outputs()[0].layout.size() > 2000 {
+                seen[input.buffer][last_element(input)].fill(0);
+            }
+        })
     };
     catches("are wrong", &[forgetful], |trial| checks::reductions(trial, &[checks::Sum]));
 }
