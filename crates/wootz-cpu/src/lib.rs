@@ -30,6 +30,7 @@ use wootz_kernel::{
 
 use crate::host::Core;
 pub use crate::isa::Isa;
+use crate::matmul::sparse;
 use crate::plan::Plan;
 use crate::runtime::{Launch, MemoryPool, ThreadPool};
 use crate::simd::AnySimd;
@@ -150,14 +151,20 @@ impl Backend for Cpu {
             (Kernel::Matmul(product), Plan::Matmul(problem, plan)) => {
                 matmul::matmul(launch, product, problem, plan)
             }
-            (Kernel::MaskedMatmul(_) | Kernel::GatheredMatmul(_) | Kernel::SegmentedMatmul(_), _) => todo!(),
+            (Kernel::MaskedMatmul(product), Plan::Matmul(problem, plan)) => {
+                sparse::masked_matmul(launch, product, problem, plan, self.core.cache)
+            }
+            (Kernel::GatheredMatmul(product), Plan::Matmul(problem, plan)) => {
+                sparse::gathered_matmul(launch, product, problem, plan)
+            }
+            (Kernel::SegmentedMatmul(product), Plan::Matmul(problem, plan)) => {
+                sparse::segmented_matmul(launch, product, problem, plan)
+            }
             (Kernel::Conv(conv), Plan::Conv(problem, plan)) => conv::convolve(launch, conv, problem, plan),
             (Kernel::WeightGradient(gradient), Plan::Conv(problem, plan)) => {
                 conv::weight_gradient(launch, gradient, problem, plan)
             }
-            (Kernel::Matmul(_) | Kernel::Conv(_) | Kernel::WeightGradient(_), _) => {
-                unreachable!("each has its own kind of plan")
-            }
+            _ => unreachable!("products and convolutions have their own kinds of plan"),
         }?;
         Ok(None)
     }

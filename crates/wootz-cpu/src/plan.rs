@@ -6,7 +6,7 @@ use std::fmt;
 
 use wootz_kernel::{BinaryOp, Conv, Formula, Kernel, Op, RowsOp, UnaryOp, WeightGradient};
 
-use crate::matmul::{self, Machine, Problem};
+use crate::matmul::{self, Machine, Problem, sparse};
 use crate::{Cpu, conv};
 
 /// The least work, in cycles, that is worth handing to another thread. Measured on AMD Zen 5.
@@ -28,10 +28,21 @@ pub enum Plan {
 impl Plan {
     /// The legal plan of this rank, the cheapest being 0.
     pub fn ranked(cpu: &Cpu, kernel: &Kernel, rank: usize) -> Option<Plan> {
-        if let Kernel::Matmul(matmul) = kernel {
-            let problem = Problem::new(matmul);
-            let plan = matmul::ranked_plan(&problem, &Machine::new(cpu, problem.dtype), rank)?;
-            return Some(Plan::Matmul(problem, plan));
+        let of_product = |(problem, plan)| Plan::Matmul(problem, plan);
+        match kernel {
+            Kernel::Matmul(matmul) => {
+                let problem = Problem::new(matmul);
+                let plan = matmul::ranked_plan(&problem, &Machine::new(cpu, problem.dtype), rank)?;
+                return Some(Plan::Matmul(problem, plan));
+            }
+            Kernel::MaskedMatmul(product) => return sparse::masked_plan(cpu, product, rank).map(of_product),
+            Kernel::GatheredMatmul(product) => {
+                return sparse::gathered_plan(cpu, product, rank).map(of_product);
+            }
+            Kernel::SegmentedMatmul(product) => {
+                return sparse::segmented_plan(cpu, product, rank).map(of_product);
+            }
+            _ => {}
         }
         if let Kernel::Conv(Conv { shape, input, .. })
         | Kernel::WeightGradient(WeightGradient { shape, input, .. }) = kernel

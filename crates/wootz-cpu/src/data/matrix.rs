@@ -81,6 +81,15 @@ impl<'a> Matrix<'a> {
         Matrix { start, shape: [rows.len(), columns.len()], ..*self }
     }
 
+    /// The matrix that lies `offset` elements further on.
+    ///
+    /// # Safety
+    ///
+    /// As for [`from_raw`](Self::from_raw).
+    pub unsafe fn moved(&self, offset: isize) -> Self {
+        Matrix { start: self.start.wrapping_offset(offset * self.dtype.size() as isize), ..*self }
+    }
+
     /// The first row of every `step`.
     #[inline]
     pub fn every(&self, step: usize) -> Self {

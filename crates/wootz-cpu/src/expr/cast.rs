@@ -40,7 +40,7 @@ fn truncate(x: f32) -> i32 {
 
 /// Ties go to even, and a NaN stays one even if only its low bits are set.
 #[inline(always)]
-fn round_to_bf16(x: f32) -> u16 {
+pub fn round_to_bf16(x: f32) -> u16 {
     let bits = x.to_bits();
     let rounded = if x.is_nan() { bits | 0x40_0000 } else { bits.wrapping_add(0x7fff + ((bits >> 16) & 1)) };
     (rounded >> 16) as u16

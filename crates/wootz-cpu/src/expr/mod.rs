@@ -12,7 +12,7 @@ mod program;
 mod run;
 mod unary;
 
-pub use cast::cast;
+pub use cast::{cast, round_to_bf16};
 pub use program::{Program, Step};
 
 /// The values in a block: 4 KB of `float32`, so that a few blocks fit the first-level cache, and choosing

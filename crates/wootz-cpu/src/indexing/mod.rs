@@ -11,6 +11,7 @@ mod sort;
 mod target;
 
 pub use gather::gather;
-pub use resolver::{Resolver, SKIPPED};
+use resolver::Resolver;
+pub use resolver::{SKIPPED, resolve_all};
 pub use scatter::scatter;
 pub use sort::sort;

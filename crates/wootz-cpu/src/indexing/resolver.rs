@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
-use wootz_kernel::{Bounds, Error, Indices, Result};
+use wootz_kernel::{Bounds, Error, Indices, Layout, Result};
 
 use crate::data::{Array, Block, Walk};
 use crate::number::with_number;
@@ -90,6 +90,16 @@ impl<'a> Resolver<'a> {
         let fault = self.fault.into_inner().unwrap_or_else(PoisonError::into_inner);
         fault.map_or(Ok(()), |(_, error)| Err(error))
     }
+}
+
+/// How far some index arrays move each position, or [`SKIPPED`]; and the error of the first that is.
+pub fn resolve_all(launch: &Launch, indices: &[Indices]) -> (Vec<isize>, Result<()>) {
+    let count = indices[0].values.layout.size();
+    let resolver =
+        Resolver::new(launch, Walk::new(&Layout::contiguous(&[]).broadcast(&[count]), 0..1), indices);
+    let (mut offsets, mut spare) = (vec![0_isize; count], vec![0_u64; count]);
+    resolver.resolve(0..count, cast_slice_mut(&mut spare), cast_slice_mut(&mut offsets));
+    (offsets, resolver.verdict())
 }
 
 /// Moves offsets along one axis, and tells whether every index was in range.

@@ -4,7 +4,7 @@
 
 use super::plan::{Machine, Method, Plan};
 use super::problem::{Problem, Side};
-use super::streamed::{LINES, STEPS};
+use super::streams::{LINES, STEPS};
 
 /// Handing work to other threads, and waiting for them.
 const FORK: f64 = 3500.0;

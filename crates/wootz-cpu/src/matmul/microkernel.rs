@@ -2,9 +2,9 @@
 
 use wootz_kernel::{DType, c64};
 
+use super::live::Live;
 use crate::data::{Matrix, MatrixMut};
 use crate::number::with_number;
-use crate::runtime::chunks;
 use crate::simd::{AnySimd, Baseline, Lanes, Plain, Simd, prefetch, with_simd};
 
 /// The most rows that any tile has.
@@ -30,14 +30,21 @@ impl Tile {
     pub fn columns(&self) -> usize {
         self.vectors * self.lanes
     }
+
+    /// The widest part of it whose columns divide the block of a mask.
+    pub fn within_blocks(self) -> Tile {
+        Tile { vectors: 1 << self.vectors.ilog2(), ..self }
+    }
 }
 
-/// `sums = left × rightᵀ`, over the steps that both panels have.
+/// `sums = left × rightᵀ`, over the live steps of two panels.
 pub struct Call<'a> {
     /// A line for each row of `sums`, with any strides.
     pub left: Matrix<'a>,
     /// Dense across its lines, which are as many as fill the vectors that cover a row of `sums`.
     pub right: Matrix<'a>,
+    /// The steps that take part. No other is read.
+    pub live: Live,
     /// With dense rows.
     pub sums: MatrixMut<'a>,
     /// Whether to add the product to what `sums` holds. If not, that is never read.
@@ -161,17 +168,17 @@ fn multiply_panels<L: Lanes, const VECTORS: usize>(
         *offset = row.min(rows - 1) as isize * left.strides()[0];
     }
     let mut tile = [[lanes.splat(L::Element::default()); VECTORS]; MAX_ROWS];
-    let (mut column, mut row) = (left.address::<L::Element>(0, 0), right.address::<L::Element>(0, 0));
-    let per_stretch = if depth < MAX_ROWS * STRETCH { 2 } else { 1 };
-    for steps in chunks(0..depth, STRETCH) {
+    let (per_stretch, mut fetched) = (if depth < MAX_ROWS * STRETCH { 2 } else { 1 }, 0);
+    for steps in call.live.pieces(depth, STRETCH) {
+        let [mut column, mut row] = [left, right].map(|side| side.address::<L::Element>(0, steps.start));
         // A little at a time, as a burst of prefetches would stall the loop.
-        let due = steps.start / STRETCH * per_stretch;
-        for row in due..rows.min(due + per_stretch) {
+        for row in fetched..rows.min(fetched + per_stretch) {
             if let Some(destination) = &call.destination {
                 destination.prefetch_row(row);
             }
             call.sums.view().prefetch_row(row);
         }
+        fetched += per_stretch;
         // Staggered, these cover the next panel's cache lines whichever way it is dense.
         for (index, offset) in offsets.iter().enumerate().take(height) {
             prefetch::<2>(column.wrapping_offset(next_left + offset + 2 * index as isize * left_step).cast());

@@ -4,9 +4,12 @@ use std::ops::Range;
 
 use wootz_kernel::DType;
 
+use super::LeastExponent;
+use super::live::Live;
 use super::loader::{Loader, SWEEP};
 use crate::data::{Matrix, MatrixMut};
 use crate::runtime::chunks;
+use crate::simd::AnySimd;
 
 /// The form of a block.
 #[derive(Clone, Copy)]
@@ -35,17 +38,17 @@ pub struct Operand<'a> {
 }
 
 impl Operand<'_> {
-    /// Copies a block into `buffer`, unless it is read in place.
-    pub fn pack(&self, lines: Range<usize>, steps: Range<usize>, buffer: &mut [u8]) {
+    /// Copies the live steps of a block into `buffer`, unless it is read in place. The others leave holes.
+    pub fn pack(&self, lines: Range<usize>, steps: Range<usize>, live: Live, buffer: &mut [u8]) {
+        let shifted = |run: &Range<usize>| steps.start + run.start..steps.start + run.end;
         let (count, depth) = (lines.len(), steps.len());
         match self.packing {
             Packing::InPlace => {}
             Packing::Lines => {
-                self.loader.load(
-                    lines,
-                    steps,
-                    MatrixMut::new(buffer, self.dtype, [count, depth], line_pitch(depth)),
-                );
+                let mut into = MatrixMut::new(buffer, self.dtype, [count, depth], line_pitch(depth));
+                for run in live.runs(depth) {
+                    self.loader.load(lines.clone(), shifted(&run), into.part_mut(0..count, run));
+                }
             }
             Packing::Interleaved(width) => {
                 let step_bytes = width * self.dtype.size();
@@ -53,11 +56,11 @@ impl Operand<'_> {
                     // Unused lanes are multiplied too, and stale bits could be slow subnormal numbers.
                     buffer[count / width * depth * step_bytes..][..depth * step_bytes].fill(0);
                 }
-                for sweep in chunks(steps.clone(), if self.loader.prefers_lines() { depth } else { SWEEP }) {
+                for sweep in live.pieces(depth, if self.loader.prefers_lines() { depth } else { SWEEP }) {
                     for (panel, lines) in chunks(lines.clone(), width).enumerate() {
-                        let bytes = &mut buffer[(panel * depth + sweep.start - steps.start) * step_bytes..];
+                        let bytes = &mut buffer[(panel * depth + sweep.start) * step_bytes..];
                         let into = MatrixMut::new(bytes, self.dtype, [sweep.len(), lines.len()], width);
-                        self.loader.load(lines, sweep.clone(), into.transposed());
+                        self.loader.load(lines, shifted(&sweep), into.transposed());
                     }
                 }
             }
@@ -101,14 +104,19 @@ impl<'a> Panels<'a> {
         }
     }
 
-    /// All of it, as a matrix of some shape, given its lines.
-    pub fn elements(&self, lines: usize) -> Matrix<'a> {
-        match *self {
-            Self::Cut(matrix) => matrix,
-            Self::Interleaved { buffer, dtype, width, depth } => {
-                Matrix::new(buffer, dtype, [lines.div_ceil(width) * depth, width], width)
+    /// That of the live steps of some lines of pairs. Interleaved ones start a panel, and count to its end.
+    pub fn least_exponent(&self, simd: AnySimd, lines: Range<usize>, live: Live) -> LeastExponent {
+        let (width, end) = match *self {
+            Self::Cut(_) => (lines.len(), lines.end),
+            Self::Interleaved { width, .. } => (width, lines.end.next_multiple_of(width)),
+        };
+        let mut least = LeastExponent::NONE;
+        for panel in chunks(lines.start..end, width).map(|lines| self.get(lines)) {
+            for run in live.runs(panel.shape()[1]) {
+                least = least.min(LeastExponent::of(simd, panel.part(0..width, run)));
             }
         }
+        least
     }
 
     /// The offset from one line to the one `lines` after it, or near enough to fetch that.

@@ -7,7 +7,7 @@ use wootz_kernel::DType;
 use super::cost::{cycles, useful_threads};
 use super::microkernel::{Tile, microkernel};
 use super::problem::{Problem, Side};
-use super::streamed::FEW_ROWS;
+use super::streams::FEW_ROWS;
 use crate::Cpu;
 use crate::plan::Remembered;
 
@@ -19,7 +19,7 @@ const SHALLOW_STEPS: usize = 32;
 /// The most steps that are summed in one run, which bounds the rounding error.
 const MOST_STEPS: usize = 4096;
 /// The most lines of a task on either side, which bounds its scratch memory.
-const MOST_LINES: usize = 2048;
+pub const MOST_LINES: usize = 2048;
 /// The bytes of sums that a streaming task keeps in the first-level cache.
 const STREAMED_SUMS: usize = 16 << 10;
 /// The most rows that are worth streaming, [`FEW_ROWS`] at a time.

@@ -1,6 +1,6 @@
 //! A product as the planner sees it: all that may decide the order of its sums, and nothing else.
 
-use wootz_kernel::{DType, Layout, Matmul};
+use wootz_kernel::{DType, Layout, Matmul, View};
 
 /// One operand as lines that run along `k`: the rows of `a`, or the columns of `b`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,15 +54,20 @@ pub struct Problem {
 impl Problem {
     /// Batch axes along which `b` repeats join the rows of `a` where strides allow, so `b` is read once.
     pub fn new(matmul: &Matmul) -> Problem {
-        let (a, b) = (&matmul.a.layout, &matmul.b.layout);
+        Problem::folding(&matmul.a, &matmul.b, |_| true)
+    }
+
+    /// The same, but only with the axes that `may_join`.
+    pub fn folding(a: &View, b: &View, may_join: impl Fn(usize) -> bool) -> Problem {
+        let (dtype, a, b) = (a.dtype, &a.layout, &b.layout);
         let mut axes = a.rank() - 2;
         let depth = a.shape[axes + 1];
         let (mut left, right) = (Side::new(a, axes, axes + 1), Side::new(b, axes + 1, axes));
         while let Some(axis) = axes.checked_sub(1) {
             let (length, stride) = (a.shape[axis], a.strides[axis]);
             if length > 1 {
-                if b.strides[axis] != 0 || (left.lines > 1 && stride != left.strides[0] * left.lines as isize)
-                {
+                let follows = left.lines == 1 || stride == left.strides[0] * left.lines as isize;
+                if b.strides[axis] != 0 || !follows || !may_join(axis) {
                     break;
                 }
                 left.strides[0] = stride / left.lines as isize;
@@ -71,7 +76,7 @@ impl Problem {
             axes = axis;
         }
         let batch = a.shape[..axes].iter().product();
-        Problem { depth, sides: [left, right], batch, batch_axes: axes, dtype: matmul.a.dtype }
+        Problem { depth, sides: [left, right], batch, batch_axes: axes, dtype }
     }
 
     /// The problem whose result is the transpose of this one's, if `swap` is set.

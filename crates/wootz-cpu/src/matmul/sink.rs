@@ -163,6 +163,22 @@ impl<'a> Sink<'a> {
         }
     }
 
+    /// Takes a task whose sums are empty.
+    ///
+    /// # Safety
+    ///
+    /// As for [`direct`](Self::direct).
+    pub unsafe fn clear(&self, task: &Task, scratch: &mut [u8]) {
+        static ZEROS: [u64; BLOCK] = [0; BLOCK];
+        for rows in chunks(task.rows.clone(), (BLOCK / task.columns.len()).max(1)) {
+            for columns in chunks(task.columns.clone(), BLOCK) {
+                let part = Task { rows: rows.clone(), columns, ..task.clone() };
+                // SAFETY: the caller's promise.
+                unsafe { self.finish(&part, bytemuck::cast_slice(&ZEROS), scratch) };
+            }
+        }
+    }
+
     /// Takes all results at once, as the sums in order of `splits` dense parts.
     pub fn add_up(&self, launch: &Launch, partials: &[u8], splits: usize) -> Result<()> {
         let ([height, width], size) = (self.shape, self.dtype.size());

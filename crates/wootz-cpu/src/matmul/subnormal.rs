@@ -11,10 +11,13 @@ use crate::simd::AnySimd;
 const SAFE_SUM: u32 = 2 * 134 - 126;
 
 /// The least biased exponent among the `bfloat16` of a block that are not zero.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LeastExponent(u32);
 
 impl LeastExponent {
+    /// That of no block at all.
+    pub const NONE: Self = LeastExponent(u8::MAX as u32);
+
     /// That of a matrix of pairs, which is dense along one axis.
     pub fn of(simd: AnySimd, pairs: Matrix) -> Self {
         let pairs = if pairs.strides()[1] == 1 { pairs } else { pairs.transposed() };
