@@ -16,6 +16,9 @@ use crate::runtime::{Launch, piece};
 /// A task, with the matrices of the left side and of the right.
 pub type Job<'a> = (Task, [Matrix<'a>; 2]);
 
+/// Computes a job, with its masks, in some scratch memory.
+type MainLoop<'l> = dyn Fn(Job, Option<Pattern>, &mut [u8]) + Sync + 'l;
+
 /// A product, as its plan has turned it.
 pub struct Product<'a> {
     launch: &'a Launch<'a>,
@@ -89,7 +92,7 @@ impl<'a> Product<'a> {
         job: &(dyn Fn(usize) -> Job<'a> + Sync),
     ) -> Result<()> {
         let simd = self.launch.simd;
-        let for_each_job = |bytes, body: &(dyn Fn(Job, Option<Pattern>, &mut [u8]) + Sync)| {
+        let for_each_job = |bytes, body: &MainLoop| {
             self.launch.for_each(count, bytes, &|index, scratch| match job(index) {
                 // SAFETY: tasks are disjoint.
                 (task, _) if task.depth.is_empty() => unsafe { sink.clear(&task, scratch) },
