@@ -32,7 +32,11 @@ pub fn gathers(trial: &mut Trial) {
             let row_rank = draw.pick(&[0, 1, 1, 1, 2]);
             let row = draw.shape(row_rank, 300);
             let site = Site::any(draw, arrays, &row, (draw.budget(size) / row.size()).max(4));
-            let table = draw.array(Data::Anything, dtype, &site.table);
+            let placement = draw.placement();
+            let table = match draw.rng.bool() {
+                true => draw.array(Data::Anything, dtype, &site.table),
+                false => draw.placed(Data::Anything, dtype, &site.table, placement),
+            };
             let gather = gather(draw, &site, &table, |draw| IndexRecipe::any(draw, is_flawed));
             let output = draw.contiguous_output(dtype, &site.shape);
             draw.finish(Kernel::Gather(Gather { output, ..gather }))

@@ -93,12 +93,20 @@ fn case(draw: &mut Draw, recipe: FactorRecipe, batch: Shape, sizes: [usize; 3]) 
     let (block, [m, n, k]) = (draw.pick(&[32, 64]), recipe.rounded(draw, sizes));
     let (mix, matrices) = (draw.in_step(&MIXES), [[m, k], [k, n], [m, n]]);
     let (blocks, bool_in_six) = (|length: usize| length.div_ceil(block), draw.pick(&[6, 6, 0, 3]));
-    let masks = [0, 1, 2].map(|which| {
-        let dtype = if draw.rng.usize(..6) < bool_in_six { DType::Bool } else { recipe.dtype };
-        mix[which].then(|| mask(draw, recipe, dtype, &batch, matrices[which].map(blocks)))
-    });
+    // Masks that leave no work show little else, so they are rare.
+    let may_be_idle = draw.one_in(4);
+    let (masks, uses) = loop {
+        let masks = [0, 1, 2].map(|which| {
+            let dtype = if draw.rng.usize(..6) < bool_in_six { DType::Bool } else { recipe.dtype };
+            mix[which].then(|| mask(draw, recipe, dtype, &batch, matrices[which].map(blocks)))
+        });
+        let uses = uses(draw, &masks, batch.size(), [m, n, k].map(blocks));
+        if may_be_idle || uses[0].iter().any(|&count| count > 0) {
+            break (masks, uses);
+        }
+        draw.arena.buffers.clear();
+    };
 
-    let uses = uses(draw, &masks, batch.size(), [m, n, k].map(blocks));
     let spoils_used_blocks = draw.rng.bool();
     let [a, b] = [0, 1].map(|which| {
         let [rows, columns] = matrices[which];

@@ -197,10 +197,11 @@ impl Site {
         }
         let room =
             (size * row.iter().product::<usize>() / own.iter().chain(&windows).product::<usize>()).max(16);
-        let slack = draw.shape(arrays, room);
+        let choices = draw.shape(arrays, room >> (arrays - 1));
         let bounds = |axis: usize| {
-            let window = windows[axis];
-            Bounds { axis, length: slack[axis] + window - 1, window, wraps: !draw.one_in(4) }
+            // An axis with one place to choose shows little, so it is rare.
+            let (window, choices) = (windows[axis], choices[axis].max(if draw.one_in(8) { 1 } else { 2 }));
+            Bounds { axis, length: choices + window - 1, window, wraps: !draw.one_in(4) }
         };
         let mut bounds: Vec<_> = (0..arrays).map(bounds).collect();
         let table = bounds.iter().map(|bounds| bounds.length).chain(own).collect();
