@@ -55,7 +55,7 @@ impl Hasher for Key {
 /// The bytes of a kernel's struct, written field by field as C++ lays them out.
 ///
 /// Every program asserts that its struct has this size.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Args {
     words: SmallVec<[u32; 256]>,
     has_tensor_map: bool,
@@ -105,6 +105,12 @@ impl Args {
     pub fn divisor(&mut self, value: usize) -> &mut Args {
         let (multiplier, shift) = reciprocal(value);
         self.wide(value).narrow(multiplier).narrow(shift)
+    }
+
+    /// A struct that is aligned to 8 bytes, whose fields have been written already.
+    pub fn nested(&mut self, fields: &Args) -> &mut Args {
+        self.align(8).words.extend_from_slice(&fields.words);
+        self.align(8)
     }
 
     pub fn tensor_map(&mut self, words: [u64; 16]) -> &mut Args {
@@ -191,6 +197,11 @@ pub trait Queue {
 impl dyn Queue + '_ {
     pub fn address(&self, buffer: usize, dtype: DType, offset: usize) -> u64 {
         self.base(buffer) + (offset * dtype.size()) as u64
+    }
+
+    /// Where a new [`scratch`](Queue::scratch) buffer starts.
+    pub fn scratch_address(&mut self, bytes: usize) -> Result<u64> {
+        self.scratch(bytes).map(|buffer| self.base(buffer))
     }
 
     /// Where the first element of a view lies.

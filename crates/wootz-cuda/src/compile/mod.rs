@@ -22,8 +22,10 @@ macro_rules! headers {
 
 /// The name and the text of each file in `kernels/`.
 const HEADERS: &[(&str, &str)] = &headers![
+    "bitonic",
     "block_diagonal",
     "depthwise",
+    "entries",
     "epilogue",
     "formula",
     "gather",
@@ -40,9 +42,14 @@ const HEADERS: &[(&str, &str)] = &headers![
     "phases",
     "ptx",
     "ptx_hopper",
+    "radix",
     "reduce",
     "rows",
     "scan",
+    "scatter",
+    "scatter_bins",
+    "scatter_runs",
+    "scatter_search",
     "schedule",
     "small_channel",
     "split_k",

@@ -1,15 +1,19 @@
 //! The planners: pure functions from a kernel description and a [`Gpu`] to plans, and from a plan to launches.
 
 mod conv;
+mod entries;
 mod formula;
 mod gather;
 mod indices;
 mod map;
 mod matmul;
+mod radix;
 mod reduce;
 mod render;
 mod rows;
 mod scan;
+mod scatter;
+mod sort;
 mod space;
 mod team;
 
@@ -84,7 +88,8 @@ macro_rules! with_job {
             Kernel::Conv(conv) => with_job!(@ $job = conv::ConvJob::new(conv), $body),
             Kernel::WeightGradient(gradient) => with_job!(@ $job = conv::GradientJob(gradient), $body),
             Kernel::Gather(gather) => with_job!(@ $job = gather::GatherJob::new(gather), $body),
-            Kernel::Scatter(_) | Kernel::Sort(_) => todo!(),
+            Kernel::Scatter(scatter) => with_job!(@ $job = scatter, $body),
+            Kernel::Sort(sort) => with_job!(@ $job = sort, $body),
         }
     };
     (@ $job:ident = $value:expr, $body:expr) => {{

@@ -1,10 +1,10 @@
 //! Arrays of more than 2³¹ elements. These need 10 GB of device memory.
 
 use wootz_cuda::Cuda;
-use wootz_kernel::DType::{self, BF16, U8, U64};
+use wootz_kernel::DType::{self, BF16, I32, I64, U8, U64};
 use wootz_kernel::{
     Backend, BinaryOp, Buffer, Formula, Kernel, Layout, Map, Op, Reduce, ReduceOp, Rows, RowsOp, Scalar,
-    Scan, ScanOp, View,
+    Scan, ScanOp, ScatterOp, View,
 };
 
 use crate::common::{Problem, dense, generate, indexing, launch, with_constant};
@@ -80,13 +80,57 @@ fn map_reduce_and_scan_reach_every_element() {
 }
 
 #[test]
-fn gather_reaches_the_last_row() {
+fn gather_and_sort_reach_every_row() {
     on_card(NEWEST, |cuda| {
-        let last = cuda.upload(&(-1i32).to_ne_bytes()).unwrap();
-        let buffers = [cycle(cuda, U8, COUNT, 251), last, cuda.allocate(SHAPE[1]).unwrap()];
-        launch(cuda, &Kernel::Gather(indexing::Rows::new(U8, SHAPE, 1).gather()), &buffers, 0);
-        for column in 0..SHAPE[1] {
-            assert_eq!(read(cuda, &buffers[2], U8, column), ((COUNT - SHAPE[1] + column) % 251) as f64);
+        let [rows, width] = SHAPE;
+        let backwards = generate(cuda, I32, rows, |formula, position| {
+            with_constant(formula, BinaryOp::Xor, position, -1.0)
+        });
+        let buffers = [cycle(cuda, U8, COUNT, 251), backwards, cuda.allocate(COUNT).unwrap()];
+        launch(cuda, &Kernel::Gather(indexing::Rows::new(U8, SHAPE, rows).gather()), &buffers, 0);
+        for p in probes() {
+            assert_eq!(
+                read(cuda, &buffers[2], U8, p),
+                (((rows - 1 - p / width) * width + p % width) % 251) as f64
+            );
+        }
+
+        let buffers = [buffers[0].clone(), buffers[2].clone()];
+        let kernel = Kernel::Sort(indexing::sort(U8, [rows / 2, 2 * width], false));
+        for plan in 0..cuda.plans(&kernel).len() {
+            launch(cuda, &kernel, &buffers, plan);
+            for p in probes() {
+                let mut line: Vec<_> = (p - p % (2 * width)..).take(2 * width).map(|q| q % 251).collect();
+                line.sort_unstable();
+                assert_eq!(read(cuda, &buffers[1], U8, p), line[p % (2 * width)] as f64);
+            }
+        }
+    });
+}
+
+/// Adds 1 to each of the last 40 rows many times over. Rows of one element are too many for keys of 32 bits.
+#[test]
+fn scatter_reaches_the_last_rows() {
+    on_card(NEWEST, |cuda| {
+        for (table @ [rows, width], count) in
+            [(SHAPE, 400), (SHAPE, 8000), ([2 * COUNT, 1], 400), ([2 * COUNT, 1], 8000)]
+        {
+            let indices: Vec<_> = (0..count as i64).map(|p| -1 - p % 40).collect();
+            let [indices, ones] = [bytemuck::cast_slice(&indices), &vec![1; count * width][..]]
+                .map(|bytes| cuda.upload(bytes).unwrap());
+            let scatter = indexing::Rows { index: I64, ..indexing::Rows::new(U8, table, count) }
+                .scatter(ScatterOp::Sum);
+            let kernel = Kernel::Scatter(indexing::in_place(scatter));
+            for plan in 0..cuda.plans(&kernel).len() {
+                let buffers = [cycle(cuda, U8, rows * width, 251), indices.clone(), ones.clone()];
+                launch(cuda, &kernel, &buffers, plan);
+                for p in
+                    probes().chain((rows - 41..rows).flat_map(|row| [row * width, (row + 1) * width - 1]))
+                {
+                    let added = if p / width >= rows - 40 { count / 40 } else { 0 };
+                    assert_eq!(read(cuda, &buffers[0], U8, p), ((p % 251 + added) % 256) as f64, "{table:?}");
+                }
+            }
         }
     });
 }

@@ -5,6 +5,7 @@ mod common;
 mod convolutions;
 mod halves;
 mod huge;
+mod indexing;
 mod large;
 mod runtime;
 

@@ -1,6 +1,6 @@
 //! Gathers, scatters and sorts of dense arrays.
 
-use wootz_kernel::{Bounds, DType, Gather, Indices, Layout};
+use wootz_kernel::{Bounds, DType, Gather, Indices, Layout, Scatter, ScatterOp, Sort};
 
 use super::dense;
 
@@ -32,4 +32,28 @@ impl Rows {
         let indices = vec![indices(1, index, count, rows, width)];
         Gather { source, indices, output: dense(2, dtype, &[count, width]) }
     }
+
+    /// Applies the updates in buffer 2 to the table in buffer 0, giving buffer 3.
+    pub fn scatter(self, op: ScatterOp) -> Scatter {
+        let Rows { dtype, index, table: table @ [rows, width], count } = self;
+        Scatter {
+            op,
+            source: dense(0, dtype, &table),
+            rows: Layout::contiguous(&[]).broadcast(&[count]),
+            indices: vec![indices(1, index, count, rows, 1)],
+            updates: dense(2, dtype, &[count, width]),
+            output: dense(3, dtype, &table),
+        }
+    }
+}
+
+/// The same scatter, into its source.
+pub fn in_place(scatter: Scatter) -> Scatter {
+    Scatter { output: scatter.source.clone(), ..scatter }
+}
+
+/// Sorts buffer 0 into buffer 1.
+pub fn sort(dtype: DType, shape: [usize; 2], gives_places: bool) -> Sort {
+    let output = dense(1, if gives_places { DType::U32 } else { dtype }, &shape);
+    Sort { input: dense(0, dtype, &shape), gives_places, pivot: None, output }
 }

@@ -1,0 +1,235 @@
+// Stable sorts of each row of a source (entries.cuh): by digits, the lowest first, or by counting ranks.
+// Work:     a pass over one digit is CountDigits, ScanCounts and MoveEntries. A block owns one tile of one row, and
+//           waits for no other block. If rows have few tiles, MoveEntries adds up their counts in place of ScanCounts.
+// Cost:     a pass reads the entries twice and writes them once.
+// Requires: rows of fewer than 2^31 entries; digits of 8 to 10 bits. `Out` is the entry, or its payload.
+#pragma once
+#include "entries.cuh"
+
+inline u32 lower_lanes() { return (1u << lane_id()) - 1; }
+inline bool is_highest_of(u32 lanes) { return lanes >> lane_id() == 1; }
+
+// The lanes whose key has the same low BITS bits as this lane's. `__match_any_sync` is slow where keys differ.
+template <int BITS> __forceinline__ u32 matching_lanes(u32 key) {
+  u32 lanes = ALL_LANES;
+#pragma unroll
+  for (int bit = 0; bit < BITS; ++bit) {
+    u32 agreeing;  // in PTX, which takes fewer instructions than C++ does
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, -1; @!p not.b32 %0, %0; }"
+                 : "=r"(agreeing) : "r"(key & 1u << bit));
+    lanes &= agreeing;
+  }
+  return lanes;
+}
+
+// The sum of `value` over the threads STRIDE, 2 * STRIDE, .. places before this one. At most one call a kernel.
+template <int STRIDE, class Int> __forceinline__ Int sum_before(Int value) {
+  __shared__ Int of_warp[32][STRIDE];
+  Int sum = value;
+#pragma unroll
+  for (int distance = STRIDE; distance < 32; distance *= 2) {
+    const Int earlier = __shfl_up_sync(ALL_LANES, sum, distance);
+    if (lane_id() >= distance) sum += earlier;
+  }
+  if (lane_id() >= 32 - STRIDE) of_warp[threadIdx.x / 32][lane_id() % STRIDE] = sum;
+  __syncthreads();
+  for (u32 warp = 0; warp < threadIdx.x / 32; ++warp) sum += of_warp[warp][lane_id() % STRIDE];
+  return sum - value;
+}
+
+template <class Out, class Entry> __forceinline__ void store_entry(Out* to, Entry entry, bool wanted) {
+  if constexpr (is_same<Out, Entry>) store_if(to, entry, wanted);
+  else store_if(to, entry.payload, wanted);
+}
+
+// What the kernels of one pass share.
+template <int BITS_, int THREADS_, int ITEMS_> struct Pass {
+  static constexpr int BITS = BITS_, THREADS = THREADS_, ITEMS = ITEMS_, DIGITS = 1 << BITS, TILE = THREADS * ITEMS;
+
+  Divisor tiles;  // of a row
+  u32* counts;    // [row][tile][digit]
+  u32* totals;    // [row][digit], or null if the counts are not scanned
+  u32 length, shift;
+
+  __forceinline__ u32 digit_of(auto entry) const { return u32(ordered(entry.key) >> shift) % DIGITS; }
+};
+
+template <class Pass, class Source> struct CountDigits {
+  static constexpr int THREADS = Pass::THREADS, RESIDENT = 1024 / THREADS, ITEMS = Pass::ITEMS, DIGITS = Pass::DIGITS;
+  Pass pass;
+  Source source;
+
+  __forceinline__ void run() const {
+    __shared__ u32 seen[DIGITS];
+    u32 row = blockIdx.x, first_bad = NO_POSITION;
+    const u32 first = pass.tiles.peel(row) * Pass::TILE + threadIdx.x;
+    typename Source::Entry entries[ITEMS];
+#pragma unroll
+    for (int i = 0; i < ITEMS; ++i) entries[i] = source.load(row, min(first + i * THREADS, pass.length - 1));
+    for (u32 digit = threadIdx.x; digit < DIGITS; digit += THREADS) seen[digit] = 0;
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < ITEMS; ++i)
+      if (first + i * THREADS < pass.length) {
+        atomicAdd(seen + pass.digit_of(entries[i]), 1);
+        if (source.is_bad(entries[i])) first_bad = min(first_bad, first + i * THREADS);
+      }
+    __syncthreads();
+    for (u32 digit = threadIdx.x; digit < DIGITS; digit += THREADS)
+      pass.counts[u64(blockIdx.x) * DIGITS + digit] = seen[digit];
+    source.report(first_bad);
+  }
+};
+
+// Replaces each count by the sum over the row's earlier tiles. A block owns 8 digits, and a thread a strip of tiles.
+template <class Pass> struct ScanCounts {
+  static constexpr int THREADS = 1024, RESIDENT = 1, STRIPS = THREADS / 8, BATCH = 8, DIGITS = Pass::DIGITS;
+  Pass pass;
+
+  __forceinline__ void run() const {
+    const u32 row = blockIdx.x / (DIGITS / 8), digit = blockIdx.x % (DIGITS / 8) * 8 + threadIdx.x % 8;
+    const u32 tiles = pass.tiles.value, strip = threadIdx.x / 8, length = ceil_div(tiles, STRIPS);
+    const u32 begin = strip * length, end = min(begin + length, tiles);
+    u32* const counts = pass.counts + u64(row) * tiles * DIGITS + digit;
+    const auto for_each_tile = [&](auto visit) {
+      for (u32 first = begin; first < end; first += BATCH) {
+        u32 batch[BATCH];
+#pragma unroll
+        for (int i = 0; i < BATCH; ++i) batch[i] = counts[min(first + i, end - 1) * DIGITS];
+#pragma unroll
+        for (int i = 0; i < BATCH; ++i)
+          if (first + i < end) visit(first + i, batch[i]);
+      }
+    };
+    u32 sum = 0;
+    for_each_tile([&](u32, u32 here) { sum += here; });
+    u32 before = sum_before<8>(sum);
+    if (strip == STRIPS - 1) pass.totals[u64(row) * DIGITS + digit] = before + sum;
+    for_each_tile([&](u32 tile, u32 here) { counts[tile * DIGITS] = before, before += here; });
+  }
+};
+
+// Sorts a tile in shared memory, so that the entries of each digit leave as one contiguous piece.
+template <class Pass, class Source, class Out> struct MoveEntries {
+  static constexpr int THREADS = Pass::THREADS, RESIDENT = 1024 / THREADS, ITEMS = Pass::ITEMS, DIGITS = Pass::DIGITS;
+  static constexpr int WARPS = THREADS / 32, OWNED = ceil_div(DIGITS, THREADS);
+  using Entry = typename Source::Entry;
+
+  Pass pass;
+  Source source;
+  Out* output;
+
+  struct Occurrences { u32 in_earlier_tiles, in_row; };
+
+  __forceinline__ Occurrences occurrences(u32 row, u32 tile, u32 digit) const {
+    const u32* const counts = pass.counts + u64(blockIdx.x - tile) * DIGITS + digit;
+    if (pass.totals) return {counts[tile * DIGITS], pass.totals[u64(row) * DIGITS + digit]};
+    Occurrences sum = {};
+#pragma unroll 8
+    for (u32 other = 0; other < u32(pass.tiles.value); ++other) {
+      const u32 there = counts[other * DIGITS];
+      sum = {sum.in_earlier_tiles + (other < tile ? there : 0), sum.in_row + there};
+    }
+    return sum;
+  }
+
+  // Turns each warp's count of a digit into its first slot, and finds how far the digit's slots lie from the output's.
+  __forceinline__ void allot(u32 row, u32 tile, u16 (&seen)[WARPS][DIGITS], u32 (&displacements)[DIGITS]) const {
+    const u32 first_digit = threadIdx.x * OWNED;
+    // One scan over the digits serves twice: its low half counts in this tile, and its high half in the row.
+    u64 sizes[OWNED] = {}, size = 0;
+    u32 in_earlier_tiles[OWNED];
+#pragma unroll
+    for (int d = 0; d < OWNED; ++d)
+      if (first_digit < DIGITS) {
+        const Occurrences found = occurrences(row, tile, first_digit + d);
+        u32 here = 0;
+        for (int warp = 0; warp < WARPS; ++warp) here += seen[warp][first_digit + d];
+        size += sizes[d] = u64(found.in_row) << 32 | here;
+        in_earlier_tiles[d] = found.in_earlier_tiles;
+      }
+    u64 before = sum_before<1>(size);
+#pragma unroll
+    for (int d = 0; d < OWNED; before += sizes[d++])
+      if (first_digit < DIGITS) {
+        u32 slot = u32(before);
+        displacements[first_digit + d] = u32(before >> 32) + in_earlier_tiles[d] - slot;
+        for (int warp = 0; warp < WARPS; ++warp) {
+          const u32 here = seen[warp][first_digit + d];
+          seen[warp][first_digit + d] = slot;
+          slot += here;
+        }
+      }
+  }
+
+  __forceinline__ void run() const {
+    __shared__ union { u16 seen[WARPS][DIGITS]; Entry sorted[Pass::TILE]; } shared;
+    __shared__ u32 displacements[DIGITS];
+    u16* const seen = shared.seen[threadIdx.x / 32];
+    u32 row = blockIdx.x;
+    const u32 tile = pass.tiles.peel(row), first = tile * Pass::TILE + threadIdx.x / 32 * (32 * ITEMS) + lane_id();
+
+    // A warp takes consecutive entries. Those past the end get the highest digit, and so the last slots.
+    Entry entries[ITEMS];
+    u32 slots[ITEMS];  // with the digit in the high half
+#pragma unroll
+    for (int i = 0; i < ITEMS; ++i) entries[i] = source.load(row, min(first + 32 * i, pass.length - 1));
+#pragma unroll
+    for (int digit = 0; digit < DIGITS; digit += 32) seen[digit + lane_id()] = 0;
+    __syncthreads();  // only keeps ptxas from moving each load down to its use
+#pragma unroll
+    for (int i = 0; i < ITEMS; ++i) {
+      const u32 digit = first + 32 * i < pass.length ? pass.digit_of(entries[i]) : DIGITS - 1;
+      const u32 peers = matching_lanes<Pass::BITS>(digit);
+      __syncwarp();
+      const u32 slot = seen[digit] + __popc(peers & lower_lanes());
+      __syncwarp();
+      if (is_highest_of(peers)) seen[digit] = slot + 1;
+      slots[i] = digit << 16 | slot;
+    }
+    __syncthreads();
+    allot(row, tile, shared.seen, displacements);
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < ITEMS; ++i) slots[i] = u16(slots[i]) + seen[slots[i] >> 16];
+    __syncthreads();  // `sorted` overwrites `seen`
+#pragma unroll
+    for (int i = 0; i < ITEMS; ++i) shared.sorted[slots[i]] = entries[i];
+    __syncthreads();
+    Out* const line = output + u64(row) * pass.length;
+#pragma unroll
+    for (int i = 0; i < ITEMS; ++i) {
+      const u32 slot = i * THREADS + threadIdx.x;
+      const Entry entry = shared.sorted[slot];
+      store_entry(line + (displacements[pass.digit_of(entry)] + slot), entry, tile * Pass::TILE + slot < pass.length);
+    }
+  }
+};
+
+// The whole sort in one launch, for rows of up to 4096 entries: a warp counts the entries that go before its own.
+template <class Source, class Out> struct CountRanks {
+  static constexpr int THREADS = 1024, RESIDENT = 1, LONGEST = 4096;
+  Source source;
+  Out* output;
+  Divisor blocks;  // of a row
+  u64 length;
+
+  __forceinline__ void run() const {
+    u32 row = blockIdx.x;
+    const u32 mine = blocks.peel(row) * 32 + threadIdx.x / 32, last = length - 1;
+    const auto entry = source.load(row, min(mine, last));
+    const auto key = ordered(entry.key);
+    __shared__ Unsigned<decltype(key)> keys[LONGEST];
+#pragma unroll
+    for (u32 i = 0; i < LONGEST; i += THREADS)
+      keys[i + threadIdx.x] = ordered(source.load(row, min(i + threadIdx.x, last)).key);
+    __syncthreads();
+    u32 rank = 0;
+    for (u32 i = lane_id(); i <= last; i += 32) rank += keys[i] < key || (keys[i] == key && i < mine);
+#pragma unroll
+    for (int distance = 1; distance < 32; distance *= 2) rank += shuffle_xor(rank, distance);
+    if (mine > last || lane_id() > 0) return;
+    store_entry(output + row * length + rank, entry, true);
+    if (source.is_bad(entry)) source.report(mine);
+  }
+};
