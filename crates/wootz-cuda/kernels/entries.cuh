@@ -28,8 +28,6 @@ template <class Key, class Payload = void> struct alignas(sizeof(Key) + sizeof(P
 };
 template <class Key> struct Entry<Key, void> { Key key; };
 
-template <class T> __forceinline__ T read_only(const T* from) { return load_if<1>(from, true)[0]; }
-
 constexpr u32 NO_POSITION = ~0u;
 
 struct Unchecked {
@@ -43,7 +41,7 @@ template <class Entry_> struct Stored : Unchecked {
   const Entry* entries;
   u64 length;
 
-  __forceinline__ Entry load(u32 row, u32 i) const { return read_only(entries + row * length + i); }
+  __forceinline__ Entry load(u32 row, u32 i) const { return load_global(entries + row * length + i); }
 };
 
 // The lines of a strided array: its elements as they are or, for their PLACES, their order and where they stand.
@@ -56,7 +54,7 @@ template <class T, bool PLACES, class Index, int RANK> struct Lines : Unchecked 
   Axes<Index, RANK> axes;
   Operand<T, Access::Strided, Index, RANK> input;
 
-  __forceinline__ T element(Count row, u32 i) const { return read_only(input.address(axes.locate(row, i))); }
+  __forceinline__ T element(Count row, u32 i) const { return load_global(input.address(axes.locate(row, i))); }
 
   __forceinline__ Entry load(u32 row, u32 i) const {
     if constexpr (PLACES) return {ordered(element(row, i)), i};
@@ -81,7 +79,7 @@ template <class Key_, class Carried, class Indices> struct Targets {
     const auto at = indices.axes.locate(position);
     const Move<Index> move = indices.follow(at);
     const Key key = move.valid ? Key(unmoved.first) + Key(unmoved.strides.offset(at)) + Key(move.offset) : Key(skipped);
-    if constexpr (CARRIES) return {key, read_only(updates.address(at))};
+    if constexpr (CARRIES) return {key, load_global(updates.address(at))};
     else return {key, position};
   }
 

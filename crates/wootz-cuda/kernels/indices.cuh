@@ -4,6 +4,13 @@
 #pragma once
 #include "operands.cuh"
 
+// An ordinary load, in one piece. It stays before a barrier, while ptxas moves a read-only one down to its use.
+template <class T> __forceinline__ T load_global(const T* from) {
+  __builtin_assume(__isGlobal(from));
+  using Word = Either<sizeof(T) == 16, uint4, Either<sizeof(T) == 8, uint2, Bits<T>>>;
+  return bit_cast<T>(*reinterpret_cast<const Word*>(from));
+}
+
 // Four words of host memory that start as all ones. Each takes the index's rank in its high bits and a quarter of its
 // value in the low ones, so that all four minima come from the same index.
 struct Report {
@@ -29,7 +36,7 @@ template <class Index, int RANK> struct IndexArray {
   i64 step;
 
   template <class T> __forceinline__ T read(Point<Index, RANK> at) const {
-    return __ldg(static_cast<const T*>(data) + strides.offset(at));
+    return load_global(static_cast<const T*>(data) + strides.offset(at));
   }
 
   // In unsigned numbers, as a bad index may overflow.

@@ -176,7 +176,6 @@ template <class Pass, class Source, class Out> struct MoveEntries {
     for (int i = 0; i < ITEMS; ++i) entries[i] = source.load(row, min(first + 32 * i, pass.length - 1));
 #pragma unroll
     for (int digit = 0; digit < DIGITS; digit += 32) seen[digit + lane_id()] = 0;
-    __syncthreads();  // only keeps ptxas from moving each load down to its use
 #pragma unroll
     for (int i = 0; i < ITEMS; ++i) {
       const u32 digit = first + 32 * i < pass.length ? pass.digit_of(entries[i]) : DIGITS - 1;

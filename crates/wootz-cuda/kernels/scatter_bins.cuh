@@ -138,7 +138,7 @@ template <class Bins, int COPIES, bool IS_SORTED> struct FillBins : Bins {
       typename Bins::Source::Entry entries[ITEMS];
 #pragma unroll
       for (int i = 0; i < ITEMS; ++i) entries[i] = source.load(0, min(begin + i * THREADS + threadIdx.x, end - 1));
-      if (BY_LANE) __syncthreads();  // keeps ptxas from moving each load down to its use
+      __syncwarp();  // keeps ptxas from moving each load down to its use
       u32 any_key = 0;
 #pragma unroll
       for (int i = 0; i < ITEMS; ++i) any_key |= entries[i].key;
@@ -221,7 +221,7 @@ template <class Bins> struct MergeBins : Bins {
       Sum parts[BATCH];
 #pragma unroll
       for (int i = 0; i < BATCH; ++i)
-        parts[i] = read_only(this->partials + (u64(min(first + i * strips, span.y - 1)) << BITS) + min(bin, bins - 1));
+        parts[i] = load_global(this->partials + (u64(min(first + i * strips, span.y - 1)) << BITS) + min(bin, bins - 1));
 #pragma unroll
       for (int i = 0; i < BATCH; ++i)
         if (first + i * strips < span.y) sum[0] = Join::of(sum[0], parts[i]);
