@@ -53,9 +53,17 @@ impl Gpu {
 
     /// The programs that one of those plans launches, in order.
     pub fn programs(&self, kernel: &Kernel, plan: usize) -> Result<Vec<Program>> {
-        let mut queue = DryRun { gpu: self, programs: Vec::new() };
-        plan::enqueue(kernel, self, plan, &mut queue)?;
-        Ok(queue.programs)
+        self.dry_run(kernel, plan).map(|run| run.programs)
+    }
+
+    /// The bytes of scratch memory that it asks for.
+    pub fn scratch(&self, kernel: &Kernel, plan: usize) -> Result<usize> {
+        self.dry_run(kernel, plan).map(|run| run.scratch)
+    }
+
+    fn dry_run(&self, kernel: &Kernel, plan: usize) -> Result<DryRun<'_>> {
+        let mut queue = DryRun { gpu: self, programs: Vec::new(), scratch: 0 };
+        plan::enqueue(kernel, self, plan, &mut queue).map(|()| queue)
     }
 
     /// `wgmma` exists on Hopper alone: later cards replaced it.

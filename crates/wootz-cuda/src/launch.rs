@@ -222,10 +222,11 @@ impl dyn Queue + '_ {
     }
 }
 
-/// A queue that only collects programs.
+/// A queue that only collects programs, and counts the bytes of scratch memory.
 pub struct DryRun<'a> {
     pub gpu: &'a Gpu,
     pub programs: Vec<Program>,
+    pub scratch: usize,
 }
 
 impl Queue for DryRun<'_> {
@@ -233,7 +234,8 @@ impl Queue for DryRun<'_> {
         0
     }
 
-    fn scratch(&mut self, _: usize) -> Result<usize> {
+    fn scratch(&mut self, bytes: usize) -> Result<usize> {
+        self.scratch += bytes;
         Ok(0)
     }
 

@@ -3,7 +3,7 @@
 use wootz_cuda::Cuda;
 use wootz_kernel::BinaryOp::{Rem, Sub};
 use wootz_kernel::DType::{BF16, F16, F32};
-use wootz_kernel::{Backend, Conv, ConvShape, Layout, Scalar};
+use wootz_kernel::{Backend, Buffer, Conv, ConvShape, DType, Layout, Scalar};
 
 use crate::common::conv::{Convolution, axis};
 use crate::common::{generate, with_constant};
@@ -40,17 +40,21 @@ fn sum_at(conv: &Conv, position: usize) -> f64 {
     (0..conv.shape.depth()).filter_map(term).sum()
 }
 
-/// The first plan is right at some outputs, and the others agree with it everywhere.
-fn every_plan_is_exact(cuda: &Cuda, problem: Convolution) {
-    let (conv, kernel, counts, dtype) = (problem.conv(), problem.kernel(), problem.counts(), problem.dtype);
-    let mut buffers = [0, 1, 2, 3].map(|buffer| {
+fn operands(cuda: &Cuda, dtype: DType, counts: [usize; 4]) -> [Buffer; 4] {
+    [0, 1, 2, 3].map(|buffer| {
         generate(cuda, dtype, counts[buffer], |formula, position| {
             let steps = [(Rem, PERIODS[buffer] as f64), (Rem, 7.0), (Sub, 3.0)];
             steps
                 .into_iter()
                 .fold(position, |value, (op, constant)| with_constant(formula, op, value, constant))
         })
-    });
+    })
+}
+
+/// The first plan is right at some outputs, and the others agree with it everywhere.
+fn every_plan_is_exact(cuda: &Cuda, problem: Convolution) {
+    let (conv, kernel, counts, dtype) = (problem.conv(), problem.kernel(), problem.counts(), problem.dtype);
+    let mut buffers = operands(cuda, dtype, counts);
     let (first, plans, size) = (result(cuda, &kernel, &mut buffers, 0), cuda.plans(&kernel), dtype.size());
     let round = |x: f64| Scalar::from_bytes(&Scalar::Float(x).to_bytes(dtype)[..size], dtype).real();
     for position in (0..counts[2]).rev().step_by(counts[2] / 499) {
@@ -118,6 +122,49 @@ fn conv_of_floats_and_of_odd_channels() {
     let thin = Convolution::square(F32, [24, 57], [3, 1], [13, 12]);
     let tf32 = |conv| Convolution { allow_tf32: true, ..conv };
     check(&[NEWEST], &[floats, tf32(floats), tf32(thin), Convolution { dtype: BF16, ..thin }]);
+}
+
+/// Each of these is cut: along the batch, into rows of one image, and with a spread input.
+#[test]
+fn conv_weight_gradients_in_pieces() {
+    let spread = Convolution::square(BF16, [3, 41], [3, 2], [3, 9]).input_gradient();
+    let problems = [
+        Convolution::square(BF16, [5, 60], [3, 1], [13, 27]),
+        Convolution::square(F16, [1, 151], [5, 2], [33, 1]),
+        Convolution::square(BF16, [1, 120], [3, 1], [32, 201]),
+        spread,
+    ];
+    on_card(NEWEST, |cuda| {
+        for problem @ Convolution { dtype, shape, .. } in problems {
+            let (kernel, [input, weight, output, _]) = (problem.weight_gradient(), problem.counts());
+            let (mut buffers, size) = (operands(cuda, dtype, [input, output, weight, 1]), dtype.size());
+            let ConvShape { axes: [_, y, x], channels, filters, .. } = shape;
+            let term = |position: usize, pixel: usize| {
+                let (filter, tap) = (position / shape.depth(), position % shape.depth() / channels);
+                let row = y.source(pixel / x.outputs % y.outputs, tap / x.taps)?;
+                let column = x.source(pixel % x.outputs, tap % x.taps)?;
+                let source = (pixel / x.outputs / y.outputs * y.inputs + row) * x.inputs + column;
+                Some(
+                    element(0, source * channels + position % channels)
+                        * element(1, pixel * filters + filter),
+                )
+            };
+            let sample = (0..weight).step_by(weight.div_ceil(499)).map(|position| {
+                let sum = (0..shape.pixels()).filter_map(|pixel| term(position, pixel)).sum();
+                (position, Scalar::Float(sum).to_bytes(dtype))
+            });
+            let sample = Vec::from_iter(sample);
+            for (plan, name) in cuda.plans(&kernel).iter().enumerate() {
+                assert!(name.contains("pieces"), "{name} for {problem:?}");
+                let got = result(cuda, &kernel, &mut buffers, plan);
+                for (position, want) in &sample {
+                    let [got, want] = [&got[position * size..], want]
+                        .map(|bytes| Scalar::from_bytes(&bytes[..size], dtype).real());
+                    assert_eq!(got, want, "output {position} of {problem:?} by {name}");
+                }
+            }
+        }
+    });
 }
 
 /// Needs 5 GB of device memory.

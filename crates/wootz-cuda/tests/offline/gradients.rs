@@ -27,7 +27,11 @@ fn weight_gradients_get_the_plans_that_suit_them() {
     picks(90, layer(BF16), &["wgmma", "splits"], &["repacked"]);
     picks(80, layer(F16), &["mma.sync", "splits"], &["repacked"]);
     picks(90, layer(F32), &["multiply-add", "splits"], &["repacked"]);
-    picks(90, stem(), &["to 4 channels"], &[]);
+    picks(90, stem(), &["to 4 channels"], &["pieces"]);
+    picks(90, Convolution::square(BF16, [5, 60], [3, 1], [13, 27]), &["pieces"], &[]);
+    picks(90, Convolution::square(F16, [1, 151], [5, 2], [33, 1]), &["pieces"], &[]);
+    picks(90, Convolution::square(BF16, [1, 120], [3, 1], [32, 201]), &["pieces"], &[]);
+    picks(90, Convolution::square(BF16, [3, 41], [3, 2], [3, 9]).input_gradient(), &["pieces"], &[]);
     picks(90, depthwise(), &["depthwise"], &["repacked"]);
     picks(90, Convolution::square(BF16, [1, 7], [3, 1], [512; 2]), &[], &["splits"]);
 }

@@ -8,6 +8,7 @@ mod gradients;
 mod indexing;
 mod narrow;
 mod planning;
+mod scratch;
 
 use std::collections::HashSet;
 

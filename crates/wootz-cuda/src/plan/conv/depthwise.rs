@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use wootz_kernel::{ConvAxis, ConvShape, Layout, Result, View};
+use wootz_kernel::{ConvAxis, ConvShape, DType, Result, View};
 
 use super::phases::Axis;
 use super::problem::{Problem, Repacks};
@@ -171,34 +171,29 @@ impl Depthwise {
         })
     }
 
-    /// Enqueues the partial sums of a weight gradient, and returns them as `[splits, filters, depth]`.
+    /// The copies of a weight gradient that its partial sums take.
+    pub fn gradient_splits(self, shape: &ConvShape, dtype: DType, most: usize, gpu: &Gpu) -> usize {
+        Launch::plain(self, shape, dtype).splits(most, gpu)
+    }
+
+    /// Enqueues those partial sums.
     pub fn enqueue_gradient(
         self,
         shape: &ConvShape,
-        [input, cotangent]: [&View; 2],
-        most_splits: usize,
-        gpu: &Gpu,
+        [input, cotangent, partials]: [&View; 3],
+        splits: usize,
         queue: &mut dyn Queue,
-    ) -> Result<View> {
-        let (launch, dtype, mut args) =
-            (Launch::plain(self, shape, input.dtype), input.dtype.widened(), Args::default());
-        let splits = launch.splits(most_splits, gpu);
-        let layout = Layout::contiguous(&[splits, shape.groups * shape.filters, shape.depth()]);
-        let partials = View { buffer: queue.scratch(layout.size() * dtype.size())?, dtype, layout };
+    ) -> Result<()> {
+        let (launch, mut args) = (Launch::plain(self, shape, input.dtype), Args::default());
         launch.write(input, [[0; 2], [1; 2]], &mut args, queue);
-        args.pointer(queue.start_of(cotangent)).pointer(queue.start_of(&partials));
+        args.pointer(queue.start_of(cotangent)).pointer(queue.start_of(partials));
         args.index(cotangent.layout.strides[0] * input.dtype.size() as isize, false).narrow(splits);
         let grid = Grid::new((splits * launch.threads_across()).div_ceil(THREADS), THREADS);
         let grid = Grid { shared_bytes: launch.staging_bytes(), ..grid };
         let [step, pixels] = launch.column_steps(input);
         let steps = [step, pixels * cotangent.layout.strides[0]];
-        queue
-            .launch(
-                &GradientVariant { walk: launch.walk, steps, is_ragged: launch.is_ragged() },
-                grid,
-                &mut args,
-            )
-            .map(|()| partials)
+        let variant = GradientVariant { walk: launch.walk, steps, is_ragged: launch.is_ragged() };
+        queue.launch(&variant, grid, &mut args)
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod block_diagonal;
 mod depthwise;
+mod gathered;
 mod gradient;
 mod loaders;
 mod multistage;
@@ -21,8 +22,8 @@ use wootz_kernel::{Conv, Result};
 
 use self::block_diagonal::BlockDiagonal;
 use self::depthwise::Depthwise;
+use self::gathered::Gathered;
 pub use self::gradient::GradientJob;
-use self::multistage::Gathered;
 use self::problem::{Problem, Repacks};
 use self::small_channel::SmallChannel;
 use self::wgmma::Mapped;
@@ -89,7 +90,9 @@ impl Job for ConvJob<'_> {
         let by_groups =
             || Epilogue::of_groups(&conv.epilogue, &conv.outputs, problem.dtype, conv.shape.groups);
         match plan.path {
-            Path::Multistage(tile, splits) => tile.enqueue(&problem, splits, &by_groups(), queue),
+            Path::Multistage(tile, splits) => {
+                multistage::enqueue(tile, &problem, splits, &by_groups(), queue)
+            }
             Path::Wgmma(tile, splits) => tile.enqueue(&problem, splits, &by_groups(), gpu, queue),
             Path::SmallChannel(tile) => tile.enqueue(&problem, &whole(), gpu, queue),
             Path::Depthwise(strips) => strips.enqueue(&problem, &whole(), queue),

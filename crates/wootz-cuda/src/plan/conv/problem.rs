@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use wootz_kernel::{Conv, ConvShape, DType, Result, Strides, View};
 
 use super::phases::Phases;
-use super::repack::repack;
+use super::repack::{allowance, repack};
 use crate::Gpu;
 use crate::launch::Queue;
 use crate::plan::matmul::cost;
@@ -60,14 +60,24 @@ impl Problem {
         self.bytes(view.layout.size()) * (1.0 + padding as f64 / self.shape.channels as f64)
     }
 
-    /// The copies that fill the channels up to whole vectors, unless they outgrow input and output.
+    /// The bytes of each copy.
+    fn copies(&self, repacks: Repacks) -> impl Iterator<Item = f64> {
+        let copied = [(repacks.input, &self.input), (repacks.weight, &self.weight)].into_iter();
+        copied.filter(|copy| copy.0).map(move |(_, view)| self.padded_bytes(view, repacks.padding))
+    }
+
+    /// What these copies leave of the [`allowance`].
+    pub fn room_beside(&self, repacks: Repacks) -> f64 {
+        allowance(&self.shape, self.dtype) - self.copies(repacks).sum::<f64>()
+    }
+
+    /// The copies that fill the channels up to whole vectors, if there is room for them.
     pub fn padded(&self) -> Option<Repacks> {
         let ConvShape { channels, groups, .. } = self.shape;
         let padded = channels.next_multiple_of(16 / self.dtype.size());
-        let is_affordable = self.padded_bytes(&self.input, padded - channels)
-            <= self.input_and_output_bytes()
-            && padded * self.shape.taps().max(groups) <= i32::MAX as usize;
-        is_affordable.then_some(Repacks { input: true, weight: true, padding: padded - channels })
+        let repacks = Repacks { input: true, weight: true, padding: padded - channels };
+        let is_addressable = padded * self.shape.taps().max(groups) <= i32::MAX as usize;
+        (is_addressable && self.room_beside(repacks) >= 0.0).then_some(repacks)
     }
 
     /// The product of one launch, in which a tap is `tap_depth` deep. Phases count with their mean depth,
@@ -88,23 +98,20 @@ impl Problem {
         }
     }
 
-    /// Those of [`Splits::candidates`] whose partial sums stay within a multiple of input and output. Phases
-    /// differ in depth, and are not split.
+    /// Those of [`Splits::candidates`] whose partial sums have room beside `repacks`. Phases differ in depth,
+    /// and are not split.
     pub fn splits(
         &self,
         phases: &Phases,
         product: &Product,
+        repacks: Repacks,
         tiles: usize,
         slots: usize,
         block: usize,
     ) -> SmallVec<[Splits; 4]> {
-        const MOST_PARTIALS: f64 = 8.0;
         let each = (product.output_size() * self.dtype.widened().size()) as f64;
-        let most = if phases.signature().is_spread {
-            1
-        } else {
-            (MOST_PARTIALS * self.input_and_output_bytes() / each) as usize
-        };
+        let room = if phases.signature().is_spread { 0.0 } else { self.room_beside(repacks) };
+        let most = ((room / each) as usize).max(1);
         let candidates = Splits::candidates(product, tiles, slots.min(most.saturating_mul(tiles)), block);
         candidates.filter(|splits| splits.count <= most).collect()
     }
@@ -115,9 +122,7 @@ impl Problem {
     }
 
     pub fn repack_cycles(&self, repacks: Repacks, gpu: &Gpu) -> f64 {
-        let copied =
-            [(repacks.input, &self.input), (repacks.weight, &self.weight)].into_iter().filter(|copy| copy.0);
-        copied.map(|(_, view)| cost::of_repacking(self.padded_bytes(view, repacks.padding), gpu)).sum()
+        self.copies(repacks).map(|bytes| cost::of_repacking(bytes, gpu)).sum()
     }
 
     /// Enqueues the copies, and becomes the convolution of those.

@@ -112,8 +112,16 @@ pub(super) fn offer_plans(problem: &Problem, gpu: &Gpu, offer: &mut impl FnMut(C
     let filters = if shape.filters.next_multiple_of(32) % 64 == 32 && shape.filters < 128 { 32 } else { 64 };
     let rows = as_rows(&problem.input.layout);
     let repacks = Repacks { input: rows.is_none(), ..Repacks::default() };
-    let aligning = problem
-        .repack_cycles(Repacks { input: !rows.is_some_and(|rows| is_aligned(&rows, 8)), ..repacks }, gpu);
+    let length = shape.axes[2].inputs * shape.channels;
+    let is_in_place = rows.as_ref().is_some_and(|rows| is_aligned(rows, 8));
+    // Unaligned rows are copied into padded ones, even those of a copy.
+    if rows.map_or(!length.is_multiple_of(8), |_| !is_in_place) {
+        let padded = problem.input.layout.size() / length * length.next_multiple_of(8);
+        if (padded * problem.dtype.size()) as f64 > problem.room_beside(repacks) {
+            return;
+        }
+    }
+    let aligning = problem.repack_cycles(Repacks { input: !is_in_place, ..repacks }, gpu);
     let plans = TILES.into_iter().flat_map(|tile| {
         TEAMS.map(|[warps, segments]| SmallChannel {
             patch: Patch::new(shape, tile),

@@ -130,12 +130,13 @@ pub(super) fn offer_plans(problem: &Problem, gpu: &Gpu, offer: &mut impl FnMut(C
         }
         // A weight that runs along its filters comes in boxes of 64.
         let weight = repacks.weight || runs_along_filters && !mapped.sides()[1].is_multiple_of(64);
+        let repacks = Repacks { weight, ..repacks };
         let tiles = tile.order(&product, 1).size() * tile.cluster_size();
-        for splits in problem.splits(&phases, &product, tiles, gpu.sms, DEPTH) {
+        for splits in problem.splits(&phases, &product, repacks, tiles, gpu.sms, DEPTH) {
             if (splits.count == 1 || taps == 1) && tile.is_busy(tiles * splits.count, gpu) {
                 let (path, cycles) =
                     (Path::Wgmma(mapped, splits), mapped.cycles(problem, &product, splits, gpu));
-                offer(ConvPlan { path, repacks: Repacks { weight, ..repacks }, cycles });
+                offer(ConvPlan { path, repacks, cycles });
                 offered = true;
             }
         }

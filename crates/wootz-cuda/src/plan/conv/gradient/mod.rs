@@ -2,21 +2,22 @@
 
 mod multistage;
 mod part;
+mod staging;
 mod wgmma;
 
 use std::fmt;
 
-use wootz_kernel::{Result, WeightGradient};
+use wootz_kernel::{DType, Formula, Layout, Result, View, WeightGradient};
 
-use self::multistage::Gathered;
 use self::part::Part;
+use self::staging::{Copies, Needs, Stage, Staging};
 use super::depthwise::{self, Depthwise};
-use super::repack::repack;
+use super::gathered::Gathered;
+use super::repack::allowance;
 use crate::Gpu;
 use crate::launch::Queue;
 use crate::plan::matmul::cost;
 use crate::plan::matmul::epilogue::Epilogue;
-use crate::plan::matmul::product::Product;
 use crate::plan::matmul::schedule::Splits;
 use crate::plan::matmul::wgmma::Wgmma;
 use crate::plan::{Answers, Job, Plans, remembered};
@@ -25,14 +26,16 @@ use crate::plan::{Answers, Job, Plans, remembered};
 enum Path {
     Multistage(Gathered, Splits),
     Wgmma(Wgmma, Splits),
-    Depthwise(Depthwise),
+    /// With the most splits of a piece.
+    Depthwise(Depthwise, usize),
 }
 
 #[derive(Clone, Copy)]
 pub struct GradientPlan {
     path: Path,
-    /// The channels of a group in a dense copy of the input, if the plan makes one.
-    copied_channels: Option<usize>,
+    copies: Copies,
+    /// The columns of a tap in the product.
+    columns: usize,
     cycles: f64,
 }
 
@@ -41,26 +44,13 @@ pub struct GradientJob<'a>(pub &'a WeightGradient);
 impl Job for GradientJob<'_> {
     type Plan = GradientPlan;
 
-    /// All parts follow one plan, which is costed on the first.
+    /// All parts and pieces follow one plan, which is costed on the largest.
     fn plans(&self, gpu: &Gpu) -> Plans<GradientPlan> {
         let (parts, mut plans) = (Part::all(self.0), Plans::new());
-        let part @ Part { shape, input, .. } = &parts[0];
-        let mut offer = |plan: GradientPlan| {
-            let bytes =
-                |channels| (input.layout.size() / shape.channels * channels * input.dtype.size()) as f64;
-            let copying =
-                plan.copied_channels.map_or(0.0, |channels| cost::of_repacking(bytes(channels), gpu));
-            plans.push(GradientPlan { cycles: plan.cycles + copying, ..plan });
-        };
-        for (plan, work) in depthwise::gradient_plans(shape, input, part.most_splits(shape.channels), gpu) {
-            if parts.iter().all(|part| plan.takes_gradient(&part.shape, input, gpu)) {
-                let cycles = cost::with_memory(work, part.memory_cycles(gpu));
-                let copied_channels = (!plan.reads(shape, input)).then_some(shape.channels);
-                offer(GradientPlan { path: Path::Depthwise(plan), copied_channels, cycles });
-            }
-        }
-        wgmma::offer_plans(&parts, gpu, &mut offer);
-        multistage::offer_plans(part, gpu, &mut offer);
+        let (allowance, mut offer) = (allowance(&self.0.shape, self.0.input.dtype), |plan| plans.push(plan));
+        offer_depthwise(&parts, allowance, gpu, &mut offer);
+        wgmma::offer_plans(&parts, allowance, gpu, &mut offer);
+        multistage::offer_plans(&parts, allowance, gpu, &mut offer);
         plans.sort_by(|x, y| x.cycles.total_cmp(&y.cycles));
         plans
     }
@@ -73,66 +63,102 @@ impl Job for GradientJob<'_> {
     }
 
     fn enqueue(self, plan: &GradientPlan, gpu: &Gpu, queue: &mut dyn Queue) -> Result<()> {
-        let (gradient, channels) = (self.0, self.0.shape.channels);
-        let copy = plan
-            .copied_channels
-            .map(|padded| repack(&gradient.input, channels, padded, gpu, queue))
-            .transpose()?;
-        for mut part in Part::all(gradient) {
-            if let (Some(copy), Some(padded)) = (&copy, plan.copied_channels) {
-                (part.input, part.shape.channels) = (copy.clone(), padded);
-            }
-            let is_read = |part: &Part| match plan.path {
-                Path::Depthwise(depthwise) => {
-                    part.matrix().is_some_and(|matrix| depthwise.reads_cotangent(&matrix))
-                }
-                _ => part.matrix().is_some(),
+        let gradient @ WeightGradient { input, epilogue, outputs, .. } = self.0;
+        let parts = Vec::from_iter(Part::all(gradient).iter().map(|part| part.pieces(plan.copies.cuts)));
+        let mut stage = Stage::new(plan.copies, &parts, queue)?;
+        let size_of = |piece: &Part| plan.splits(piece, gpu) * piece.sums(plan.columns);
+        let size = parts.iter().fold(0, |most, pieces| pieces.iter().map(size_of).sum::<usize>().max(most));
+
+        let needs_no_sum = parts.len() == 1 && size == outputs[0].layout.size();
+        if needs_no_sum && !matches!(plan.path, Path::Depthwise(..)) {
+            let whole = stage.load(&parts[0][0], gpu, queue)?;
+            return plan.multiply(&whole, (epilogue, input.dtype), outputs, gpu, queue);
+        }
+        let dtype = input.dtype.widened();
+        let (buffer, store) = (queue.scratch(size * dtype.size())?, Formula::product(dtype));
+        for pieces in &parts {
+            let line = pieces[0].shape.taps() * plan.columns;
+            let partials = |offset: usize, size: usize| View {
+                buffer,
+                dtype,
+                layout: Layout { offset, ..Layout::contiguous(&[size / line, line]) },
             };
-            if !is_read(&part) {
-                let filters = part.shape.groups * part.shape.filters;
-                part.cotangent = repack(&part.cotangent, filters, filters, gpu, queue)?;
+            let mut filled = 0;
+            for piece in pieces {
+                let (copied, size) = (stage.load(piece, gpu, queue)?, size_of(piece));
+                plan.multiply(&copied, (&store, dtype), &[partials(filled, size)], gpu, queue)?;
+                filled += size;
             }
-            match plan.path {
-                Path::Multistage(tile, splits) => tile.enqueue(gradient, &part, splits, gpu, queue)?,
-                Path::Wgmma(tile, splits) => wgmma::enqueue(tile, gradient, &part, splits, gpu, queue)?,
-                Path::Depthwise(depthwise) => {
-                    let operands = [&part.input, &part.matrix().expect("other cotangents are repacked")];
-                    let partials = depthwise.enqueue_gradient(
-                        &part.shape,
-                        operands,
-                        part.most_splits(channels),
-                        gpu,
-                        queue,
-                    )?;
-                    part.enqueue_sum(gradient, &partials, queue)?;
-                }
-            }
+            pieces[0].enqueue_sum(gradient, &partials(0, filled), queue)?;
         }
         Ok(())
     }
 }
 
-/// Has `multiply` enqueue a part's product, in splits as deep as the plan's, and then whatever finishes it.
-fn enqueue_product(
-    gradient: &WeightGradient,
-    (part, product): (&Part, &Product),
-    Splits { depth, .. }: Splits,
-    queue: &mut dyn Queue,
-    multiply: impl FnOnce(Splits, &Epilogue, &mut dyn Queue) -> Result<()>,
-) -> Result<()> {
-    let splits = Splits { count: part.shape.pixels().div_ceil(depth), depth };
-    if splits.count == 1
-        && product.b.rows == gradient.shape.depth()
-        && part.shape.taps() == gradient.shape.taps()
-    {
-        let epilogue =
-            Epilogue::new(&gradient.epilogue, &gradient.outputs, product.dtype, 1.0, None, product);
-        return multiply(splits, &epilogue, queue);
+fn offer_depthwise(parts: &[Part], allowance: f64, gpu: &Gpu, offer: &mut impl FnMut(GradientPlan)) {
+    let part @ Part { shape, input, .. } = &parts[0];
+    let (columns, wide) = (shape.channels, input.dtype.widened());
+    let most_splits = ((allowance / (part.sums(columns) * wide.size()) as f64) as usize).max(1);
+    for (plan, work) in depthwise::gradient_plans(shape, input, most_splits, gpu) {
+        let needs = Needs {
+            channels: (!plan.reads(shape, input)).then_some(shape.channels),
+            reads_cotangent: &|_, matrix| plan.reads_cotangent(matrix),
+            filters: shape.filters,
+            columns,
+        };
+        let staging = Staging::new(parts, &needs, allowance);
+        if staging.pieces.iter().all(|piece| plan.takes_gradient(&piece.shape, &piece.input, gpu)) {
+            let cycles = cost::with_memory(work, part.memory_cycles(gpu)) + staging.copying_cycles(gpu);
+            let path = Path::Depthwise(plan, staging.most_splits);
+            offer(GradientPlan { path, copies: staging.copies, columns, cycles });
+        }
     }
-    let partials = Epilogue::enqueue_partials(product, splits.count, queue, |epilogue, queue| {
-        multiply(splits, epilogue, queue)
-    })?;
-    part.enqueue_sum(gradient, &partials, queue)
+}
+
+impl GradientPlan {
+    /// The sets of partial sums that a piece makes.
+    fn splits(&self, Part { shape, input, .. }: &Part, gpu: &Gpu) -> usize {
+        match self.path {
+            Path::Multistage(_, splits) | Path::Wgmma(_, splits) => shape.pixels().div_ceil(splits.depth),
+            Path::Depthwise(depthwise, most) => depthwise.gradient_splits(shape, input.dtype, most, gpu),
+        }
+    }
+
+    /// Enqueues the product of one piece, whose sums are rounded to `dtype` and go through `formula`.
+    /// The depthwise kernel only stores partial sums.
+    fn multiply(
+        &self,
+        piece: &Part,
+        (formula, dtype): (&Formula, DType),
+        outputs: &[View],
+        gpu: &Gpu,
+        queue: &mut dyn Queue,
+    ) -> Result<()> {
+        let (product, count) = (piece.product(self.columns), self.splits(piece, gpu));
+        let epilogue = Epilogue::new(formula, outputs, dtype, 1.0, None, &product);
+        match self.path {
+            Path::Multistage(tile, splits) => multistage::enqueue(
+                tile,
+                piece,
+                (&product, Splits { count, ..splits }),
+                &epilogue,
+                gpu,
+                queue,
+            ),
+            Path::Wgmma(tile, splits) => {
+                wgmma::enqueue(tile, piece, (&product, Splits { count, ..splits }), &epilogue, gpu, queue)
+            }
+            Path::Depthwise(depthwise, _) => {
+                let cotangent = piece.matrix().expect("other cotangents are repacked");
+                depthwise.enqueue_gradient(
+                    &piece.shape,
+                    [&piece.input, &cotangent, &outputs[0]],
+                    count,
+                    queue,
+                )
+            }
+        }
+    }
 }
 
 impl fmt::Display for GradientPlan {
@@ -140,8 +166,8 @@ impl fmt::Display for GradientPlan {
         match self.path {
             Path::Multistage(tile, splits) => write!(f, "{tile}{splits}")?,
             Path::Wgmma(tile, splits) => write!(f, "{tile}, windows{splits}")?,
-            Path::Depthwise(depthwise) => depthwise.fmt(f)?,
+            Path::Depthwise(depthwise, _) => depthwise.fmt(f)?,
         }
-        self.copied_channels.map_or(Ok(()), |channels| write!(f, ", input repacked to {channels} channels"))
+        self.copies.fmt(f)
     }
 }

@@ -3,6 +3,8 @@
 //! Along an axis, taps that are a period apart meet real inputs at the same outputs. Those taps and outputs are a weight
 //! gradient of their own. Without input dilation there is one part, the whole.
 
+use std::ops::Range;
+
 use wootz_kernel::{ConvAxis, ConvShape, Layout, Result, Strides, View, WeightGradient};
 
 use crate::Gpu;
@@ -10,9 +12,7 @@ use crate::launch::Queue;
 use crate::plan::matmul::cost;
 use crate::plan::matmul::epilogue::Epilogue;
 use crate::plan::matmul::product::{Matrix, Product};
-use crate::plan::matmul::schedule::Splits;
 use crate::plan::matmul::wgmma::gcd;
-use crate::plan::space::NARROW_LIMIT;
 
 /// Every `step`th position from `first` on.
 #[derive(Clone, Copy, Debug)]
@@ -65,10 +65,19 @@ fn thinned(matrix: &Layout, shape: [usize; 5], kept: [(Every, usize); 3]) -> Lay
     layout
 }
 
+/// A view of the positions in `range` along `axis`.
+fn narrowed(view: &View, axis: usize, range: Range<usize>) -> View {
+    let mut layout = view.layout.clone();
+    layout.offset = layout.offset.wrapping_add_signed(range.start as isize * layout.strides[axis]);
+    layout.shape[axis] = range.len();
+    view.with_layout(layout)
+}
+
+#[derive(Clone)]
 pub struct Part {
     pub shape: ConvShape,
     pub input: View,
-    /// `[batch, depth, height, width, groups · filters]`.
+    /// `[batch, depth, height, width, groups · filters]`. In a copy, zeros may follow each group's filters.
     pub cotangent: View,
     pub allow_tf32: bool,
     taps: [Every; 3],
@@ -98,9 +107,40 @@ impl Part {
         parts
     }
 
+    /// Parts whose sums add up to this one's: it is halved `cuts` times, along the outermost axis that has two outputs.
+    pub fn pieces(&self, cuts: u32) -> Vec<Part> {
+        let lengths = &self.cotangent.layout.shape[..4];
+        let Some(axis) = lengths.iter().position(|&length| length > 1).filter(|_| cuts > 0) else {
+            return vec![self.clone()];
+        };
+        let middle = lengths[axis].div_ceil(2);
+        let halves = [0..middle, middle..lengths[axis]].into_iter();
+        halves.flat_map(|outputs| self.restricted(axis, outputs).pieces(cuts - 1)).collect()
+    }
+
+    /// The part with just these `outputs` along an axis of the cotangent, and the inputs that their windows span.
+    fn restricted(&self, axis: usize, outputs: Range<usize>) -> Part {
+        let (mut shape, mut inputs) = (self.shape, outputs.clone());
+        if axis == 0 {
+            shape.batch = outputs.len();
+        } else {
+            let whole = shape.axes[axis - 1];
+            let corner = |output: usize| (output * whole.stride) as isize - whole.padding;
+            let inside = |position: isize| position.clamp(0, whole.inputs as isize - 1) as usize;
+            let reach = ((whole.taps - 1) * whole.kernel_dilation) as isize;
+            inputs = inside(corner(outputs.start))..inside(corner(outputs.end - 1) + reach) + 1;
+            let padding = inputs.start as isize - corner(outputs.start);
+            shape.axes[axis - 1] =
+                ConvAxis { padding, inputs: inputs.len(), outputs: outputs.len(), ..whole };
+        }
+        let (input, cotangent) =
+            (narrowed(&self.input, axis, inputs), narrowed(&self.cotangent, axis, outputs));
+        Part { shape, input, cotangent, ..*self }
+    }
+
     /// The cotangent as `[pixels, groups · filters]`, if its pixels are evenly spaced.
     pub fn matrix(&self) -> Option<View> {
-        let shape = [self.shape.pixels(), self.shape.groups * self.shape.filters];
+        let shape = [self.shape.pixels(), self.cotangent.layout.shape[4]];
         self.cotangent.layout.reshape(&shape).map(|layout| self.cotangent.with_layout(layout))
     }
 
@@ -109,9 +149,9 @@ impl Part {
     pub fn product(&self, channels: usize) -> Product {
         let ConvShape { groups, filters, .. } = self.shape;
         let (pixels, columns) = (self.shape.pixels(), self.shape.taps() * channels);
-        let layout =
-            self.matrix().map_or_else(|| Layout::contiguous(&[pixels, groups * filters]), |view| view.layout);
-        let group_stride = if groups == 1 { 0 } else { filters as isize * layout.strides[1] };
+        let line = self.cotangent.layout.shape[4];
+        let layout = self.matrix().map_or_else(|| Layout::contiguous(&[pixels, line]), |view| view.layout);
+        let group_stride = if groups == 1 { 0 } else { (line / groups) as isize * layout.strides[1] };
         let a = Matrix {
             buffer: self.cotangent.buffer,
             offset: layout.offset,
@@ -128,35 +168,15 @@ impl Part {
         Product { dtype: self.input.dtype, allow_tf32: self.allow_tf32, batch: [groups].into(), a, b }
     }
 
-    fn operand_bytes(&self) -> f64 {
-        (self.input.layout.size() as f64 + self.cotangent.layout.size() as f64)
-            * self.input.dtype.size() as f64
-    }
-
     /// The time to read the operands once.
     pub fn memory_cycles(&self, gpu: &Gpu) -> f64 {
-        cost::of_bytes(self.operand_bytes(), gpu)
+        let elements = self.input.layout.size() as f64 + self.cotangent.layout.size() as f64;
+        cost::of_bytes(elements * self.input.dtype.size() as f64, gpu)
     }
 
-    /// The splits whose partial sums, with `channels` columns to a tap, stay within a multiple of the operands.
-    pub fn most_splits(&self, channels: usize) -> usize {
-        const MOST_PARTIALS: f64 = 3.0;
-        let sums = self.shape.groups * self.shape.filters * self.shape.taps() * channels;
-        let affordable =
-            MOST_PARTIALS * self.operand_bytes() / (sums as f64 * self.input.dtype.widened().size() as f64);
-        (affordable as usize).min(NARROW_LIMIT / sums).max(1)
-    }
-
-    /// The splits worth trying for `tiles` tiles of `product`, in `slots` for blocks, by multiples of `block` pixels.
-    pub fn splits(
-        &self,
-        product: &Product,
-        tiles: usize,
-        slots: usize,
-        block: usize,
-    ) -> impl Iterator<Item = Splits> {
-        let slots = slots.min(tiles.saturating_mul(self.most_splits(product.b.rows / self.shape.taps())));
-        Splits::candidates(product, tiles, slots, block)
+    /// The elements of one set of partial sums, in which a tap has `columns`.
+    pub fn sums(&self, columns: usize) -> usize {
+        self.shape.groups * self.shape.filters * self.shape.taps() * columns
     }
 
     /// Enqueues the sum of dense `partials`, and the epilogue on this part's taps. It drops further channels.

@@ -1,15 +1,16 @@
 //! Weight gradients on wgmma_gradient.cuh.
 
-use wootz_kernel::{DType, Result, WeightGradient};
+use wootz_kernel::{DType, Result};
 
 use super::part::Part;
-use super::{GradientPlan, Path, enqueue_product};
+use super::staging::{Needs, Staging};
+use super::{GradientPlan, Path};
 use crate::Gpu;
 use crate::launch::{Args, Queue, Variant};
 use crate::plan::conv::phases::Phases;
 use crate::plan::conv::tma;
-use crate::plan::matmul::cost;
-use crate::plan::matmul::epilogue::{Effort, EpilogueType};
+use crate::plan::matmul::epilogue::{Effort, Epilogue, EpilogueType};
+use crate::plan::matmul::product::Product;
 use crate::plan::matmul::schedule::Splits;
 use crate::plan::matmul::wgmma::{self, ALONE, DEPTH, Wgmma, tile};
 
@@ -22,42 +23,38 @@ const TILES: &[Wgmma] = &[
     tile(64, 64, ALONE),
 ];
 
-/// The columns of a tap: TMA fills its last block of channels with zeros.
-fn tap_columns(part: &Part) -> usize {
-    part.shape.channels.next_multiple_of(DEPTH)
-}
-
-pub(super) fn offer_plans(parts: &[Part], gpu: &Gpu, offer: &mut impl FnMut(GradientPlan)) {
-    let part @ Part { shape, input, .. } = &parts[0];
-    let has_windows = |part: &Part| {
-        wgmma::takes(&part.product(tap_columns(part)), gpu)
-            && tma::window_axes(&Phases::first(&part.shape)).is_some()
-    };
-    if shape.channels < DEPTH / 2 || !shape.channels.is_multiple_of(8) || !parts.iter().all(has_windows) {
+pub(super) fn offer_plans(parts: &[Part], allowance: f64, gpu: &Gpu, offer: &mut impl FnMut(GradientPlan)) {
+    let Part { shape, input, .. } = &parts[0];
+    // TMA fills a tap's last block of channels with zeros.
+    let columns = shape.channels.next_multiple_of(DEPTH);
+    let takes = |part: &Part| wgmma::takes(&part.product(columns), gpu);
+    if shape.channels < DEPTH / 2 || !shape.channels.is_multiple_of(8) || !parts.iter().all(takes) {
         return;
     }
-    let product = part.product(tap_columns(part));
-    let copied_channels = (!tma::takes_input(&input.layout)).then_some(shape.channels);
-    let repacking = if wgmma::reads(&product, &product.a) {
-        0.0
-    } else {
-        cost::of_repacking(product.bytes_of(&product.a), gpu)
+    let needs = Needs {
+        channels: (!tma::takes_input(&input.layout)).then_some(shape.channels),
+        reads_cotangent: &|piece, _| {
+            let product = piece.product(columns);
+            wgmma::reads(&product, &product.a)
+        },
+        filters: shape.filters.next_multiple_of(8),
+        columns,
     };
+    let staging = Staging::new(parts, &needs, allowance);
+    let has_windows = |piece: &Part| tma::window_axes(&Phases::first(&piece.shape)).is_some();
+    if staging.least > allowance || !staging.pieces.iter().all(has_windows) {
+        return;
+    }
+    let (product, memory) = (staging.pieces[0].product(columns), staging.pieces[0].memory_cycles(gpu));
     for &tile in TILES.iter().filter(|tile| tile.m < shape.filters + 64 && tile.n <= product.b.rows) {
-        for splits in part.splits(&product, tile.order(&product, 1).size(), gpu.sms, DEPTH) {
+        for splits in staging.splits(&product, tile.order(&product, 1).size(), gpu.sms, DEPTH) {
             let order = tile.order(&product, splits.count);
             if tile.is_busy(order.size(), gpu) {
                 let multiplying =
                     |busy| splits.depth.div_ceil(DEPTH) as f64 * tile.stage_cycles(&product, busy);
-                let cycles = tile.cycles_around(
-                    multiplying,
-                    &order,
-                    Effort::plain(&product),
-                    part.memory_cycles(gpu),
-                    gpu,
-                ) + repacking
-                    + cost::of_summing(&product, splits.count, gpu);
-                offer(GradientPlan { path: Path::Wgmma(tile, splits), copied_channels, cycles });
+                let each = tile.cycles_around(multiplying, &order, Effort::plain(&product), memory, gpu);
+                let (path, cycles) = (Path::Wgmma(tile, splits), staging.cycles(&product, splits, each, gpu));
+                offer(GradientPlan { path, copies: staging.copies, columns, cycles });
             }
         }
     }
@@ -65,37 +62,31 @@ pub(super) fn offer_plans(parts: &[Part], gpu: &Gpu, offer: &mut impl FnMut(Grad
 
 pub fn enqueue(
     tile: Wgmma,
-    gradient: &WeightGradient,
-    part: &Part,
-    splits: Splits,
+    Part { shape, input, .. }: &Part,
+    (product, splits): (&Product, Splits),
+    epilogue: &Epilogue,
     gpu: &Gpu,
     queue: &mut dyn Queue,
 ) -> Result<()> {
-    let (Part { shape, input, .. }, mut product) = (part, part.product(tap_columns(part)));
-    if !wgmma::reads(&product, &product.a) {
-        product.a = product.repack(&product.a, gpu, queue)?;
+    let (phases, mut args) = (Phases::first(shape), Args::default());
+    wgmma::write_matrix(product, &product.a, tile.slices()[0], &mut args, queue)?;
+    tma::write_windows(input, &phases, DEPTH, &mut args, queue)?;
+    for axis in &phases.axes {
+        args.divisor(axis.whole.taps).narrow(axis.dilation).align(8);
     }
-    enqueue_product(gradient, (part, &product), splits, queue, |splits, epilogue, queue| {
-        let (phases, mut args) = (Phases::first(shape), Args::default());
-        wgmma::write_matrix(&product, &product.a, tile.slices()[0], &mut args, queue)?;
-        tma::write_windows(input, &phases, DEPTH, &mut args, queue)?;
-        for axis in &phases.axes {
-            args.divisor(axis.whole.taps).narrow(axis.dilation).align(8);
-        }
-        args.divisor(tap_columns(part) / DEPTH)
-            .narrow(shape.channels)
-            .narrow(product.b.rows / DEPTH - 1)
-            .align(64);
-        splits.write(&product, &mut args);
-        let order = tile.order(&product, splits.count);
-        order.write(&mut args)?;
-        let (epilogue, (stages, shared_bytes)) =
-            (epilogue.write(8, &mut args, queue), tile.pipeline(tile.m + tile.n, gpu));
-        tile.write_last_tiles(&product, &mut args);
-        let (dtype, k_major, dims) = (product.dtype, product.a.is_k_major(), phases.axes.len());
-        let variant = GradientVariant { tile, dtype, k_major, dims, epilogue, stages, shared_bytes };
-        queue.launch(&variant, tile.grid(&order, shared_bytes, gpu), &mut args)
-    })
+    args.divisor(shape.channels.div_ceil(DEPTH))
+        .narrow(shape.channels)
+        .narrow(product.b.rows / DEPTH - 1)
+        .align(64);
+    splits.write(product, &mut args);
+    let order = tile.order(product, splits.count);
+    order.write(&mut args)?;
+    let (epilogue, (stages, shared_bytes)) =
+        (epilogue.write(8, &mut args, queue), tile.pipeline(tile.m + tile.n, gpu));
+    tile.write_last_tiles(product, &mut args);
+    let (dtype, k_major, dims) = (product.dtype, product.a.is_k_major(), phases.axes.len());
+    let variant = GradientVariant { tile, dtype, k_major, dims, epilogue, stages, shared_bytes };
+    queue.launch(&variant, tile.grid(&order, shared_bytes, gpu), &mut args)
 }
 
 #[derive(Hash)]
