@@ -1,7 +1,8 @@
 //! The ResNet family of image classifiers.
 //!
-//! Fields have the names of `timm`'s weights. Activations are `[batch, height, width, channels]`. Nothing
-//! here asks for fusion: batch norms, residual sums and relus all become epilogues of the convolutions.
+//! Fields have the names of `timm`'s weights. Activations are `[batch, height, width, channels]`. Each batch norm
+//! is folded into the convolution before it. Nothing here asks for fusion: biases, residual sums and relus all
+//! become epilogues of the convolutions.
 
 mod config;
 
@@ -16,21 +17,20 @@ const BATCH_NORM_EPS: f64 = 1e-5;
 #[derive(Clone)]
 pub struct ResNet {
     conv1: Conv2d,
-    bn1: BatchNorm,
     layer1: Vec<Block>,
     layer2: Vec<Block>,
     layer3: Vec<Block>,
     layer4: Vec<Block>,
     fc: Linear,
 }
-tree!(ResNet { conv1, bn1, layer1, layer2, layer3, layer4, fc });
+tree!(ResNet { conv1, layer1, layer2, layer3, layer4, fc });
 
 impl ResNet {
     /// A model with random weights.
     pub fn new(config: &Config) -> Result<ResNet> {
         let (depths, bottleneck) = config.architecture.blocks();
         let mut channels = 64;
-        let (conv1, bn1) = normed_conv(3, channels, 7, 2)?;
+        let conv1 = square_conv(3, channels, 7, 2)?;
         let mut layer = |depth: usize, width: usize, stride: isize| -> Result<Vec<Block>> {
             let blocks = (0..depth).map(|index| {
                 let stride = if index == 0 { stride } else { 1 };
@@ -42,7 +42,6 @@ impl ResNet {
         };
         Ok(ResNet {
             conv1,
-            bn1,
             layer1: layer(depths[0], 64, 1)?,
             layer2: layer(depths[1], 128, 2)?,
             layer3: layer(depths[2], 256, 2)?,
@@ -53,12 +52,9 @@ impl ResNet {
 
     /// A model with these weights from PyTorch, in `dtype` or else in that of their first convolution.
     pub fn load(config: &Config, weights: Arrays, dtype: Option<DType>) -> Result<ResNet> {
-        let mut resnet = load_weights(&ResNet::new(config)?, from_pytorch(weights)?)?;
-        let dtype = dtype.unwrap_or(resnet.dtype());
-        resnet = resnet.try_map(|name, weight| {
-            let is_norm = name.ends_with(".scale") || name.ends_with(".shift");
-            weight.astype(if is_norm { dtype.widened() } else { dtype })?.contiguous()
-        })?;
+        let dtype = dtype.or(weights.get("conv1.weight").map(Array::dtype)).unwrap_or(DType::F32);
+        let resnet = load_weights(&ResNet::new(config)?, from_pytorch(weights)?)?;
+        let resnet = resnet.try_map(|_, weight| weight.astype(dtype)?.contiguous())?;
         eval(&resnet)?; // so that no forward pass folds, converts or transposes a weight
         Ok(resnet)
     }
@@ -69,7 +65,7 @@ impl ResNet {
 
     /// Normalised images `[batch, height, width, 3]` to logits `[batch, classes]`.
     pub fn forward(&self, images: &Array) -> Result<Array> {
-        let mut x = relu(&self.bn1.forward(&self.conv1.forward(images)?)?)?;
+        let mut x = relu(&self.conv1.forward(images)?)?;
         x = x.max_pool(&Pool::new(3).stride(2).padding(1))?;
         for block in [&self.layer1, &self.layer2, &self.layer3, &self.layer4].into_iter().flatten() {
             x = block.forward(&x)?;
@@ -82,64 +78,70 @@ impl ResNet {
 #[derive(Clone)]
 struct Block {
     conv1: Conv2d,
-    bn1: BatchNorm,
     conv2: Conv2d,
-    bn2: BatchNorm,
     conv3: Option<Conv2d>,
-    bn3: Option<BatchNorm>,
     /// Fits the shortcut to the output, where their shapes differ.
-    downsample: Option<(Conv2d, BatchNorm)>,
+    downsample: Option<[Conv2d; 1]>,
 }
-tree!(Block { conv1, bn1, conv2, bn2, conv3, bn3, downsample });
+tree!(Block { conv1, conv2, conv3, downsample });
 
 impl Block {
     fn new([inputs, width, outputs]: [usize; 3], stride: isize, bottleneck: bool) -> Result<Block> {
-        let ((conv1, bn1), (conv2, bn2)) = if bottleneck {
-            (normed_conv(inputs, width, 1, 1)?, normed_conv(width, width, 3, stride)?)
+        let (conv1, conv2) = if bottleneck {
+            (square_conv(inputs, width, 1, 1)?, square_conv(width, width, 3, stride)?)
         } else {
-            (normed_conv(inputs, width, 3, stride)?, normed_conv(width, outputs, 3, 1)?)
+            (square_conv(inputs, width, 3, stride)?, square_conv(width, outputs, 3, 1)?)
         };
-        let (conv3, bn3) = bottleneck.then(|| normed_conv(width, outputs, 1, 1)).transpose()?.unzip();
+        let conv3 = bottleneck.then(|| square_conv(width, outputs, 1, 1)).transpose()?;
         let reshapes = stride > 1 || inputs != outputs;
-        let downsample = reshapes.then(|| normed_conv(inputs, outputs, 1, stride)).transpose()?;
-        Ok(Block { conv1, bn1, conv2, bn2, conv3, bn3, downsample })
+        let downsample = reshapes.then(|| square_conv(inputs, outputs, 1, stride)).transpose()?;
+        Ok(Block { conv1, conv2, conv3, downsample: downsample.map(|conv| [conv]) })
     }
 
     fn forward(&self, x: &Array) -> Result<Array> {
         let shortcut = match &self.downsample {
-            Some((conv, bn)) => bn.forward(&conv.forward(x)?)?,
+            Some([conv]) => conv.forward(x)?,
             None => x.clone(),
         };
-        let mut y = self.bn1.forward(&self.conv1.forward(x)?)?;
-        y = self.bn2.forward(&self.conv2.forward(&relu(&y)?)?)?;
-        if let (Some(conv3), Some(bn3)) = (&self.conv3, &self.bn3) {
-            y = bn3.forward(&conv3.forward(&relu(&y)?)?)?;
+        let mut y = self.conv2.forward(&relu(&self.conv1.forward(x)?)?)?;
+        if let Some(conv3) = &self.conv3 {
+            y = conv3.forward(&relu(&y)?)?;
         }
         relu(&(y + shortcut))
     }
 }
 
-/// A square convolution, padded so that only its stride shrinks the image, and the norm that follows it.
-fn normed_conv(inputs: usize, outputs: usize, taps: isize, stride: isize) -> Result<(Conv2d, BatchNorm)> {
-    let settings = Conv::default().stride(stride).padding(taps / 2);
-    Ok((Conv2d::new(inputs, outputs, [taps as usize; 2], false, settings)?, BatchNorm::new(outputs)?))
+/// A square convolution with a bias, padded so that only its stride shrinks the image.
+fn square_conv(inputs: usize, outputs: usize, taps: isize, stride: isize) -> Result<Conv2d> {
+    Conv2d::new(inputs, outputs, [taps as usize; 2], true, Conv::default().stride(stride).padding(taps / 2))
 }
 
-/// PyTorch's weights as the layers here keep them: filters with their channels last, and batch norms folded.
+/// The name of the batch norm that follows a convolution.
+fn norm_after(conv: &str) -> String {
+    conv.replace("conv", "bn").replace("downsample.0", "downsample.1")
+}
+
+/// PyTorch's weights as the layers here keep them. Filters have their channels last and are multiplied by their
+/// norm's scale, in `float32` at least, and its shift is their bias.
 fn from_pytorch(mut weights: Arrays) -> Result<Arrays> {
     weights.retain(|name, _| !name.ends_with(".num_batches_tracked"));
-    let norms: Vec<_> =
-        weights.keys().filter_map(|name| name.strip_suffix(".running_var")).map(str::to_owned).collect();
-    for norm in norms {
-        let [weight, bias, mean, variance] = ["weight", "bias", "running_mean", "running_var"].map(|part| {
-            let name = format!("{norm}.{part}");
+    let filters = weights.iter().filter(|(_, weight)| weight.ndim() == 4 && weight.dtype().is_float());
+    let convs: Vec<_> =
+        filters.filter_map(|(name, _)| name.strip_suffix(".weight")).map(str::to_owned).collect();
+    for conv in convs {
+        let mut take = |layer: &str, part: &str| {
+            let name = format!("{layer}.{part}");
             weights.remove(&name).ok_or_else(|| Error::invalid("load", format!("the weights lack {name:?}")))
-        });
-        let folded = BatchNorm::fold(&weight?, &bias?, &mean?, &variance?, BATCH_NORM_EPS)?;
-        weights
-            .extend(folded.named_arrays().into_iter().map(|(part, array)| (format!("{norm}.{part}"), array)));
+        };
+        let filters = take(&conv, "weight")?.moveaxis(1, -1)?;
+        let [weight, bias, mean, variance] =
+            ["weight", "bias", "running_mean", "running_var"].map(|part| take(&norm_after(&conv), part));
+        let BatchNorm { scale, shift } =
+            BatchNorm::fold(&weight?, &bias?, &mean?, &variance?, BATCH_NORM_EPS)?;
+        let scaled = filters.mul(scale.reshape(&[scale.size(), 1, 1, 1])?)?;
+        weights.extend([(format!("{conv}.weight"), scaled), (format!("{conv}.bias"), shift)]);
     }
-    weights.try_map(|_, weight| if weight.ndim() == 4 { weight.moveaxis(1, -1) } else { Ok(weight.clone()) })
+    Ok(weights)
 }
 
 #[cfg(test)]

@@ -12,11 +12,9 @@ fn pytorch_weights(config: &Config) -> Result<Arrays> {
     for (name, array) in ResNet::new(config)?.named_arrays() {
         let ones = array.ones_like()?;
         match name.rsplit_once('.').unwrap() {
-            (norm, "scale") => {
-                weights.extend(["weight", "running_var"].map(|part| (format!("{norm}.{part}"), ones.clone())))
-            }
-            (norm, "shift") => {
-                weights.extend(["bias", "running_mean"].map(|part| (format!("{norm}.{part}"), ones.clone())))
+            (conv, "bias") if conv != "fc" => {
+                let parts = ["weight", "bias", "running_mean", "running_var"];
+                weights.extend(parts.map(|part| (format!("{}.{part}", norm_after(conv)), ones.clone())))
             }
             _ => weights.extend([(name, if ones.ndim() == 4 { ones.moveaxis(-1, 1)? } else { ones })]),
         }
