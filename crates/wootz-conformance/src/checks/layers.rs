@@ -181,6 +181,8 @@ pub const DEPTHWISE: &[Layer] = &[
     layer(&[3, 3], 1, 2).groups(24).dilation(2),
     layer(&[4], 1, 1).groups(37),
     layer(&[3, 3, 3], 1, 3).groups(8),
+    layer(&[11, 10], 1, 1).groups(24),
+    layer(&[3, 2, 3], 1, 1).groups(12).stride(2).input_gradient().of(F32),
 ];
 
 /// Groups, most of them narrower than a tile.
@@ -248,13 +250,15 @@ pub const GROUPED_GRADIENTS: &[Layer] = &[
     layer(&[3, 3], 1, 1).groups(21).stride(2).weight_gradient().of(F32),
     layer(&[3, 3], 1, 2).groups(8).weight_gradient(),
     layer(&[3, 3], 4, 4).groups(16).weight_gradient(),
+    layer(&[3, 2, 3], 1, 1).groups(24).weight_gradient(),
+    layer(&[11, 10], 1, 2).groups(5).stride(2).weight_gradient().of(F32),
 ];
 
 /// For epilogues: the main loader, few channels and few filters.
 pub const FUSED: &[Layer] = &[ALIGNED[0], FEW_CHANNELS[0], FEW_FILTERS[0]];
 
 /// For epilogues: groups, and phases with no taps.
-pub const FUSED_GENERAL: &[Layer] = &[DEPTHWISE[1], GROUPED[0], TRANSPOSED[2]];
+pub const FUSED_GENERAL: &[Layer] = &[DEPTHWISE[1], GROUPED[0], TRANSPOSED[2], DEPTHWISE[5]];
 
 /// For epilogues: `float32`, and weight gradients.
 pub const FUSED_OTHER: &[Layer] = &[SINGLE_PRECISION[0], ALIGNED_GRADIENTS[1], GROUPED_GRADIENTS[1]];

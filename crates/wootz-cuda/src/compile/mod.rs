@@ -24,6 +24,7 @@ macro_rules! headers {
 const HEADERS: &[(&str, &str)] = &headers![
     "bitonic",
     "block_diagonal",
+    "channelwise",
     "depthwise",
     "entries",
     "epilogue",

@@ -17,6 +17,11 @@ fn grouped(dtype: DType, window: [usize; 2], groups: usize) -> Convolution {
     Convolution::square(dtype, [64, 56], window, [128; 2]).in_groups(groups)
 }
 
+/// A depthwise layer in three dimensions.
+fn volume(dtype: DType) -> Convolution {
+    Convolution::new(dtype, 4, &[axis(32, 3, 2, 1, 1); 3], [96; 2]).in_groups(96)
+}
+
 fn launches(conv: Convolution) -> Vec<String> {
     Gpu::H100.programs(&conv.kernel(), 0).unwrap().into_iter().map(|program| program.name).collect()
 }
@@ -51,10 +56,14 @@ fn image_sizes_share_code() {
 }
 
 #[test]
-fn filters_too_large_for_a_block_or_a_thread_take_the_general_path() {
+fn filters_too_large_for_a_block_or_a_thread_take_other_paths() {
     let wide = Convolution::new(BF16, 2, &[axis(900, 3, 1, 0, 400); 2], [3, 64]);
     assert_picks(Gpu::H100, &wide.kernel(), &[], &["small-channel"]);
-    assert_picks(Gpu::H100, &grouped(BF16, [31, 1], 128).kernel(), &[], &["depthwise", "block-diagonal"]);
+    for conv in [grouped(BF16, [31, 1], 128), volume(BF16), volume(F32).input_gradient()] {
+        for kernel in [conv.kernel(), conv.weight_gradient()] {
+            assert_picks(Gpu::H100, &kernel, &["channelwise"], &["input repacked"]);
+        }
+    }
 }
 
 #[test]
@@ -62,6 +71,7 @@ fn they_compile_and_the_tuned_ones_do_not_spill() {
     let tuned =
         [stem(BF16, 224), grouped(BF16, [7, 1], 128), grouped(BF16, [3, 1], 32), grouped(F32, [7, 1], 128)];
     assert_tuned(90, tuned.map(|conv| conv.kernel()), 1);
+    assert_tuned(90, [volume(BF16).input_gradient().kernel(), volume(BF16).weight_gradient()], 1);
     let volume = Convolution::new(F16, 8, &[axis(64, 3, 1, 2, 2); 3], [1, 21]);
     compile(80, [volume, grouped(F64, [3, 2], 64)].map(|conv| conv.kernel()), 1);
 }

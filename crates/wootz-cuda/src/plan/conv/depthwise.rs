@@ -91,10 +91,11 @@ fn phases(shape: &ConvShape) -> Vec<[Phase; 2]> {
     down.iter().flat_map(|&y| across.iter().map(move |&x| [y, x])).collect()
 }
 
-pub(super) fn offer_plans(problem: &Problem, gpu: &Gpu, offer: &mut impl FnMut(ConvPlan)) {
+/// Returns whether it offered any.
+pub(super) fn offer_plans(problem: &Problem, gpu: &Gpu, offer: &mut impl FnMut(ConvPlan)) -> bool {
     let Problem { shape, input, dtype, .. } = problem;
     if shape.axes.iter().any(|axis| axis.input_dilation > MOST_INPUT_DILATION) {
-        return;
+        return false;
     }
     let phases = phases(shape);
     let cycles = |plan| {
@@ -103,10 +104,12 @@ pub(super) fn offer_plans(problem: &Problem, gpu: &Gpu, offer: &mut impl FnMut(C
         let work = launches.map(|launch| launch.fits().then(|| launch.cycles(launch.strips(), gpu)));
         Some(cost::with_memory(work.sum::<Option<f64>>()?, problem.memory_cycles(gpu)))
     };
-    for (plan, cycles) in best_plans(shape, input, cycles) {
+    let plans = best_plans(shape, input, cycles);
+    for &(plan, cycles) in &plans {
         let repacks = Repacks { input: !plan.reads(shape, input), ..Repacks::default() };
         offer(ConvPlan { path: Path::Depthwise(plan), repacks, cycles });
     }
+    !plans.is_empty()
 }
 
 /// The best plans for a weight gradient without input dilation, whose partial sums may take `most_splits` copies of it.

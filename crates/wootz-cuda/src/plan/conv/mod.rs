@@ -3,6 +3,7 @@
 //! As for matrices, a plan fixes the order of the sums, and so is chosen from the operands alone.
 
 mod block_diagonal;
+mod channelwise;
 mod depthwise;
 mod gathered;
 mod gradient;
@@ -21,6 +22,7 @@ use std::fmt;
 use wootz_kernel::{Conv, Result};
 
 use self::block_diagonal::BlockDiagonal;
+use self::channelwise::Channelwise;
 use self::depthwise::Depthwise;
 use self::gathered::Gathered;
 pub use self::gradient::GradientJob;
@@ -40,6 +42,7 @@ enum Path {
     SmallChannel(SmallChannel),
     Depthwise(Depthwise),
     BlockDiagonal(BlockDiagonal),
+    Channelwise(Channelwise),
 }
 
 #[derive(Clone, Copy)]
@@ -72,7 +75,9 @@ impl Job for ConvJob<'_> {
         let has_wgmma = wgmma::offer_plans(problem, gpu, &mut offer);
         multistage::offer_plans(problem, has_wgmma, gpu, &mut offer);
         small_channel::offer_plans(problem, gpu, &mut offer);
-        depthwise::offer_plans(problem, gpu, &mut offer);
+        if !depthwise::offer_plans(problem, gpu, &mut offer) {
+            channelwise::offer_plans(problem, gpu, &mut offer);
+        }
         block_diagonal::offer_plans(problem, gpu, &mut offer);
         plans.sort_by(|x, y| x.cycles.total_cmp(&y.cycles));
         plans
@@ -96,6 +101,7 @@ impl Job for ConvJob<'_> {
             Path::Wgmma(tile, splits) => tile.enqueue(&problem, splits, &by_groups(), gpu, queue),
             Path::SmallChannel(tile) => tile.enqueue(&problem, &whole(), gpu, queue),
             Path::Depthwise(strips) => strips.enqueue(&problem, &whole(), queue),
+            Path::Channelwise(plan) => plan.enqueue(&problem, &whole(), gpu, queue),
             Path::BlockDiagonal(tile) => tile.enqueue(&problem, &whole(), gpu, queue),
         }
     }
@@ -108,6 +114,7 @@ impl fmt::Display for ConvPlan {
             Path::Wgmma(tile, splits) => write!(f, "{tile}{splits}")?,
             Path::SmallChannel(tile) => tile.fmt(f)?,
             Path::Depthwise(strips) => strips.fmt(f)?,
+            Path::Channelwise(plan) => plan.fmt(f)?,
             Path::BlockDiagonal(tile) => tile.fmt(f)?,
         }
         f.write_str(match self.repacks {

@@ -1,6 +1,7 @@
 //! Plans for weight gradients: products of the cotangent and the im2col matrix, whose K is the pixels and is split.
 
 mod multistage;
+mod narrow;
 mod part;
 mod staging;
 mod wgmma;
@@ -10,13 +11,13 @@ use std::fmt;
 use wootz_kernel::{DType, Formula, Layout, Result, View, WeightGradient};
 
 use self::part::Part;
-use self::staging::{Copies, Needs, Stage, Staging};
-use super::depthwise::{self, Depthwise};
+use self::staging::{Copies, Stage};
+use super::channelwise::Channelwise;
+use super::depthwise::Depthwise;
 use super::gathered::Gathered;
 use super::repack::allowance;
 use crate::Gpu;
 use crate::launch::Queue;
-use crate::plan::matmul::cost;
 use crate::plan::matmul::epilogue::Epilogue;
 use crate::plan::matmul::schedule::Splits;
 use crate::plan::matmul::wgmma::Wgmma;
@@ -26,8 +27,9 @@ use crate::plan::{Answers, Job, Plans, remembered};
 enum Path {
     Multistage(Gathered, Splits),
     Wgmma(Wgmma, Splits),
-    /// With the most splits of a piece.
+    /// These two have the most splits of a piece, and only store partial sums.
     Depthwise(Depthwise, usize),
+    Channelwise(Channelwise, usize),
 }
 
 #[derive(Clone, Copy)]
@@ -48,7 +50,7 @@ impl Job for GradientJob<'_> {
     fn plans(&self, gpu: &Gpu) -> Plans<GradientPlan> {
         let (parts, mut plans) = (Part::all(self.0), Plans::new());
         let (allowance, mut offer) = (allowance(&self.0.shape, self.0.input.dtype), |plan| plans.push(plan));
-        offer_depthwise(&parts, allowance, gpu, &mut offer);
+        narrow::offer_plans(&parts, allowance, gpu, &mut offer);
         wgmma::offer_plans(&parts, allowance, gpu, &mut offer);
         multistage::offer_plans(&parts, allowance, gpu, &mut offer);
         plans.sort_by(|x, y| x.cycles.total_cmp(&y.cycles));
@@ -70,7 +72,7 @@ impl Job for GradientJob<'_> {
         let size = parts.iter().fold(0, |most, pieces| pieces.iter().map(size_of).sum::<usize>().max(most));
 
         let needs_no_sum = parts.len() == 1 && size == outputs[0].layout.size();
-        if needs_no_sum && !matches!(plan.path, Path::Depthwise(..)) {
+        if needs_no_sum && matches!(plan.path, Path::Multistage(..) | Path::Wgmma(..)) {
             let whole = stage.load(&parts[0][0], gpu, queue)?;
             return plan.multiply(&whole, (epilogue, input.dtype), outputs, gpu, queue);
         }
@@ -95,37 +97,17 @@ impl Job for GradientJob<'_> {
     }
 }
 
-fn offer_depthwise(parts: &[Part], allowance: f64, gpu: &Gpu, offer: &mut impl FnMut(GradientPlan)) {
-    let part @ Part { shape, input, .. } = &parts[0];
-    let (columns, wide) = (shape.channels, input.dtype.widened());
-    let most_splits = ((allowance / (part.sums(columns) * wide.size()) as f64) as usize).max(1);
-    for (plan, work) in depthwise::gradient_plans(shape, input, most_splits, gpu) {
-        let needs = Needs {
-            channels: (!plan.reads(shape, input)).then_some(shape.channels),
-            reads_cotangent: &|_, matrix| plan.reads_cotangent(matrix),
-            filters: shape.filters,
-            columns,
-        };
-        let staging = Staging::new(parts, &needs, allowance);
-        if staging.pieces.iter().all(|piece| plan.takes_gradient(&piece.shape, &piece.input, gpu)) {
-            let cycles = cost::with_memory(work, part.memory_cycles(gpu)) + staging.copying_cycles(gpu);
-            let path = Path::Depthwise(plan, staging.most_splits);
-            offer(GradientPlan { path, copies: staging.copies, columns, cycles });
-        }
-    }
-}
-
 impl GradientPlan {
     /// The sets of partial sums that a piece makes.
     fn splits(&self, Part { shape, input, .. }: &Part, gpu: &Gpu) -> usize {
         match self.path {
             Path::Multistage(_, splits) | Path::Wgmma(_, splits) => shape.pixels().div_ceil(splits.depth),
             Path::Depthwise(depthwise, most) => depthwise.gradient_splits(shape, input.dtype, most, gpu),
+            Path::Channelwise(channelwise, most) => channelwise.gradient_splits(shape, most, gpu),
         }
     }
 
     /// Enqueues the product of one piece, whose sums are rounded to `dtype` and go through `formula`.
-    /// The depthwise kernel only stores partial sums.
     fn multiply(
         &self,
         piece: &Part,
@@ -135,6 +117,8 @@ impl GradientPlan {
         queue: &mut dyn Queue,
     ) -> Result<()> {
         let (product, count) = (piece.product(self.columns), self.splits(piece, gpu));
+        let cotangent = piece.matrix().expect("other cotangents are repacked");
+        let arrays = [&piece.input, &cotangent, &outputs[0]];
         let epilogue = Epilogue::new(formula, outputs, dtype, 1.0, None, &product);
         match self.path {
             Path::Multistage(tile, splits) => multistage::enqueue(
@@ -148,15 +132,8 @@ impl GradientPlan {
             Path::Wgmma(tile, splits) => {
                 wgmma::enqueue(tile, piece, (&product, Splits { count, ..splits }), &epilogue, gpu, queue)
             }
-            Path::Depthwise(depthwise, _) => {
-                let cotangent = piece.matrix().expect("other cotangents are repacked");
-                depthwise.enqueue_gradient(
-                    &piece.shape,
-                    [&piece.input, &cotangent, &outputs[0]],
-                    count,
-                    queue,
-                )
-            }
+            Path::Depthwise(plan, _) => plan.enqueue_gradient(&piece.shape, arrays, count, queue),
+            Path::Channelwise(plan, _) => plan.enqueue_gradient(&piece.shape, arrays, count, queue),
         }
     }
 }
@@ -167,6 +144,7 @@ impl fmt::Display for GradientPlan {
             Path::Multistage(tile, splits) => write!(f, "{tile}{splits}")?,
             Path::Wgmma(tile, splits) => write!(f, "{tile}, windows{splits}")?,
             Path::Depthwise(depthwise, _) => depthwise.fmt(f)?,
+            Path::Channelwise(channelwise, _) => channelwise.fmt(f)?,
         }
         self.copies.fmt(f)
     }
