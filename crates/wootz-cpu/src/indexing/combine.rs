@@ -6,14 +6,20 @@ use wootz_kernel::{DType, Element, Scalar, ScatterOp, c64};
 use crate::number::{Number, max, min, with_number};
 use crate::simd::{AnySimd, Baseline, Target, with_simd};
 
+/// The sets of bins among which updates take turns, so that none waits for the one before it.
+pub const WAYS: usize = 4;
+
 /// One operation on one dtype.
 pub trait Combine: Sync {
     /// Applies each row of `values` to the row of `table` that `rows` names, in order. Rows are `width` long, and
     /// those that the table does not have are passed over.
     fn apply(&self, table: &mut [u8], width: usize, rows: &[isize], values: &[u8]);
 
+    /// The same for scalars, which take turns among [`WAYS`] tables of `height` that follow each other.
+    fn apply_in_turns(&self, tables: &mut [u8], height: usize, rows: &[isize], values: &[u8]);
+
     /// The bytes of the update that changes nothing. Assignment has none.
-    fn identity(&self) -> &[u8];
+    fn identity(&self) -> Option<&[u8]>;
 }
 
 /// The loops of `op` on `dtype`, which may be a half type only for an assignment.
@@ -87,8 +93,23 @@ impl<S: Target, T: Pod + Sync, F: Fn(T, T) -> T + Copy + Sync> Combine for Combi
         );
     }
 
-    fn identity(&self) -> &[u8] {
-        cast_slice(self.identity.as_slice())
+    fn apply_in_turns(&self, tables: &mut [u8], height: usize, rows: &[isize], values: &[u8]) {
+        let (whole, rest) = rows.as_chunks::<WAYS>();
+        let mut each = cast_slice_mut::<_, T>(tables).chunks_exact_mut(height);
+        let mut ways: [_; WAYS] =
+            std::array::from_fn(|_| each.next().expect("there is a table for each way"));
+        for (rows, values) in whole.iter().zip(cast_slice::<_, T>(values).as_chunks::<WAYS>().0) {
+            for way in 0..WAYS {
+                if let Some(total) = ways[way].get_mut(rows[way] as usize) {
+                    *total = (self.combine)(*total, values[way]);
+                }
+            }
+        }
+        self.apply(tables, 1, rest, &values[whole.len() * WAYS * size_of::<T>()..]);
+    }
+
+    fn identity(&self) -> Option<&[u8]> {
+        self.identity.as_ref().map(bytemuck::bytes_of)
     }
 }
 

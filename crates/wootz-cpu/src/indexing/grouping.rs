@@ -1,8 +1,8 @@
-//! How a scatter is cut up. It follows from sizes and from the indices' values, and so does the order of a sum.
+//! How a scatter is cut up. The order of a rounded sum follows from sizes and from the indices' values alone.
 
 use std::ops::Range;
 
-use wootz_kernel::{Error, Result, Scatter};
+use wootz_kernel::{Error, Result, Scatter, ScatterOp};
 
 use crate::expr::BLOCK;
 
@@ -14,8 +14,12 @@ const BUCKET: usize = 1 << 16;
 const BUCKETS: usize = 256;
 /// A bucket is crowded if it gets more than one in this many updates.
 const PARTS: usize = 64;
-/// A part has this many updates for each of its bins at least, to repay clearing and merging them.
-const UPDATES_PER_BIN: usize = 8;
+/// The most elements of an output that is one bucket, if it gets enough updates to be crowded.
+const CROWDED_OUTPUT: usize = 1 << 18;
+/// The work of a part for each element of its bins, at least, which repays clearing and merging them.
+const WORK_PER_BIN: usize = 16;
+/// The threads that sort and apply scalars as quickly as one applies them unsorted. Measured on AMD Zen 5.
+const SORTING_THREADS: usize = 4;
 /// The least work that is worth a task, in elements. A position counts as [`POSITION`] more.
 const LEAST_WORK: usize = 1 << 18;
 const POSITION: usize = 8;
@@ -44,20 +48,29 @@ fn bits_below(count: usize) -> u32 {
 
 impl Grouping {
     /// For `count` positions. If `widens`, a task must hold the `float32` sums of a bucket.
-    pub fn new(scatter: &Scatter, count: usize, widens: bool) -> Result<Grouping> {
+    pub fn new(scatter: &Scatter, count: usize, widens: bool, threads: usize) -> Result<Grouping> {
         let [height, width] = scatter.extents();
-        let least_part = LEAST_WORK / (width.min(STRIP) + POSITION);
+        let (strip, is_scalar) = (width.min(STRIP), width == 1);
+        let updates_worth = |work: usize| work / (strip + POSITION);
+        let part_for = |rows: usize| updates_worth(LEAST_WORK.max(WORK_PER_BIN * rows * strip));
+        // Threads may only decide what changes no bit.
+        let is_exact =
+            !matches!(scatter.op, ScatterOp::Sum | ScatterOp::Prod) || scatter.output.dtype.is_integer();
+        let is_alone =
+            is_exact && (threads == 1 || (is_scalar && threads < SORTING_THREADS && height > BUCKET));
+        let is_in_order = !widens && width <= STRIP && (is_alone || count <= updates_worth(LEAST_WORK));
+        let is_crowded = height * width <= CROWDED_OUTPUT && count >= 2 * part_for(height);
         let span_bits = if width > STRIP {
             0
-        } else if height * width <= BUCKET || (count <= least_part && !widens) {
+        } else if is_in_order || is_crowded || height * width <= BUCKET {
             bits_below(height)
         } else {
             (BUCKET / width).min(height.div_ceil(BUCKETS)).ilog2()
         };
         // Strips already give the threads tasks to share.
         let share = count.div_ceil(PARTS.div_ceil(width.div_ceil(STRIP)));
-        let part = share.max(least_part).max(UPDATES_PER_BIN * height.min(1 << span_bits));
-        let carries_values = width == 1 && scatter.updates.dtype.size() <= 4 && height < 1 << 31;
+        let part = if is_in_order { count } else { share.max(part_for(height.min(1 << span_bits))) };
+        let carries_values = is_scalar && scatter.updates.dtype.size() <= 4 && height < 1 << 31;
         let payload_bits = if carries_values { 32 } else { bits_below(count) };
         if payload_bits + bits_below(height) >= u64::BITS {
             let reason =

@@ -1,8 +1,10 @@
 //! Gathering, scattering and sorting. No result here depends on the number of threads.
 
 mod combine;
+mod crowded;
 mod gather;
 mod grouping;
+mod keys;
 mod radix;
 mod resolver;
 mod rows;

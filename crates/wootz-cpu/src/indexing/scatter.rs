@@ -8,8 +8,9 @@ use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use num_traits::AsPrimitive;
-use wootz_kernel::{DType, Memory, Result, Scatter, ScatterOp};
+use wootz_kernel::{DType, Memory, Result, Scatter};
 
+use super::crowded::Crowded;
 use super::grouping::{Grouping, STRIP};
 use super::rows::Rows;
 use super::target::Output;
@@ -21,39 +22,34 @@ use crate::number::with_number;
 use crate::runtime::{Launch, carve, chunks, piece, scratch_bytes};
 
 /// In place of an entry: an update that is skipped, or a row that has none.
-const NO_ENTRY: u64 = u64::MAX;
+pub const NO_ENTRY: u64 = u64::MAX;
 /// The scratch memory for a batch of updates: their rows, their offsets, their values, and those widened.
-const BATCH: [usize; 4] = [8 * BLOCK, 8 * BLOCK, 8 * STRIP, 4 * STRIP];
+pub const BATCH: [usize; 4] = [8 * BLOCK, 8 * BLOCK, 8 * STRIP, 4 * STRIP];
 /// The elements of the source that are copied at a time.
 const COPIED: usize = 32 * BLOCK;
 
 /// Some of the updates of one bucket, in order.
 #[derive(Clone)]
-enum Updates<'e> {
+pub enum Updates<'e> {
     /// If there is only one bucket.
     Positions(Range<usize>),
+    /// From the sorted entries.
     Entries(&'e [u64]),
 }
 
-impl Updates<'_> {
-    fn parts(&self, size: usize) -> Vec<Self> {
-        match self {
-            Self::Positions(all) => chunks(all.clone(), size).map(Self::Positions).collect(),
-            Self::Entries(all) => all.chunks(size).map(Self::Entries).collect(),
-        }
-    }
-}
-
-struct Scatterer<'a> {
-    launch: &'a Launch<'a>,
+/// A running scatter.
+pub struct Scatterer<'a> {
+    /// Its threads and memory.
+    pub launch: &'a Launch<'a>,
     resolver: Resolver<'a>,
     /// The updates in order, and as rows, which start at the offsets of `starts`.
     updates: Array<'a>,
     update_rows: Rows,
     starts: Walk,
-    output: Output<'a>,
-    grouping: Grouping,
-    assigns: bool,
+    /// What is updated.
+    pub output: Output<'a>,
+    /// How it is cut up.
+    pub grouping: Grouping,
 }
 
 /// Runs a [`Scatter`].
@@ -63,13 +59,12 @@ pub fn scatter(launch: &Launch, scatter: &Scatter) -> Result<()> {
     let output = Output::new(launch, scatter);
     let scatterer = Scatterer {
         launch,
-        grouping: Grouping::new(scatter, resolver.positions(), output.widens())?,
+        grouping: Grouping::new(scatter, resolver.positions(), output.widens(), launch.threads)?,
         resolver: resolver.starting_at(scatter.rows.offset),
         updates: Array::new(launch, &scatter.updates),
         update_rows: Rows::new(launch, &scatter.updates, rank),
         starts: Walk::new(&scatter.updates.layout, 0..rank),
         output,
-        assigns: scatter.op == ScatterOp::Set,
     };
     if !scatter.is_in_place() {
         let (source, output) = (Array::new(launch, &scatter.source), Array::new(launch, &scatter.output));
@@ -90,22 +85,25 @@ pub fn scatter(launch: &Launch, scatter: &Scatter) -> Result<()> {
 }
 
 impl Scatterer<'_> {
-    fn strips(&self) -> usize {
+    /// The strips of a row.
+    pub fn strips(&self) -> usize {
         self.output.width.div_ceil(STRIP)
     }
 
-    fn columns(&self, strip: usize) -> Range<usize> {
+    /// The columns of a strip.
+    pub fn columns(&self, strip: usize) -> Range<usize> {
         piece(strip, STRIP, self.output.width)
     }
 
-    fn scratch(&self) -> [usize; 2] {
+    /// The scratch memory of [`Self::apply`]: for a batch, and for the output.
+    pub fn scratch(&self) -> [usize; 2] {
         [scratch_bytes(&BATCH), self.output.scratch(self.grouping.span())]
     }
 
     fn one_bucket(&self) -> Result<()> {
         let (rows, count) = (0..self.grouping.height, self.resolver.positions());
         if count > self.grouping.part {
-            return self.share(&[(rows, Updates::Positions(0..count))]);
+            return Crowded::new(self, [(rows, Updates::Positions(0..count))]).apply();
         }
         self.launch.for_each(self.strips(), scratch_bytes(&self.scratch()), &|strip, scratch| {
             // SAFETY: each strip is one task's.
@@ -151,11 +149,11 @@ impl Scatterer<'_> {
         let crowded = grouping.crowded_buckets(entries).into_iter();
         let crowded =
             crowded.map(|all| (grouping.rows_around(entries[all.start]), Updates::Entries(&entries[all])));
-        self.share(&crowded.collect::<Vec<_>>())
+        Crowded::new(self, crowded).apply()
     }
 
     /// Makes the entries of the positions from `first` on.
-    fn make_entries(&self, first: usize, entries: &mut [u64], scratch: &mut [u8]) {
+    pub fn make_entries(&self, first: usize, entries: &mut [u64], scratch: &mut [u8]) {
         let ([rows, spare, ..], dtype) = (carve(scratch, BATCH), self.updates.dtype());
         let shift = self.grouping.payload_bits;
         let entry = |row: isize, payload: u64| {
@@ -180,7 +178,7 @@ impl Scatterer<'_> {
     /// # Safety
     ///
     /// Nothing else uses this strip of those rows meanwhile.
-    unsafe fn apply(&self, rows: Range<usize>, strip: usize, updates: Updates, scratch: &mut [u8]) {
+    pub unsafe fn apply(&self, rows: Range<usize>, strip: usize, updates: Updates, scratch: &mut [u8]) {
         let ([batch, sums], first) = (carve(scratch, self.scratch()), rows.start);
         // SAFETY: the caller's promise.
         unsafe {
@@ -191,7 +189,7 @@ impl Scatterer<'_> {
     }
 
     /// Passes on a strip of updates in batches: their rows, counted from `first_row`, and their values.
-    fn read(
+    pub fn read(
         &self,
         updates: Updates,
         first_row: usize,
@@ -244,116 +242,5 @@ impl Scatterer<'_> {
                 visit(&rows[some], values);
             }
         }
-    }
-
-    /// Applies the updates of crowded buckets, whose parts are shared among the threads.
-    fn share(&self, buckets: &[(Range<usize>, Updates)]) -> Result<()> {
-        let (mut parts, mut parts_of) = (Vec::new(), Vec::new());
-        for (rows, updates) in buckets {
-            let first = parts.len();
-            parts.extend(updates.parts(self.grouping.part).into_iter().map(|part| (rows.start, part)));
-            parts_of.push((rows.clone(), first..parts.len()));
-        }
-        match parts.len() {
-            0 => Ok(()),
-            _ if self.assigns => self.assign_last(&parts, &parts_of),
-            _ => self.merge_bins(&parts, &parts_of),
-        }
-    }
-
-    /// Each part combines its updates in bins of its own. Those of a bucket are then applied in order.
-    fn merge_bins(&self, parts: &[(usize, Updates)], buckets: &[(Range<usize>, Range<usize>)]) -> Result<()> {
-        let (launch, output, strips) = (self.launch, &self.output, self.strips());
-        let (identity, size) = (output.combine.identity(), output.working.size());
-        let bytes = (self.grouping.span() * output.width.min(STRIP) * size).next_multiple_of(128);
-        let mut bins = launch.allocate(parts.len() * strips * bytes)?;
-        let bins = bins.host_bytes_mut().expect("it is in the host's memory");
-        launch.for_each_piece(bins, bytes, scratch_bytes(&BATCH), &|task, bins, scratch| {
-            let ((first_row, updates), strip) = (parts[task / strips].clone(), task % strips);
-            with_number!(bits output.working, T => cast_slice_mut(bins).fill(bytemuck::pod_read_unaligned::<T>(identity)));
-            let width = self.columns(strip).len();
-            self.read(updates, first_row, strip, scratch, &mut |rows, values| {
-                output.combine.apply(bins, width, rows, values);
-            });
-        })?;
-
-        let together = (STRIP / output.width).clamp(1, BLOCK);
-        let batches = self.grouping.span().div_ceil(together);
-        for_each_unit(
-            launch,
-            buckets.len() * batches * strips,
-            scratch_bytes(&self.scratch()),
-            |unit, scratch| {
-                let ((rows, parts), strip) = (&buckets[unit / strips / batches], unit % strips);
-                let (some, columns) =
-                    (piece(unit / strips % batches, together, rows.len()), self.columns(strip));
-                if some.is_empty() {
-                    return;
-                }
-                let [batch, sums] = carve(scratch, self.scratch());
-                let ([targets, _, totals, _], row_bytes) = (carve(batch, BATCH), columns.len() * size);
-                let of = |part: usize| {
-                    &bins[(part * strips + strip) * bytes..][some.start * row_bytes..some.end * row_bytes]
-                };
-                let totals = &mut totals[..some.len() * row_bytes];
-                totals.copy_from_slice(of(parts.start));
-                parts.clone().skip(1).for_each(|part| {
-                    output.combine.apply(totals, some.len() * columns.len(), &[0], of(part))
-                });
-                // A row that nothing reached must keep its bits, even those of a NaN.
-                let targets = &mut cast_slice_mut::<_, isize>(targets)[..some.len()];
-                for (row, (target, total)) in
-                    targets.iter_mut().zip(totals.chunks_exact(row_bytes)).enumerate()
-                {
-                    *target = if total.chunks_exact(size).all(|bin| bin == identity) {
-                        SKIPPED
-                    } else {
-                        row as isize
-                    };
-                }
-                let rows = rows.start + some.start..rows.start + some.end;
-                // SAFETY: each strip of a batch of rows is one unit's.
-                unsafe { output.update(rows, columns, sums, |apply| apply(targets, totals)) };
-            },
-        )
-    }
-
-    /// Each part finds its last entry for every row. Only the last of those is then applied.
-    fn assign_last(
-        &self,
-        parts: &[(usize, Updates)],
-        buckets: &[(Range<usize>, Range<usize>)],
-    ) -> Result<()> {
-        let (launch, span, shift) = (self.launch, self.grouping.span(), self.grouping.payload_bits);
-        let pitch = span.next_multiple_of(16);
-        let mut lasts = launch.allocate(parts.len() * pitch * size_of::<u64>())?;
-        let lasts = cast_slice_mut::<_, u64>(lasts.host_bytes_mut().expect("it is in the host's memory"));
-        launch.for_each_piece(lasts, pitch, scratch_bytes(&BATCH), &|part, lasts, scratch| {
-            let (first_row, updates) = parts[part].clone();
-            lasts.fill(NO_ENTRY);
-            let mut note = |entries: &[u64]| {
-                for &entry in entries.iter().filter(|&&entry| entry != NO_ENTRY) {
-                    lasts[(entry >> shift) as usize - first_row] = entry;
-                }
-            };
-            match updates {
-                Updates::Entries(entries) => note(entries),
-                Updates::Positions(all) => chunks(all, BLOCK).for_each(|positions| {
-                    let entries = &mut [0; BLOCK][..positions.len()];
-                    self.make_entries(positions.start, entries, scratch);
-                    note(entries);
-                }),
-            }
-        })?;
-        let strips = self.strips();
-        launch.for_each(buckets.len() * strips, scratch_bytes(&self.scratch()), &|task, scratch| {
-            let (rows, parts) = &buckets[task / strips];
-            let last = |row| {
-                parts.clone().rev().map(|part| lasts[part * pitch + row]).find(|&last| last != NO_ENTRY)
-            };
-            let entries: Vec<_> = (0..rows.len()).filter_map(last).collect();
-            // SAFETY: each strip of a bucket is one task's.
-            unsafe { self.apply(rows.clone(), task % strips, Updates::Entries(&entries), scratch) };
-        })
     }
 }

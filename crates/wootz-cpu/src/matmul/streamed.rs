@@ -63,8 +63,7 @@ impl<'a, 's> Streamed<'a, 's> {
                 }
                 (Some(pattern), part) => self.masked_axpys(pattern, &part, [x, w], out),
                 (None, _) => {
-                    let runs =
-                        &[Run { range: 0..w.shape()[usize::from(method == Method::Dots)], factor: 1.0 }];
+                    let runs = &Run::whole(w.shape()[usize::from(method == Method::Dots)]);
                     Stream { x, w, runs }.multiply(self.simd, method, out, shape[1]);
                 }
             }

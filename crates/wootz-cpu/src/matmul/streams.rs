@@ -46,35 +46,70 @@ impl Stream<'_> {
         });
     }
 
-    /// The bytes from an element of `w`, whose rows are dense, to one that is worth fetching when it is read.
-    ///
-    /// Beyond a run's end lies what is left out, but the same run of the row that is `rows` further on is needed.
-    fn ahead(&self, w: Matrix, rows: usize) -> isize {
-        assert!(
-            self.runs.iter().all(|run| run.range.start <= run.range.end && run.range.end <= w.shape()[1])
-        );
-        match self.runs {
-            [only] if only.range.len() == w.shape()[1] => AHEAD,
-            _ => w.strides()[0] * (rows * w.dtype().size()) as isize,
-        }
+    /// Whether one run covers all, as it is. Loops are compiled for that case, since short rows feel every instruction.
+    fn is_whole(&self, length: usize) -> bool {
+        assert!(self.runs.iter().all(|run| run.range.start <= run.range.end && run.range.end <= length));
+        matches!(self.runs, [only] if only.range.len() == length && only.factor == 1.0)
     }
 }
 
+impl Run {
+    /// All of an axis, as it is.
+    #[inline(always)]
+    pub fn whole(length: usize) -> [Run; 1] {
+        [Run { range: 0..length, factor: 1.0 }]
+    }
+}
+
+/// The bytes from an element of `w`, whose rows are dense, to one that is worth fetching when it is read.
+///
+/// Beyond a run's end lies what is left out, but the same run of the row that is `rows` further on is needed.
+#[inline(always)]
+fn ahead<const WHOLE: bool>(w: Matrix, rows: usize) -> isize {
+    if WHOLE { AHEAD } else { w.strides()[0] * (rows * w.dtype().size()) as isize }
+}
+
 fn multiply<S: Simd, T: Widen>(simd: S, method: Method, stream: Stream, out: &mut [f32], pitch: usize) {
-    let kernels = match method {
-        Method::Dots => [dots::<S, T, 1>, dots::<S, T, 2>, dots::<S, T, 3>, dots::<S, T, FEW_ROWS>],
-        _ => [axpys::<S, T, 1>, axpys::<S, T, 2>, axpys::<S, T, 3>, axpys::<S, T, FEW_ROWS>],
+    let kernels = [
+        multiply_rows::<S, T, 1>,
+        multiply_rows::<S, T, 2>,
+        multiply_rows::<S, T, 3>,
+        multiply_rows::<S, T, FEW_ROWS>,
+    ];
+    kernels[stream.x.shape()[0] - 1](simd, method, stream, out, pitch);
+}
+
+fn multiply_rows<S: Simd, T: Widen, const ROWS: usize>(
+    simd: S,
+    method: Method,
+    stream: Stream,
+    out: &mut [f32],
+    pitch: usize,
+) {
+    let [columns, depth] = stream.w.shape();
+    let kernel = match method {
+        Method::Dots if stream.is_whole(depth) => dots::<S, T, ROWS, true>,
+        Method::Dots => dots::<S, T, ROWS, false>,
+        _ if stream.is_whole(columns) => axpys::<S, T, ROWS, true>,
+        _ => axpys::<S, T, ROWS, false>,
     };
-    kernels[stream.x.shape()[0] - 1](simd, stream, out, pitch);
+    kernel(simd, stream, out, pitch);
 }
 
 /// For a `w` that is dense along `k`: vectors run along `k`, and their lanes are summed at the end.
-fn dots<S: Simd, T: Widen, const ROWS: usize>(simd: S, stream: Stream, out: &mut [f32], pitch: usize) {
-    let (Stream { x, w, runs }, ahead) = (stream, stream.ahead(stream.w, 1));
+fn dots<S: Simd, T: Widen, const ROWS: usize, const WHOLE: bool>(
+    simd: S,
+    stream: Stream,
+    out: &mut [f32],
+    pitch: usize,
+) {
+    let Stream { x, w, runs } = stream;
     simd.run(
         #[inline(always)]
         move || {
             let [columns, depth] = w.shape();
+            let (all, ahead) = (Run::whole(depth), ahead::<WHOLE>(w, 1));
+            let runs = if WHOLE { &all } else { runs };
             let x: [&[f32]; ROWS] = std::array::from_fn(|row| &x.row(row)[..depth]);
             // The lines are far apart, so that each reads on through memory from one round to the next.
             let rounds = columns.div_ceil(LINES);
@@ -85,7 +120,7 @@ fn dots<S: Simd, T: Widen, const ROWS: usize>(simd: S, stream: Stream, out: &mut
                 for Run { range, .. } in runs {
                     let whole = range.end - range.len() % S::LANES;
                     for start in (range.start..whole).step_by(S::LANES) {
-                        // SAFETY: every slice has `depth` elements, and `ahead` checked the runs against that.
+                        // SAFETY: every slice has `depth` elements, and `is_whole` checked the runs against that.
                         unsafe { add_products(simd, &mut sums, x, lines, start..start + S::LANES, ahead) };
                     }
                     if whole < range.end {
@@ -146,16 +181,23 @@ fn sum_lanes<S: Simd>(simd: S, [a, b, c, d]: [S::Vector; LINES]) -> [f32; LINES]
 }
 
 /// For a `w` that is dense across its lines: vectors run along a row of `out`, which stays in cache.
-fn axpys<S: Simd, T: Widen, const ROWS: usize>(simd: S, stream: Stream, out: &mut [f32], pitch: usize) {
-    let stream = Stream { w: stream.w.transposed(), ..stream };
-    let ([depth, columns], ahead) = (stream.w.shape(), stream.ahead(stream.w, STEPS));
+fn axpys<S: Simd, T: Widen, const ROWS: usize, const WHOLE: bool>(
+    simd: S,
+    stream: Stream,
+    out: &mut [f32],
+    pitch: usize,
+) {
+    let columns = stream.w.shape()[0];
     assert!(pitch == columns && out.len() == ROWS * columns);
     simd.run(
         #[inline(always)]
         move || {
+            let (w, all) = (stream.w.transposed(), Run::whole(columns));
+            let stream = Stream { w, runs: if WHOLE { &all } else { stream.runs }, ..stream };
+            let (depth, ahead) = (w.shape()[0], ahead::<WHOLE>(w, STEPS));
             let whole = depth - depth % STEPS;
             for first in (0..whole).step_by(STEPS) {
-                // SAFETY: by the assertion, and since `ahead` checked the runs.
+                // SAFETY: by the assertion, and since `is_whole` checked the runs.
                 unsafe { add_steps::<S, T, ROWS, STEPS>(simd, stream, first, ahead, out) };
             }
             for first in whole..depth {

@@ -87,6 +87,6 @@ pub fn masked_matmul(
 fn grown(plan: &Plan, masks: &Masks) -> Plan {
     let Method::Tiles { pack: [_, true], .. } = plan.method else { return *plan };
     let deepest = (Live::MOST * masks.block).min(DEEPEST * plan.method.k_per_step());
-    let wanted = ((plan.block[1] as f64 / masks.density()) as usize).min(deepest).max(plan.block[1]);
+    let wanted = ((plan.block[1] as f64 / masks.density().sqrt()) as usize).min(deepest).max(plan.block[1]);
     Plan { block: [plan.task[1].min(WIDEST), cut(plan.task[2], 1, wanted, masks.block)], ..*plan }
 }
