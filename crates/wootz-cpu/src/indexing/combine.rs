@@ -96,8 +96,7 @@ impl<S: Target, T: Pod + Sync, F: Fn(T, T) -> T + Copy + Sync> Combine for Combi
     fn apply_in_turns(&self, tables: &mut [u8], height: usize, rows: &[isize], values: &[u8]) {
         let (whole, rest) = rows.as_chunks::<WAYS>();
         let mut each = cast_slice_mut::<_, T>(tables).chunks_exact_mut(height);
-        let mut ways: [_; WAYS] =
-            std::array::from_fn(|_| each.next().expect("there is a table for each way"));
+        let ways: [_; WAYS] = std::array::from_fn(|_| each.next().expect("there is a table for each way"));
         for (rows, values) in whole.iter().zip(cast_slice::<_, T>(values).as_chunks::<WAYS>().0) {
             for way in 0..WAYS {
                 if let Some(total) = ways[way].get_mut(rows[way] as usize) {

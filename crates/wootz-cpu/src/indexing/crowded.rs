@@ -20,19 +20,19 @@ const FEW_BINS: usize = 1024;
 const APART: usize = 128;
 
 /// Some crowded buckets.
-pub struct Crowded<'s, 'e> {
-    scatterer: &'s Scatterer<'s>,
+pub struct Crowded<'s, 'a> {
+    scatterer: &'s Scatterer<'a>,
     /// Each with the first row of its bucket.
-    parts: Vec<(usize, Updates<'e>)>,
+    parts: Vec<(usize, Updates<'s>)>,
     /// The rows of each, and which parts it has.
     buckets: Vec<(Range<usize>, Range<usize>)>,
 }
 
-impl<'s, 'e> Crowded<'s, 'e> {
+impl<'s, 'a> Crowded<'s, 'a> {
     /// From the rows and the updates of each.
     pub fn new(
-        scatterer: &'s Scatterer<'s>,
-        all: impl IntoIterator<Item = (Range<usize>, Updates<'e>)>,
+        scatterer: &'s Scatterer<'a>,
+        all: impl IntoIterator<Item = (Range<usize>, Updates<'s>)>,
     ) -> Self {
         let (mut parts, mut buckets, size) = (Vec::new(), Vec::new(), scatterer.grouping.part);
         for (rows, updates) in all {
