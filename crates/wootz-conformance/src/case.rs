@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use wootz_kernel::{Conv, GatheredMatmul, Input, Kernel, Layout, MaskedMatmul, Matmul, View, WeightGradient};
+use wootz_kernel::{
+    Attention, AttentionGradient, Conv, GatheredMatmul, Input, Kernel, Layout, MaskedMatmul, Matmul, View,
+    WeightGradient,
+};
 
 use crate::clues;
 
@@ -57,6 +60,10 @@ impl fmt::Display for Case {
             Kernel::SegmentedMatmul(segmented) => write!(f, ", TF32 {}", segmented.factors.allow_tf32)?,
             Kernel::Scatter(s) => {
                 write!(f, " {:?}, in place {}, rows {}", s.op, s.is_in_place(), describe(&s.rows))?
+            }
+            Kernel::Attention(Attention { attended, .. })
+            | Kernel::AttentionGradient(AttentionGradient { attended, .. }) => {
+                write!(f, " scale {}, {:?}, TF32 {}", attended.scale, attended.band, attended.allow_tf32)?
             }
             Kernel::Map(_) | Kernel::Gather(_) => {}
         }

@@ -146,6 +146,7 @@ impl Backend for Cpu {
             (Kernel::Scan(scan), _) => kernels::scan(launch, scan),
             (Kernel::Rows(rows), _) => kernels::rows(launch, rows),
             (Kernel::Sort(sort), _) => indexing::sort(launch, sort),
+            (Kernel::Attention(_) | Kernel::AttentionGradient(_), _) => todo!(),
             (Kernel::Gather(gather), _) => indexing::gather(launch, gather),
             (Kernel::Scatter(scatter), _) => indexing::scatter(launch, scatter),
             (Kernel::Matmul(product), Plan::Matmul(problem, plan)) => {

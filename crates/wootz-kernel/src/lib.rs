@@ -20,9 +20,9 @@ pub use error::{Error, Result};
 pub use expr::{BinaryOp, Expr, Instruction, Op, UnaryOp, Value};
 pub use half::{bf16, f16};
 pub use kernel::{
-    Addend, Bounds, Conv, ConvAxis, ConvShape, Factors, Formula, Gather, GatheredMatmul, Indices, Input,
-    Kernel, Map, MaskedMatmul, Matmul, Reduce, ReduceOp, Rows, RowsOp, Scan, ScanOp, Scatter, ScatterOp,
-    SegmentedMatmul, Sort, View, WeightGradient,
+    Addend, Attended, Attention, AttentionGradient, AttentionShape, Band, Bounds, Conv, ConvAxis, ConvShape,
+    Factors, Formula, Gather, GatheredMatmul, Indices, Input, Kernel, Map, MaskedMatmul, Matmul, Reduce,
+    ReduceOp, Rows, RowsOp, Scan, ScanOp, Scatter, ScatterOp, SegmentedMatmul, Sort, View, WeightGradient,
 };
 pub use layout::{Layout, Strides, collapse};
 pub use num_complex::Complex32 as c64;

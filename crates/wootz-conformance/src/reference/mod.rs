@@ -44,6 +44,7 @@ pub fn run(kernel: &Kernel, buffers: &[Vec<u8>]) -> Outcome {
             &gradient.epilogue,
             buffers,
         ),
+        Kernel::Attention(_) | Kernel::AttentionGradient(_) => todo!(),
         Kernel::Gather(gather) => vec![indexing::gather(gather, buffers)?],
         Kernel::Scatter(scatter) => vec![indexing::scatter(scatter, buffers)?],
     })

@@ -87,6 +87,7 @@ macro_rules! with_job {
             Kernel::MaskedMatmul(_) | Kernel::GatheredMatmul(_) | Kernel::SegmentedMatmul(_) => todo!(),
             Kernel::Conv(conv) => with_job!(@ $job = conv::ConvJob::new(conv), $body),
             Kernel::WeightGradient(gradient) => with_job!(@ $job = conv::GradientJob(gradient), $body),
+            Kernel::Attention(_) | Kernel::AttentionGradient(_) => todo!(),
             Kernel::Gather(gather) => with_job!(@ $job = gather::GatherJob::new(gather), $body),
             Kernel::Scatter(scatter) => with_job!(@ $job = scatter, $body),
             Kernel::Sort(sort) => with_job!(@ $job = sort, $body),

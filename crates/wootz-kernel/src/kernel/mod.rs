@@ -3,6 +3,7 @@
 //! A description is plain data. Unless its type says otherwise, its outputs hold at least one element,
 //! no two of their elements share an address, and they overlap no input.
 
+mod attention;
 mod conv;
 mod formula;
 mod indexing;
@@ -11,6 +12,7 @@ mod reduce;
 mod sort;
 mod sparse;
 
+pub use attention::{Attended, Attention, AttentionGradient, AttentionShape, Band};
 pub use conv::{Conv, ConvAxis, ConvShape, WeightGradient};
 pub use formula::{Formula, Input, Map};
 pub use indexing::{Bounds, Gather, Indices, Scatter, ScatterOp};
@@ -62,6 +64,8 @@ pub enum Kernel {
     SegmentedMatmul(SegmentedMatmul),
     Conv(Conv),
     WeightGradient(WeightGradient),
+    Attention(Attention),
+    AttentionGradient(AttentionGradient),
     Gather(Gather),
     Scatter(Scatter),
 }
@@ -81,6 +85,8 @@ impl Kernel {
             Self::SegmentedMatmul(_) => "segmented matmul",
             Self::Conv(_) => "conv",
             Self::WeightGradient(_) => "weight gradient",
+            Self::Attention(_) => "attention",
+            Self::AttentionGradient(_) => "attention gradient",
             Self::Gather(_) => "gather",
             Self::Scatter(_) => "scatter",
         }
@@ -111,6 +117,10 @@ impl Kernel {
             | Self::WeightGradient(WeightGradient { input, cotangent: other, epilogue, .. }) => {
                 [input, other].into_iter().chain(epilogue.arrays()).collect()
             }
+            Self::Attention(attention) => attention.attended.views().collect(),
+            Self::AttentionGradient(AttentionGradient {
+                attended, cotangent, statistics, row_sums, ..
+            }) => attended.views().chain([cotangent, statistics, row_sums]).collect(),
             Self::Gather(gather) => values(&gather.indices).chain([&gather.source]).collect(),
             Self::Scatter(scatter) => {
                 let source = (!scatter.is_in_place()).then_some(&scatter.source);
@@ -125,7 +135,9 @@ impl Kernel {
             Self::Map(Map { outputs, .. })
             | Self::Matmul(Matmul { outputs, .. })
             | Self::Conv(Conv { outputs, .. })
-            | Self::WeightGradient(WeightGradient { outputs, .. }) => outputs,
+            | Self::WeightGradient(WeightGradient { outputs, .. })
+            | Self::Attention(Attention { outputs, .. }) => outputs,
+            Self::AttentionGradient(gradient) => &gradient.outputs,
             Self::Reduce(Reduce { output, .. })
             | Self::Scan(Scan { output, .. })
             | Self::Rows(Rows { output, .. })

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use wootz_kernel::{
-    Conv, Formula, GatheredMatmul, Kernel, MaskedMatmul, Op, Scatter, SegmentedMatmul, View, WeightGradient,
+    Attention, AttentionGradient, Conv, Formula, GatheredMatmul, Kernel, MaskedMatmul, Op, Scatter,
+    SegmentedMatmul, View, WeightGradient,
 };
 
 use super::plan::{Plan, Slot};
@@ -123,6 +124,15 @@ fn describe(kernel: &Kernel) -> (String, Option<&Formula>, u128) {
         | Kernel::SegmentedMatmul(SegmentedMatmul { factors, .. }) => {
             let (problem, _, operations) = describe(&Kernel::Matmul(factors.dense()));
             (problem, None, operations)
+        }
+        Kernel::Attention(Attention { attended, .. })
+        | Kernel::AttentionGradient(AttentionGradient { attended, .. }) => {
+            let sizes = attended.shape();
+            let (depth, width) = (sizes.depth as u128, sizes.width as u128);
+            let terms =
+                if matches!(kernel, Kernel::Attention(_)) { depth + width } else { 3 * depth + 2 * width };
+            let problem = format!("{dtype} {} to {}", attended.q.layout.shape, attended.v.layout.shape);
+            (problem, None, 2 * terms * sizes.scores())
         }
         Kernel::Gather(gather) => {
             (format!("{dtype} {shape} at {} positions", gather.indices[0].values.layout.size()), None, 0)
