@@ -1,0 +1,6 @@
+"""Neural networks, with MLX's interface: `import wootz.nn as nn`."""
+
+from . import init as init
+from . import losses as losses
+from .layers import *
+from .utils import value_and_grad as value_and_grad

@@ -1,0 +1,23 @@
+"""What the constructors of several layers share."""
+
+import math
+from collections.abc import Sequence
+
+from ... import core as mx
+
+PerAxis = int | Sequence[int]
+
+
+def per_axis(layer: object, name: str, setting: PerAxis, rank: int) -> tuple[int, ...]:
+    """A setting for each of `rank` spatial axes."""
+    if isinstance(setting, int):
+        return (setting,) * rank
+    if not isinstance(setting, Sequence) or len(setting) != rank:
+        raise ValueError(f"[{type(layer).__name__}] {name} must be one integer or {rank}, not {setting!r}")
+    return tuple(setting)
+
+
+def initial_weight(fan_in: int, *shape: int) -> mx.array:
+    """Uniform draws within 1 / sqrt(fan_in) of zero."""
+    bound = math.sqrt(1 / fan_in)
+    return mx.random.uniform(-bound, bound, shape)

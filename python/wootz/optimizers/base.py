@@ -1,0 +1,160 @@
+"""The base class of optimizers."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from .. import core as mx
+from .._precision import is_half, widened
+from ..nn import Module
+from .schedulers import Schedule
+
+__all__ = ["Optimizer"]
+
+Rate = float | mx.array | Schedule
+State = dict[str, Any]
+T = TypeVar("T")
+
+
+class Optimizer:
+    """Updates a tree of parameters from their gradients, one array at a time.
+
+    A subclass defines `init_single` and `apply_single`. `schedulers` maps names in the state to functions of the step.
+    """
+
+    def __init__(self, schedulers: dict[str, Schedule] | None = None) -> None:
+        self._state: State = {"step": mx.array(0, mx.uint64)}
+        self._schedulers = dict(schedulers or {})
+        self._of_this_step: dict[str, Any] | None = None
+
+    def init_single(self, parameter: mx.array, state: State) -> None:
+        """Fills the empty `state` of one parameter."""
+        raise NotImplementedError(f"{type(self).__name__} does not define init_single")
+
+    def apply_single(self, gradient: mx.array, parameter: mx.array, state: State) -> mx.array:
+        """The next value of one parameter. It also advances that parameter's `state`."""
+        raise NotImplementedError(f"{type(self).__name__} does not define apply_single")
+
+    def init(self, parameters: State) -> None:
+        """Makes the state of each parameter that has none yet. The first update does so by itself."""
+        self._walk(lambda *_: None, parameters, parameters, self._state)
+
+    def update(self, model: Module, gradients: State) -> None:
+        """Takes one step, and puts the new parameters into `model`."""
+        model.update(self.apply_gradients(gradients, model))
+
+    def apply_gradients(self, gradients: State, parameters: State) -> State:
+        """Takes one step, and returns the new parameters in a tree like `gradients`. `parameters` may hold more."""
+        for name, schedule in self._schedulers.items():
+            self._state[name] = _as_array(schedule(self.step))
+        self._state["step"] = self.step + 1
+        self._of_this_step = {}
+        try:
+            updated: State = self._walk(self.apply_single, gradients, parameters, self._state)
+        finally:
+            self._of_this_step = None
+        return updated
+
+    def _walk(self, visit: Callable[..., Any], gradients: Any, parameters: Any, state: Any) -> Any:
+        """Maps `visit(gradient, parameter, state)` over the gradients, and grows the state to their shape."""
+        if isinstance(gradients, dict):
+            keys: Any = gradients
+        elif isinstance(gradients, list | tuple):
+            keys = range(len(gradients))
+        else:
+            if not state:
+                self.init_single(parameters, state)
+            return visit(gradients, parameters, state)
+        results = {}
+        for key in keys:
+            if isinstance(state, list) and key == len(state):
+                state.append({})
+            below = state[key] if isinstance(state, list) else state.setdefault(key, {})
+            if not below and isinstance(gradients[key], list | tuple):
+                below = state[key] = []
+            results[key] = self._walk(visit, gradients[key], parameters[key], below)
+        return results if keys is gradients else type(gradients)(results.values())
+
+    @property
+    def state(self) -> State:
+        """The step, the learning rate, and a tree with the state of each parameter. Assign a saved one to resume."""
+        return self._state
+
+    @state.setter
+    def state(self, state: State) -> None:
+        self._state = state
+
+    @property
+    def step(self) -> mx.array:
+        """How many updates have been made."""
+        step: mx.array = self._state["step"]
+        return step
+
+    @property
+    def learning_rate(self) -> mx.array:
+        """The rate of the latest update. It is an array, so changing it compiles nothing."""
+        rate: mx.array = self._state["learning_rate"]
+        return rate
+
+    @learning_rate.setter
+    def learning_rate(self, learning_rate: float | mx.array) -> None:
+        self._state["learning_rate"] = mx.array(learning_rate)
+
+    def _maybe_schedule(self, name: str, param: Rate) -> None:
+        """Keeps a setting in the state. If it is a function of the step, every update calls it."""
+        if callable(param):
+            self._schedulers[name] = param
+            param = param(self.step)
+        self._state[name] = mx.array(param)
+
+    def _once_a_step(self, name: str, compute: Callable[[], T]) -> T:
+        """A value that all parameters share. Computed for each of them, it would cost each a kernel."""
+        if self._of_this_step is None:
+            return compute()
+        if name not in self._of_this_step:
+            self._of_this_step[name] = compute()
+        value: T = self._of_this_step[name]
+        return value
+
+    def _decayed(self, parameter: mx.array, weight_decay: float) -> mx.array:
+        """The parameter, shrunk in proportion to the learning rate."""
+        return parameter * self._once_a_step(f"decay {weight_decay}", lambda: 1 - self.learning_rate * weight_decay)
+
+    def _require(self, condition: bool, need: str, found: object) -> None:
+        if not condition:
+            raise ValueError(f"[{type(self).__name__}] {need}, not {found}")
+
+
+def _as_array(value: float | mx.array) -> mx.array:
+    return value if isinstance(value, mx.array) else mx.array(value)
+
+
+def blend(kept: float | mx.array, average: mx.array, value: mx.array) -> mx.array:
+    """The next running average, which keeps the fraction `kept` of itself."""
+    return kept * average + (1 - kept) * value
+
+
+Subclass = TypeVar("Subclass", bound=Optimizer)
+
+
+def in_float32(
+    rule: Callable[[Subclass, mx.array, mx.array, State], mx.array],
+) -> Callable[[Subclass, mx.array, mx.array, State], mx.array]:
+    """Makes an `apply_single` compute half types in float32, where 0.999 is not 1 and 1e-8 is not 0.
+
+    The parameter and its state are stored as narrow as before, and the update is still one kernel.
+    """
+
+    @functools.wraps(rule)
+    def apply_single(self: Subclass, gradient: mx.array, parameter: mx.array, state: State) -> mx.array:
+        if not is_half(parameter):
+            return rule(self, gradient, parameter, state)
+        before = {name: widened(value) for name, value in state.items() if isinstance(value, mx.array)}
+        after = state | before
+        updated = rule(self, widened(gradient), widened(parameter), after)
+        for name, value in before.items():
+            if after[name] is not value:
+                state[name] = after[name].astype(state[name].dtype)
+        return updated.astype(parameter.dtype)
+
+    return apply_single
