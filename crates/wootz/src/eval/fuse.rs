@@ -79,7 +79,7 @@ impl Fuser<'_> {
     fn place(&mut self, node: NodeId) -> Result<()> {
         let entry = &self.roles.snapshot.entries[node];
         let groups = match *self.roles.role(node) {
-            Role::Ready => return Ok(()),
+            Role::Ready | Role::Part(_) => return Ok(()),
             Role::Alias { base, .. } => {
                 self.fusion.stored[base] |= entry.held;
                 return Ok(());

@@ -8,7 +8,7 @@ use super::plan::{Slot, Step};
 use super::roles::{Role, Roles};
 use super::snapshot::NodeId;
 use crate::DType;
-use crate::graph::{Source, Spec};
+use crate::graph::{Operation, Source, Spec};
 
 pub(super) fn lower(roles: &Roles, fusion: &Fusion, fused: &FusedStep) -> Step {
     let device = roles.array(fused.node).device();
@@ -77,8 +77,26 @@ impl<'a> StepBuilder<'a> {
         self.allocate(Some(self.fused.node), array.shape(), array.dtype())
     }
 
+    /// Whether anyone still has this result of a joint primitive, and it is not empty.
+    pub(crate) fn is_needed(&self, index: usize) -> bool {
+        self.part(index).is_some()
+    }
+
+    /// Row-major memory for a result of a joint primitive. Call it once for each that is needed; for any
+    /// other it gives scratch memory.
+    pub(crate) fn result(&mut self, index: usize) -> View {
+        let Operation::Bundle(bundle) = self.roles.array(self.fused.node).operation() else {
+            unreachable!("only a joint primitive asks for results")
+        };
+        self.allocate(self.part(index), &bundle.specs[index].shape, bundle.specs[index].dtype)
+    }
+
     pub(crate) fn push(&mut self, kernel: Kernel) {
         self.step.kernels.push(kernel);
+    }
+
+    fn part(&self, index: usize) -> Option<NodeId> {
+        self.roles.parts(self.fused.node).find(|part| part.0 == index).map(|part| part.1)
     }
 
     fn input_node(&self, index: usize) -> NodeId {

@@ -5,7 +5,7 @@
 use wootz_kernel::{Layout, Op};
 
 use super::snapshot::{NodeId, Snapshot};
-use crate::graph::{Absorbs, KernelRule, Lowering, ProductRule, Source, ViewRule};
+use crate::graph::{Absorbs, KernelRule, Lowering, Operation, ProductRule, Source, ViewRule};
 use crate::{Array, Error, Result};
 
 pub(super) enum Role<'a> {
@@ -25,6 +25,8 @@ pub(super) enum Role<'a> {
         rule: &'a dyn KernelRule,
         layout: Option<Box<Layout>>,
     },
+    /// This result of a bundle, whose step stores it.
+    Part(usize),
 }
 
 pub(super) struct Roles<'a> {
@@ -36,19 +38,27 @@ impl<'a> Roles<'a> {
     pub(super) fn new(snapshot: &'a Snapshot) -> Result<Self> {
         let mut roles = Roles { snapshot, roles: Vec::with_capacity(snapshot.entries.len()) };
         for (node, entry) in snapshot.entries.iter().enumerate() {
-            let role = match entry.array.0.primitive.lowering() {
+            let role = match entry.array.operation() {
                 _ if entry.ready.is_some() => Role::Ready,
                 _ if entry.array.size() == 0 => Role::Kernel { rule: &Empty, layout: None },
-                Lowering::Source(source) => Role::Source(source),
-                Lowering::View(rule) => roles.of_view(rule, snapshot.inputs(node)[0]),
-                Lowering::Elementwise(op) => Role::Elementwise(op),
-                Lowering::Product(rule) => Role::Product(rule),
-                Lowering::Kernel(rule) => Role::Kernel { rule, layout: None },
-                Lowering::Never(reason) => return Err(Error::invalid("eval", reason)),
+                Operation::Single(primitive) => roles.of(primitive.lowering(), node)?,
+                Operation::Bundle(bundle) => roles.of(bundle.joint.lowering(), node)?,
+                Operation::Part(index) => Role::Part(index),
             };
             roles.roles.push(role);
         }
         Ok(roles)
+    }
+
+    fn of(&self, lowering: Lowering<'a>, node: NodeId) -> Result<Role<'a>> {
+        Ok(match lowering {
+            Lowering::Source(source) => Role::Source(source),
+            Lowering::View(rule) => self.of_view(rule, self.snapshot.inputs(node)[0]),
+            Lowering::Elementwise(op) => Role::Elementwise(op),
+            Lowering::Product(rule) => Role::Product(rule),
+            Lowering::Kernel(rule) => Role::Kernel { rule, layout: None },
+            Lowering::Never(reason) => return Err(Error::invalid("eval", reason)),
+        })
     }
 
     fn of_view(&self, rule: &'a dyn ViewRule, input: NodeId) -> Role<'a> {
@@ -87,6 +97,14 @@ impl<'a> Roles<'a> {
             Role::Alias { layout, .. } | Role::Kernel { layout: Some(layout), .. } => (**layout).clone(),
             _ => Layout::contiguous(array.shape()),
         }
+    }
+
+    /// The parts of a bundle that are still needed, each with its index.
+    pub(super) fn parts(&self, bundle: NodeId) -> impl Iterator<Item = (usize, NodeId)> {
+        (bundle + 1..self.len()).map_while(|node| match self.roles[node] {
+            Role::Part(index) => Some((index, node)),
+            _ => None,
+        })
     }
 
     /// The rule of an alias, and the node that it views.

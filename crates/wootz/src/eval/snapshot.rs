@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, MutexGuard};
 
-use crate::graph::{Graph, Mark, lock, wait_for_an_evaluation, wake_waiters};
+use crate::graph::{Graph, Mark, Operation, lock, wait_for_an_evaluation, wake_waiters};
 use crate::{Array, Error, Result};
 
 /// A node's place in a snapshot. Inputs come before their consumers.
@@ -87,10 +87,18 @@ impl Snapshot {
         let mut stack: Vec<(&Array, bool)> = arrays.iter().rev().map(|array| (array, false)).collect();
         while let Some((array, inputs_placed)) = stack.pop() {
             let last_walk = mark(array).walk;
+            if last_walk == walk {
+                continue;
+            }
             if inputs_placed {
-                array.0.mark.get(graph).set(Mark { walk, place: snapshot.entries.len() });
-                snapshot.push(graph, array, needed(array).iter().map(|input| mark(input).place));
-            } else if last_walk != walk {
+                snapshot.push(graph, walk, array, needed(array).iter().map(|input| mark(input).place));
+                // All parts that anyone still has are computed together, and follow their bundle.
+                if let Operation::Bundle(bundle) = array.operation() {
+                    for part in bundle.parts().flatten().filter(|part| part.size() > 0) {
+                        snapshot.push(graph, walk, &part, [mark(array).place].into_iter());
+                    }
+                }
+            } else {
                 if !array.is_evaluated() && graph.evaluating.contains(&last_walk) {
                     return Ok(None);
                 }
@@ -108,7 +116,8 @@ impl Snapshot {
         Ok(Some(snapshot))
     }
 
-    fn push(&mut self, graph: &Graph, array: &Array, inputs: impl Iterator<Item = NodeId>) {
+    fn push(&mut self, graph: &Graph, walk: u64, array: &Array, inputs: impl Iterator<Item = NodeId>) {
+        array.0.mark.get(graph).set(Mark { walk, place: self.entries.len() });
         let start = self.edges.len();
         self.edges.extend(inputs);
         self.entries.push(Entry {

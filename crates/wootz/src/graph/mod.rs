@@ -1,12 +1,14 @@
 //! The graph of ops that have been called and not yet computed.
 
+mod joint;
 mod lock;
 mod node;
 mod primitive;
 mod trace;
 
+pub(crate) use joint::{Bundle, Joint, JointCall};
 pub(crate) use lock::{Graph, Locked, lock, wait_for_an_evaluation, wake_waiters, watch_for_forks};
-pub(crate) use node::{Inputs, Mark, Node, Spec};
+pub(crate) use node::{Inputs, Mark, Node, Operation, Spec};
 pub(crate) use primitive::{
     Absorbs, Call, KernelRule, Lowering, Primitive, ProductRule, Source, Tangents, ViewRule,
 };

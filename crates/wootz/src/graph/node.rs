@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
 
-use super::{Locked, Primitive, Trace};
+use super::{Bundle, Locked, Primitive, Trace, lock};
 use crate::storage::Stored;
 use crate::{Array, DType, Device, Error, Result, Shape};
 
@@ -45,8 +45,28 @@ pub(crate) struct Mark {
     pub(crate) place: usize,
 }
 
-/// The primitive is the last field and unsized, so that a node is one allocation.
-pub(crate) struct Node<P: ?Sized = dyn Primitive> {
+/// What a node does.
+#[derive(Clone, Copy)]
+pub(crate) enum Operation<'a> {
+    Single(&'a dyn Primitive),
+    /// The call of a primitive with several results. It never has a value itself.
+    Bundle(&'a Bundle),
+    /// This result of the bundle that is its input.
+    Part(usize),
+}
+
+pub(crate) trait Performs: Send + Sync + 'static {
+    fn operation(&self) -> Operation<'_>;
+}
+
+impl<P: Primitive> Performs for P {
+    fn operation(&self) -> Operation<'_> {
+        Operation::Single(self)
+    }
+}
+
+/// The operation is the last field and unsized, so that a node is one allocation.
+pub(crate) struct Node<P: ?Sized = dyn Performs> {
     pub(crate) spec: Spec,
     pub(crate) device: Device,
     /// The transforms whose inputs this depends on.
@@ -56,7 +76,7 @@ pub(crate) struct Node<P: ?Sized = dyn Primitive> {
     /// Emptied by evaluation, which frees what only this node needed.
     pub(crate) inputs: Locked<Inputs>,
     pub(crate) mark: Locked<Cell<Mark>>,
-    pub(crate) primitive: P,
+    performs: P,
 }
 
 impl Node {
@@ -80,16 +100,24 @@ impl Array {
     ) -> Result<Array> {
         let spec = primitive.infer(&inputs)?;
         Spec::check_limits(primitive.name(), &spec.shape)?;
-        let traces = running_traces(trace, &inputs);
-        Ok(Array(Arc::new(Node {
+        Ok(Self::pending(trace, primitive, spec, inputs))
+    }
+
+    pub(super) fn pending(
+        trace: Option<&Trace>,
+        performs: impl Performs,
+        spec: Spec,
+        inputs: Inputs,
+    ) -> Array {
+        Array(Arc::new(Node {
             spec,
             device: Device::current(),
-            traces,
+            traces: running_traces(trace, &inputs),
             stored: OnceLock::new(),
             inputs: Locked::new(inputs),
             mark: Locked::default(),
-            primitive,
-        })))
+            performs,
+        }))
     }
 
     /// An array whose elements are in the host's memory already.
@@ -101,12 +129,16 @@ impl Array {
             stored: stored.into(),
             inputs: Locked::default(),
             mark: Locked::default(),
-            primitive,
+            performs: primitive,
         }))
     }
 
     pub(crate) fn spec(&self) -> &Spec {
         &self.0.spec
+    }
+
+    pub(crate) fn operation(&self) -> Operation<'_> {
+        self.0.performs.operation()
     }
 }
 
@@ -127,6 +159,9 @@ impl<P: ?Sized> Drop for Node<P> {
         while let Some(mut orphan) = orphans.pop() {
             if let Some(node) = Arc::get_mut(&mut orphan.0) {
                 orphans.append(node.inputs.owned());
+            } else if Arc::weak_count(&orphan.0) > 0 && Arc::strong_count(&orphan.0) == 1 {
+                // A part cannot be emptied, as its bundle may yet hand it out. A second handle does as well.
+                orphans.extend(orphan.0.inputs.get(&lock()).iter().cloned());
             }
         }
     }

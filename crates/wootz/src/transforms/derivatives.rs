@@ -3,7 +3,6 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::tape::Tape;
-use crate::graph::Tangents;
 use crate::ops::Identity;
 use crate::{Array, Error, Result, Tree};
 
@@ -54,11 +53,8 @@ pub fn jvp<X: Tree, Y: Tree>(f: impl FnOnce(&X) -> Result<Y>, primals: &X, tange
     let mut tangents: Vec<_> = matched("jvp", "tangent", tangents, primals)?.into_iter().map(Some).collect();
     let (outputs, tape) = record("jvp", f, primals)?;
     for record in &tape.records {
-        let _scope = record.output.device().scope();
         let incoming: SmallVec<[_; 3]> = record.places.iter().map(|&at| tangents[at?].clone()).collect();
-        let varies = record.output.dtype().is_inexact() && incoming.iter().any(Option::is_some);
-        let primitive = &record.output.0.primitive;
-        tangents.push(if varies { primitive.jvp(&record.call(), &Tangents(&incoming))? } else { None });
+        tangents.extend(record.jvp(&incoming)?);
     }
     let products = or_zeros(&outputs, tape.results.iter().map(|&at| tangents[at?].clone()))?;
     Ok((outputs, products))
@@ -79,19 +75,17 @@ fn record<X: Tree, Y: Tree>(
 
 /// Takes the cotangents of the first outputs back to the arguments.
 fn pull_back<X: Tree>(mut tape: Tape, primals: &X, seeds: Vec<Array>) -> Result<X> {
-    let mut cotangents: Vec<Option<Array>> = vec![None; tape.len()];
+    let mut cotangents: Vec<Option<Array>> = vec![None; tape.len];
     for (place, seed) in tape.results.iter().zip(seeds) {
         if let Some(place) = place.filter(|_| seed.dtype().is_inexact()) {
             accumulate(&mut cotangents[place], seed)?;
         }
     }
     while let Some(record) = tape.records.pop() {
-        let Some(cotangent) = cotangents.pop().flatten() else { continue };
-        let _scope = record.output.device().scope();
-        for (wrt, (input, place)) in record.inputs.iter().zip(&record.places).enumerate() {
-            if let Some(place) = place.filter(|_| input.dtype().is_inexact())
-                && let Some(term) = record.output.0.primitive.vjp(&record.call(), &cotangent, wrt)?
-            {
+        let incoming: SmallVec<[_; 1]> =
+            cotangents.drain(cotangents.len() - record.outputs.len()..).collect();
+        for (term, &place) in record.vjp(&incoming)?.into_iter().zip(&record.places) {
+            if let (Some(term), Some(place)) = (term, place) {
                 accumulate(&mut cotangents[place], term)?;
             }
         }

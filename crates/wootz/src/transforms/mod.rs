@@ -2,6 +2,7 @@
 //! primitives' rules, which are ordinary ops: so transforms compose in any order.
 
 mod derivatives;
+mod record;
 #[cfg(test)]
 mod rules_test;
 mod tape;

@@ -1,28 +1,17 @@
 //! Recording the calls that lead from a function's inputs to its outputs.
 
-use smallvec::SmallVec;
+use smallvec::smallvec;
 
-use crate::graph::{Call, Inputs, Trace, lock};
+use super::record::Record;
+use crate::graph::{Operation, Trace, lock};
 use crate::{Array, Result, Tree};
 
-/// A value's place on a tape. The function's inputs come first, then the calls in order.
+/// A value's place on a tape. The function's inputs come first, then the calls' results in order.
 pub(super) type Place = usize;
 
-pub(super) struct Record {
-    pub(super) output: Array,
-    pub(super) inputs: Inputs,
-    /// `None` for an input that does not depend on the function's inputs.
-    pub(super) places: SmallVec<[Option<Place>; 2]>,
-}
-
-impl Record {
-    pub(super) fn call(&self) -> Call<'_> {
-        Call { inputs: &self.inputs, output: &self.output }
-    }
-}
-
 pub(super) struct Tape {
-    pub(super) arguments: usize,
+    /// The number of places.
+    pub(super) len: usize,
     pub(super) records: Vec<Record>,
     /// The place of each of the function's outputs.
     pub(super) results: Vec<Option<Place>>,
@@ -50,13 +39,8 @@ impl Tape {
         let outputs = f(&arguments.with_arrays(traced.iter().cloned()))?;
         let tape = Tape::walk(&running.0, &traced, &outputs.arrays());
         drop(running);
-        detach_evaluated(traced.iter().chain(tape.records.iter().map(|record| &record.output)));
+        detach_evaluated(traced.iter().chain(tape.records.iter().flat_map(|record| &record.outputs)));
         Ok((outputs, tape))
-    }
-
-    /// The number of places.
-    pub(super) fn len(&self) -> usize {
-        self.arguments + self.records.len()
     }
 
     /// Depth first, on a stack of its own.
@@ -70,16 +54,27 @@ impl Tape {
         while let Some((array, inputs_placed)) = stack.pop() {
             let inputs = array.0.inputs.get(&graph);
             if inputs_placed {
+                let outputs = match array.operation() {
+                    Operation::Single(_) => smallvec![array.clone()],
+                    Operation::Bundle(bundle) => {
+                        bundle.parts().map(|part| part.expect("the trace keeps every part")).collect()
+                    }
+                    Operation::Part(_) => continue, // placed with its bundle
+                };
                 let input_places = inputs.iter().map(|input| places.get(&key(input)).copied()).collect();
-                places.insert(key(array), arguments.len() + records.len());
-                records.push(Record { output: array.clone(), inputs: inputs.clone(), places: input_places });
+                let record =
+                    Record { call: array.clone(), outputs, inputs: inputs.clone(), places: input_places };
+                for output in &record.outputs {
+                    places.insert(key(output), places.len());
+                }
+                records.push(record);
             } else if array.0.traces.contains(trace) && !places.contains_key(&key(array)) {
                 stack.push((array, true));
                 stack.extend(inputs.iter().rev().map(|input| (input, false)));
             }
         }
         let results = outputs.iter().map(|array| places.get(&key(array)).copied()).collect();
-        Tape { arguments: arguments.len(), records, results }
+        Tape { len: places.len(), records, results }
     }
 }
 

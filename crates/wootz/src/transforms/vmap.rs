@@ -26,13 +26,13 @@ pub fn vmap<X: Tree, Y: Tree>(f: impl Fn(&X) -> Result<Y>) -> impl Fn(&X) -> Res
             Array::apply_in(Some(trace), Given(entry), Inputs::new())
         })?;
         for record in &tape.records {
-            let _scope = record.output.device().scope();
+            let _scope = record.call.device().scope();
             let inputs = record.inputs.iter().zip(&record.places).map(|(input, place)| match place {
                 Some(place) => Ok(batched[*place].clone()),
                 None => input.expand_dims(0),
             });
             let inputs = inputs.collect::<Result<Inputs>>()?;
-            batched.push(record.output.0.primitive.vmap(&inputs, size)?);
+            batched.extend(record.vmap(&inputs, size)?);
         }
         let results = outputs.arrays().into_iter().zip(&tape.results).map(|(output, place)| match place {
             Some(place) => Ok(batched[*place].clone()),

@@ -10,6 +10,7 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 
 use super::tape::Tape;
+use crate::graph::Operation;
 use crate::ops::Identity;
 use crate::*;
 
@@ -184,8 +185,11 @@ fn the_cases_reach_every_primitive() -> Result<()> {
     let mut untested = BTreeSet::new();
     for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/ops")).unwrap() {
         let source = std::fs::read_to_string(file.unwrap().path()).unwrap();
-        let names =
-            source.lines().filter_map(|line| line.strip_prefix("impl Primitive for ")?.strip_suffix(" {"));
+        let names = source.lines().filter_map(|line| {
+            line.strip_prefix("impl Primitive for ")
+                .or(line.strip_prefix("impl Joint for "))?
+                .strip_suffix(" {")
+        });
         untested.extend(names.map(str::to_owned));
     }
     // These have no inputs, so no rule of theirs is ever called.
@@ -195,7 +199,12 @@ fn the_cases_reach_every_primitive() -> Result<()> {
         let traced =
             |trace: &_, array| Array::apply_in(Some(trace), Identity::Argument, smallvec::smallvec![array]);
         for record in Tape::record(|x: &Vec<Array>| (case.function)(x), &arguments, traced)?.1.records {
-            untested.remove(record.output.0.primitive.type_name().rsplit("::").next().unwrap());
+            let name = match record.call.operation() {
+                Operation::Single(primitive) => primitive.type_name(),
+                Operation::Bundle(bundle) => bundle.joint.type_name(),
+                Operation::Part(_) => unreachable!("a tape records bundles, not their parts"),
+            };
+            untested.remove(name.rsplit("::").next().unwrap());
         }
     }
     assert!(untested.is_empty(), "add a case for {untested:?}");
