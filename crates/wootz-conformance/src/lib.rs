@@ -20,8 +20,8 @@
 //! they then share the work of the reference.
 //!
 //! The checks are independent, and their names start with the kernel that they test: `map_`, `reduce_`,
-//! `scan_`, `rows_`, `sort_`, `gather_`, `scatter_`, `matmul_`, `masked_`, `gathered_`, `segmented_` and
-//! `conv_`. Where compiling kernels takes the time, give each check a process of its own:
+//! `scan_`, `rows_`, `sort_`, `gather_`, `scatter_`, `matmul_`, `masked_`, `gathered_`, `segmented_`,
+//! `attention_` and `conv_`. Where compiling kernels takes the time, give each check a process of its own:
 //!
 //! ```sh
 //! $TESTS --list | sed -n 's/: test$//p' | xargs -P 16 -n 1 $TESTS --quiet --exact
@@ -134,6 +134,13 @@ macro_rules! suite {
             gathered_half: gathered_products(&[BF16, BF16, F16]),
             gathered_float: gathered_products(&[F32, F32, F32, F32, F64]),
             segmented_any: segmented_products(&[BF16, F32, F16, BF16, F32, F64, BF16, F32, BF16]),
+            attention_half: attentions(HALF_HEADS),
+            attention_float: attentions(FLOAT_HEADS),
+            attention_widths: attentions(ODD_HEADS),
+            attention_decoding: decodings(MIXED_HEADS),
+            attention_gradient_half: attention_gradients(HALF_HEADS),
+            attention_gradient_float: attention_gradients(FLOAT_HEADS),
+            attention_gradient_widths: attention_gradients(ODD_HEADS),
             conv_any_bf16: any_convolutions(&[BF16], &[Forward, Transposed]),
             conv_any_bf16_input_gradient: any_convolutions(&[BF16], &[InputGradient]),
             conv_any_f32: any_convolutions(&[F32], &[Forward, Transposed, InputGradient]),

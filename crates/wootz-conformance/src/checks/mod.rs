@@ -1,5 +1,6 @@
 //! The checks, by kernel. [`suite!`](crate::suite) makes tests of them.
 
+mod attention;
 mod conv;
 mod epilogues;
 mod gather;
@@ -14,6 +15,7 @@ mod segmented;
 mod sort;
 mod totals;
 
+pub use attention::*;
 pub use conv::{Role, any_convolutions};
 pub use epilogues::{epilogues, layer_epilogues};
 pub use gather::{gathers, row_gathers};

@@ -1,5 +1,6 @@
 //! The slow, obvious form of every kernel, in `f64` and `i128`, with the error that each result may have.
 
+mod attention;
 mod conv;
 mod estimate;
 mod indexing;
@@ -44,7 +45,8 @@ pub fn run(kernel: &Kernel, buffers: &[Vec<u8>]) -> Outcome {
             &gradient.epilogue,
             buffers,
         ),
-        Kernel::Attention(_) | Kernel::AttentionGradient(_) => todo!(),
+        Kernel::Attention(kernel) => attention::attention(kernel, buffers),
+        Kernel::AttentionGradient(kernel) => attention::gradient(kernel, buffers),
         Kernel::Gather(gather) => vec![indexing::gather(gather, buffers)?],
         Kernel::Scatter(scatter) => vec![indexing::scatter(scatter, buffers)?],
     })

@@ -4,7 +4,10 @@ mod selections;
 
 use std::collections::HashSet;
 
-use wootz_kernel::{Conv, ConvShape, DType, Formula, Kernel, Layout, Limits, Op, View, WeightGradient};
+use wootz_kernel::{
+    Attention, AttentionGradient, AttentionShape, Conv, ConvShape, DType, Formula, Kernel, Layout, Limits,
+    Op, View, WeightGradient,
+};
 
 pub fn assert_legal(kernel: &Kernel, memory: &[Vec<u8>], limits: Limits) {
     let (inputs, outputs) = (kernel.inputs(), kernel.outputs());
@@ -46,6 +49,12 @@ pub fn assert_legal(kernel: &Kernel, memory: &[Vec<u8>], limits: Limits) {
             assert_well_formed(epilogue, shape, limits);
             assert_eq!(cotangent.layout.shape[..], [sizes.pixels(), sizes.groups * sizes.filters]);
             assert_eq!(shape[..], [sizes.groups * sizes.filters, sizes.depth()]);
+        }
+        Kernel::Attention(Attention { attended, .. })
+        | Kernel::AttentionGradient(AttentionGradient { attended, .. }) => {
+            let AttentionShape { queries, keys, band, .. } = attended.shape();
+            assert!(band.behind < keys && band.ahead < queries && band.ahead + keys >= queries);
+            return assert!(outputs.iter().all(|output| output.layout.strides[3] == 1));
         }
         _ => selections::assert_legal_selection(kernel, memory),
     }
