@@ -9,6 +9,7 @@
 //! # Ok::<(), wootz_kernel::Error>(())
 //! ```
 
+mod attention;
 mod conv;
 mod data;
 mod expr;
@@ -146,7 +147,6 @@ impl Backend for Cpu {
             (Kernel::Scan(scan), _) => kernels::scan(launch, scan),
             (Kernel::Rows(rows), _) => kernels::rows(launch, rows),
             (Kernel::Sort(sort), _) => indexing::sort(launch, sort),
-            (Kernel::Attention(_) | Kernel::AttentionGradient(_), _) => todo!(),
             (Kernel::Gather(gather), _) => indexing::gather(launch, gather),
             (Kernel::Scatter(scatter), _) => indexing::scatter(launch, scatter),
             (Kernel::Matmul(product), Plan::Matmul(problem, plan)) => {
@@ -165,7 +165,11 @@ impl Backend for Cpu {
             (Kernel::WeightGradient(gradient), Plan::Conv(problem, plan)) => {
                 conv::weight_gradient(launch, gradient, problem, plan)
             }
-            _ => unreachable!("products and convolutions have their own kinds of plan"),
+            (Kernel::Attention(kernel), Plan::Attention(plan)) => attention::attention(launch, kernel, plan),
+            (Kernel::AttentionGradient(kernel), Plan::Attention(plan)) => {
+                attention::gradient(launch, kernel, plan)
+            }
+            _ => unreachable!("products, convolutions and attention have their own kinds of plan"),
         }?;
         Ok(None)
     }

@@ -1,13 +1,15 @@
-//! The plans of every kernel. For all but products and convolutions, a plan is a number of threads.
+//! The plans of every kernel. For all but products, convolutions and attention, a plan is a number of threads.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::fmt;
 
-use wootz_kernel::{BinaryOp, Conv, Formula, Kernel, Op, RowsOp, UnaryOp, WeightGradient};
+use wootz_kernel::{
+    Attention, AttentionGradient, BinaryOp, Conv, Formula, Kernel, Op, RowsOp, UnaryOp, WeightGradient,
+};
 
 use crate::matmul::{self, Machine, Problem, sparse};
-use crate::{Cpu, conv};
+use crate::{Cpu, attention, conv};
 
 /// The least work, in cycles, that is worth handing to another thread. Measured on AMD Zen 5.
 const LEAST_SHARE: f64 = 15_000.0;
@@ -23,6 +25,8 @@ pub enum Plan {
     Matmul(Problem, matmul::Plan),
     /// A convolution, or its weight gradient.
     Conv(conv::Problem, conv::Plan),
+    /// Attention, or its gradient.
+    Attention(attention::Plan),
 }
 
 impl Plan {
@@ -41,6 +45,12 @@ impl Plan {
             }
             Kernel::SegmentedMatmul(product) => {
                 return sparse::segmented_plan(cpu, product, rank).map(of_product);
+            }
+            Kernel::Attention(Attention { attended, .. })
+            | Kernel::AttentionGradient(AttentionGradient { attended, .. }) => {
+                let is_gradient = matches!(kernel, Kernel::AttentionGradient(_));
+                return attention::Plan::ranked(attended, is_gradient, cpu.threads, rank)
+                    .map(Plan::Attention);
             }
             _ => {}
         }
@@ -65,7 +75,8 @@ impl Plan {
         match self {
             Self::Blocks(threads)
             | Self::Matmul(_, matmul::Plan { threads, .. })
-            | Self::Conv(_, conv::Plan { threads, .. }) => *threads,
+            | Self::Conv(_, conv::Plan { threads, .. })
+            | Self::Attention(attention::Plan { threads, .. }) => *threads,
         }
     }
 }
@@ -75,6 +86,7 @@ impl fmt::Display for Plan {
         match self {
             Self::Blocks(_) => write!(f, "blocks")?,
             Self::Matmul(_, plan) => write!(f, "{plan}")?,
+            Self::Attention(plan) => write!(f, "{plan}")?,
             Self::Conv(_, plan) => write!(f, "{plan}")?,
         }
         write!(f, ", {} thread{}", self.threads(), if self.threads() == 1 { "" } else { "s" })

@@ -7,7 +7,7 @@ mod rows;
 mod scan;
 mod slabs;
 
-pub use fold::folder;
+pub use fold::{fold_row, folder};
 pub use map::map;
 pub use reduce::reduce;
 pub use rows::rows;

@@ -19,11 +19,14 @@ mod tiled;
 use std::ops::Range;
 
 pub use cost::useful_threads;
+pub use live::Live;
 pub use loader::{Loader, Paired, Strided};
+pub use microkernel::{Call, Microkernel, microkernel};
 pub use packing::line_pitch;
-pub use plan::{Machine, Plan, cut, ranked_plan};
+pub use plan::{Machine, Method, Plan, cut, ranked_plan};
 pub use problem::Problem;
 pub use sink::Sink;
+pub use streams::{FEW_ROWS, Run, Stream};
 pub use subnormal::LeastExponent;
 use wootz_kernel::{Matmul, Result};
 
