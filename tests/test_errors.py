@@ -112,10 +112,11 @@ def any_value(rng, name, vast):
         "odd": lambda: rng.choice([*ODD, holding_itself(), np.ones(2), np.int64(1)]),
     }
     likely = {
-        "array": "a b c v x y array input logits indices weight bias condition vals low high lower upper p a_min a_max",
+        "array": "a b c v x y array input logits indices weight bias condition vals low high lower upper p a_min a_max"
+        " targets freqs mask sinks",
         "arrays": "arrays",
         "dtype": "dtype",
-        "flag": "keepdims reverse inclusive equal_nan endpoint flip",
+        "flag": "keepdims reverse inclusive equal_nan endpoint flip traditional force_fused",
         "shape": "shape",
     }
     kind = next((kind for kind, names in likely.items() if name in names.split()), "integer")
@@ -128,6 +129,13 @@ def fitting_operands(rng, name):
     channels = rng.choice([0, 1, 1, 2, 2, LONGEST])
     shapes = [(*rng.choices([0, 1, 1, 2, 2, 3, 3, 3, 2**14, LONGEST], k=rank + 1), channels) for _ in range(2)]
     return [mx.broadcast_to(mx.array(1, mx.float32), shape) for shape in shapes]
+
+
+def fitting_heads(rng):
+    """Queries, keys and values that go together."""
+    batch, heads, key_heads, queries, keys, depth, width = rng.choices([0, 1, 1, 1, 2, 2, 2, 4, 4, LONGEST], k=7)
+    shapes = (heads, queries, depth), (key_heads, keys, depth), (key_heads, keys, width)
+    return [mx.broadcast_to(mx.array(1, mx.float32), (batch, *shape)) for shape in shapes]
 
 
 def transformed(rng, function, args, kwargs, result):
@@ -167,15 +175,18 @@ def test_no_arguments_cause_a_panic(function):
         args, kwargs = [], {}
         for parameter in parameters:
             value = any_value(rng, "a" if parameter.name == "self" else parameter.name, vast)
-            if parameter.default is parameter.empty:
+            is_needed = parameter.default is parameter.empty
+            if is_needed and parameter.kind != parameter.KEYWORD_ONLY:
                 args.append(value)
-            elif rng.random() < 0.4:
+            elif is_needed or rng.random() < 0.4:
                 kwargs[parameter.name] = value
         if function in vars(operator).values() and not isinstance(args[0], mx.array):
             continue
         try:
             if parameters[0].name == "input" and rng.random() < 0.8:
                 args = fitting_operands(rng, function.__name__)
+            elif parameters[0].name == "q" and rng.random() < 0.8:
+                args = fitting_heads(rng)
             plain = function(*args, **kwargs)
             result = transformed(rng, function, args, kwargs, plain)
             given = [

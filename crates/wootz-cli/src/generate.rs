@@ -69,7 +69,7 @@ pub fn run(options: &Options) -> Result<()> {
 
     let llama =
         Llama::load(&config, checkpoint.weights()?, options.compute.dtype).context(options.model.clone())?;
-    let mut cache = Cache::new(&config, prompt.len() + most - 1, llama.dtype())?;
+    let mut cache = Cache::new(&config, llama.dtype())?;
     options.sampler.seed.map(random::seed).transpose()?;
     let mut saved = Vec::new();
     let mut next = |tokens: &[u32]| {

@@ -15,14 +15,11 @@ pub struct Cache {
 }
 
 impl Cache {
-    /// An empty cache for a sequence of up to `longest` tokens.
-    pub fn new(config: &Config, longest: usize, dtype: DType) -> Result<Cache> {
+    /// An empty cache.
+    pub fn new(config: &Config, dtype: DType) -> Result<Cache> {
         let empty = zeros(&[0, config.groups(), config.head_dim()], dtype)?;
         let layer = LayerCache { keys: empty.clone(), values: empty, length: 0 };
-        Ok(Cache {
-            layers: vec![layer; config.num_hidden_layers],
-            rotary: Rotary::new(&config.rotary_frequencies(), longest, dtype)?,
-        })
+        Ok(Cache { layers: vec![layer; config.num_hidden_layers], rotary: config.rotary()? })
     }
 
     /// The number of tokens so far.

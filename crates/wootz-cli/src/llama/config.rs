@@ -138,9 +138,11 @@ impl Config {
         }
     }
 
-    pub fn rotary_frequencies(&self) -> Vec<f64> {
-        let frequencies = Rotary::frequencies(self.head_dim(), self.rope.rope_theta);
-        frequencies.into_iter().map(|frequency| self.rope.scaling.apply(frequency)).collect()
+    pub fn rotary(&self) -> wootz::Result<Rotary> {
+        let (pairs, Rope { rope_theta, scaling }) = (self.head_dim() / 2, &self.rope);
+        let divisor = |pair: usize| scaling.apply(rope_theta.powf(-(pair as f64) / pairs as f64)).recip();
+        let divisors: Vec<_> = (0..pairs).map(divisor).collect();
+        Rotary::with_divisors(self.head_dim(), &wootz::Array::from_slice(&divisors, &[pairs])?)
     }
 }
 

@@ -8,14 +8,14 @@ mod cache;
 mod config;
 
 use wootz::io::Arrays;
-use wootz::nn::{Embedding, Linear, RmsNorm, Rotary, load_weights};
-use wootz::{Array, DType, Result, Tree, addmm, eval, full, tree};
+use wootz::nn::{Embedding, Linear, RmsNorm, Turns, load_weights};
+use wootz::{Array, AttentionOptions, DType, Result, Tree, eval, scaled_dot_product_attention, tree};
 
 pub use cache::Cache;
 use cache::LayerCache;
 pub use config::Config;
 
-/// A long prompt is read this many tokens at a time, so that attention's memory is not quadratic in it.
+/// A long prompt is read this many tokens at a time, so that activations stay small.
 const PROMPT_CHUNK: usize = 256;
 
 #[derive(Clone)]
@@ -69,13 +69,6 @@ struct Decoder {
 }
 tree!(Decoder { embed_tokens, layers, norm });
 
-/// Where the tokens of one pass stand in the sequence, in the two forms that attention needs.
-struct Positions {
-    rotary: Rotary,
-    /// `[tokens, sequence]`: −∞ where a token would see a later one, else 0.
-    mask: Array,
-}
-
 impl Decoder {
     fn new(config: &Config) -> Result<Decoder> {
         Ok(Decoder {
@@ -88,13 +81,9 @@ impl Decoder {
     /// The final state of the last token.
     fn forward(&self, tokens: &[u32], cache: &mut Cache) -> Result<Array> {
         let mut x = self.embed_tokens.forward(&Array::from_slice(tokens, &[tokens.len()])?)?;
-        let (start, end) = (cache.len(), cache.len() + tokens.len());
-        let positions = Positions {
-            rotary: cache.rotary.at(start..end)?,
-            mask: full(&[tokens.len(), end], f64::NEG_INFINITY, x.dtype())?.triu(start as isize + 1)?,
-        };
+        let turns = cache.rotary.at(cache.len() as u64, tokens.len(), x.dtype())?;
         for (layer, cache) in self.layers.iter().zip(&mut cache.layers) {
-            x = layer.forward(&x, &positions, cache)?;
+            x = layer.forward(&x, &turns, cache)?;
         }
         self.norm.forward(&x.narrow(0, -1..)?)
     }
@@ -119,8 +108,8 @@ impl Layer {
         })
     }
 
-    fn forward(&self, x: &Array, positions: &Positions, cache: &mut LayerCache) -> Result<Array> {
-        let x = x + self.self_attn.forward(&self.input_layernorm.forward(x)?, positions, cache)?;
+    fn forward(&self, x: &Array, turns: &Turns, cache: &mut LayerCache) -> Result<Array> {
+        let x = x + self.self_attn.forward(&self.input_layernorm.forward(x)?, turns, cache)?;
         Ok(&x + self.mlp.forward(&self.post_attention_layernorm.forward(&x)?)?)
     }
 }
@@ -153,20 +142,18 @@ impl Attention {
         })
     }
 
-    fn forward(&self, x: &Array, positions: &Positions, cache: &mut LayerCache) -> Result<Array> {
+    fn forward(&self, x: &Array, turns: &Turns, cache: &mut LayerCache) -> Result<Array> {
         let Attention { heads, groups, head_dim, .. } = *self;
         let project = |linear: &Linear, heads| linear.forward(x)?.unflatten(1, &[heads, head_dim]);
-        let queries = positions.rotary.forward(&project(&self.q_proj, heads)?)?;
-        let keys = positions.rotary.forward(&project(&self.k_proj, groups)?)?;
-        let (keys, values) = cache.append(&keys, &project(&self.v_proj, groups)?)?;
+        let queries = turns.forward(&project(&self.q_proj, heads)?.swapaxes(0, 1)?)?;
+        let keys = turns.forward(&project(&self.k_proj, groups)?.swapaxes(0, 1)?)?;
+        let (keys, values) = cache.append(&keys.swapaxes(0, 1)?, &project(&self.v_proj, groups)?)?;
 
-        // Views as `[groups, heads in a group, tokens, head_dim]`. Keys and values have one head in each
-        // group, which the products broadcast.
-        let grouped = |x: Array| x.unflatten(1, &[groups, x.shape()[1] / groups])?.moveaxis(0, 2);
-        let scale = (head_dim as f64).sqrt().recip();
-        let scores = addmm(&positions.mask, &grouped(queries)?, &grouped(keys)?.mt()?, scale, 1.0)?;
-        let attended = scores.softmax(-1)?.matmul(&grouped(values)?)?;
-        self.o_proj.forward(&attended.moveaxis(2, 0)?.flatten(1, -1)?)
+        // Attention takes views of `[1, heads, tokens, head_dim]`.
+        let [k, v] = [keys, values].map(|rows| rows.swapaxes(0, 1)?.expand_dims(0));
+        let attended =
+            scaled_dot_product_attention(&queries.expand_dims(0)?, &k?, &v?, &AttentionOptions::causal())?;
+        self.o_proj.forward(&attended.squeeze(0)?.swapaxes(0, 1)?.flatten(1, 2)?)
     }
 }
 

@@ -3,6 +3,7 @@
 mod conv;
 mod creation;
 mod elementwise;
+mod fast;
 mod indexing;
 mod products;
 mod random;
@@ -97,7 +98,7 @@ pub fn register(core: &Bound<PyModule>) -> PyResult<()> {
     reductions::register(core)?;
     shapes::register(core)?;
     add_submodule(core, "random", "Random numbers, with MLX's keys.", random::register)?;
-    add_submodule(core, "fast", "Layers that take one pass over memory.", reductions::register_fast)
+    add_submodule(core, "fast", "The parts of a transformer, in few passes over memory.", fast::register)
 }
 
 /// Adds `wootz.core.NAME`, where `import` finds it.

@@ -1,4 +1,4 @@
-//! Reductions, scans and normalisations.
+//! Reductions, scans and softmax.
 
 use pyo3::prelude::*;
 use wootz::{Axes, Run};
@@ -79,16 +79,6 @@ ops! {
         let _ = precise;
         a.softmax(axes(axis))
     };
-}
-
-ops! {
-    pub fn register_fast;
-
-    /// `x / sqrt(mean(x * x) + eps) * weight` along the last axis. Half types compute in float32.
-    rms_norm(x: Strict, weight: Option<Strict>, eps: f64, *, ..) => x.rms_norm(weight.as_deref(), eps);
-    /// `(x - mean) / sqrt(var + eps) * weight + bias` along the last axis. Half types compute in float32.
-    layer_norm(x: Strict, weight: Option<Strict>, bias: Option<Strict>, eps: f64, *, ..) =>
-        x.layer_norm(weight.as_deref(), bias.as_deref(), eps);
 }
 
 fn reduced(axis: Option<Ints>, keepdims: bool) -> Axes {

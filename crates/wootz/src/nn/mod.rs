@@ -35,6 +35,6 @@ mod weights;
 
 pub use activations::{gelu, gelu_approx, relu, silu};
 pub use layers::{Embedding, Linear, RmsNorm};
-pub use rotary::Rotary;
+pub use rotary::{Rotary, Turns};
 pub use vision::{BatchNorm, Conv2d};
 pub use weights::load_weights;

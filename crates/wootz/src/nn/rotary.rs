@@ -1,72 +1,152 @@
 //! Rotary position embedding.
 
-use std::ops::Range;
+use std::f64::consts::TAU;
 
-use crate::{Array, DType, Error, Result, Shape, arange, eval, stack};
+use crate::ops::positions;
+use crate::{Array, DType, Error, Operand, Result, Shape, concatenate};
 
-/// Turns elements `i` and `i + width / 2` of each head as a pair, by its position times frequency `i`.
+const OP: &str = "rope";
+
+/// Up to this many sines, repeating a power for each costs less than a kernel for the powers.
+const FEW_SINES: usize = 1024;
+
+/// Turns pairs of features, each by its token's position over a divisor of its own.
 ///
-/// It has no parameters, only tables of sines and cosines, which are computed once.
+/// It keeps no table. Angles are reduced in `float64`, so a late position is as exact as an early one.
 ///
 /// ```
 /// # use wootz::{nn::Rotary, *};
-/// let rotary = Rotary::new(&Rotary::frequencies(2, 10_000.0), 100, DType::F32)?;
-/// let x = Array::from_slice(&[1.0f32, 0.0], &[1, 1, 2])?; // one position, one head
-/// let turned = rotary.at(3..4)?.forward(&x)?.to_vec::<f32>()?;
+/// let x = Array::from_slice(&[1.0f32, 0.0], &[1, 2])?; // one token
+/// let turned = Rotary::new(2, 10_000.0)?.forward(&x, 3)?.to_vec::<f32>()?;
 /// assert!((turned[0] - 3f32.cos()).abs() < 1e-6 && (turned[1] - 3f32.sin()).abs() < 1e-6);
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Clone, Debug)]
 pub struct Rotary {
-    /// `[positions, 1, 1, width / 2]`.
-    cos: Array,
-    /// `[positions, 1, 2, width / 2]`, negated for the first of a pair.
-    sin: Array,
+    pairs: usize,
+    divisors: Divisors,
+    /// Whether pair `i` is features `2i` and `2i + 1`. By default it is `i` and `i + features / 2`.
+    pub interleaved: bool,
+    /// The factor of positions; by default 1.
+    pub scale: f64,
+}
+
+#[derive(Clone, Debug)]
+enum Divisors {
+    PowersOf(f64),
+    Given(Array),
 }
 
 impl Rotary {
-    /// The usual frequencies for heads of an even `width`: they fall geometrically from 1 towards `1 / base`.
-    pub fn frequencies(width: usize, base: f64) -> Vec<f64> {
-        (0..width / 2).map(|pair| base.powf(-2.0 * pair as f64 / width as f64)).collect()
-    }
-
-    /// Computes the tables for `0..positions`. Angles are in `float32` at least, whatever `dtype` is.
-    pub fn new(frequencies: &[f64], positions: usize, dtype: DType) -> Result<Rotary> {
-        if !dtype.is_float() {
-            return Err(Error::DType { op: "rotary", found: dtype, needed: "a floating-point dtype" });
-        }
-        let frequencies = Array::from_slice(frequencies, &[frequencies.len()])?.astype(dtype.widened())?;
-        let angles = arange(0, positions as u64, 1, dtype.widened())?.outer(&frequencies)?.expand_dims(1)?;
-        let (cos, sin) = (angles.cos()?.astype(dtype)?, angles.sin()?.astype(dtype)?);
-        let tables = [cos.expand_dims(2)?, stack(&[-&sin, sin], 2)?];
-        eval(&tables)?;
-        let [cos, sin] = tables;
-        Ok(Rotary { cos, sin })
-    }
-
-    /// The embedding of only these positions, for the next part of a sequence. It copies nothing.
-    pub fn at(&self, positions: Range<usize>) -> Result<Rotary> {
-        let known = self.cos.shape()[0];
-        if positions.end > known {
+    /// For the first `features`, an even number. The divisors rise geometrically from 1 towards `base`.
+    pub fn new(features: usize, base: f64) -> Result<Rotary> {
+        if features == 0 || !features.is_multiple_of(2) {
             return Err(Error::invalid(
-                "rotary",
-                format!("positions {positions:?} are not all below {known}"),
+                OP,
+                format!("needs a positive, even number of features, not {features}"),
             ));
         }
-        Ok(Rotary { cos: self.cos.narrow(0, positions.clone())?, sin: self.sin.narrow(0, positions)? })
+        Ok(Rotary { pairs: features / 2, divisors: Divisors::PowersOf(base), interleaved: false, scale: 1.0 })
     }
 
-    /// Turns `[.., positions, heads, width]`, in one kernel.
-    pub fn forward(&self, x: &Array) -> Result<Array> {
-        let (positions, pairs) = (self.cos.shape()[0], self.cos.shape()[3]);
-        if !matches!(*x.shape(), [.., length, _, width] if length == positions && width == 2 * pairs) {
-            let (width, found) = (2 * pairs, Shape::from(x.shape()));
-            let reason = format!("needs shape (.., {positions}, heads, {width}), not {found}");
-            return Err(Error::invalid("rotary", reason));
+    /// For the first `features`, with a vector of one divisor for each pair.
+    pub fn with_divisors(features: usize, divisors: &Array) -> Result<Rotary> {
+        let rotary = Rotary { divisors: Divisors::Given(divisors.clone()), ..Rotary::new(features, 1.0)? };
+        if divisors.shape() != [rotary.pairs] {
+            let (pairs, found) = (rotary.pairs, Shape::from(divisors.shape()));
+            return Err(Error::invalid(
+                OP,
+                format!("needs a frequency for each of {pairs} pairs, not shape {found}"),
+            ));
         }
-        // With the halves along an axis of their own, swapping them is a view.
-        let halves = x.unflatten(-1, &[2, pairs])?;
-        (&halves * &self.cos + halves.flip(-2)? * &self.sin).reshape(x.shape())
+        Ok(rotary)
+    }
+
+    /// Turns `[.., tokens, features]`, whose first token is at `offset`: see [`at`](Self::at).
+    pub fn forward(&self, x: &Array, offset: impl Into<Operand>) -> Result<Array> {
+        self.at(offset, x.shape()[x.axis(OP, -2)?], x.dtype())?.forward(x)
+    }
+
+    /// The turns of some tokens, for all the arrays of `dtype` that share them.
+    ///
+    /// `offset` is the first token's position: an integer, or a vector with one for each sequence of a batch.
+    pub fn at(&self, offset: impl Into<Operand>, tokens: usize, dtype: DType) -> Result<Turns> {
+        let offset = offset.into();
+        if !dtype.is_float() {
+            return Err(Error::DType { op: OP, found: dtype, needed: "real floating-point numbers" });
+        } else if !offset.dtype().is_integer() {
+            return Err(Error::DType { op: OP, found: offset.dtype(), needed: "an integer offset" });
+        } else if offset.shape().len() > 1 {
+            let found = Shape::from(offset.shape());
+            return Err(Error::invalid(OP, format!("an offset has at most one axis, not shape {found}")));
+        }
+        let (pairs, sequences) = (self.pairs, offset.shape().iter().product());
+        let [features, each_pair, each_member] = match self.interleaved {
+            true => [[pairs, 2], [pairs, 1], [1, 2]],
+            false => [[2, pairs], [1, pairs], [2, 1]],
+        };
+        // No op fuses through a broadcast, so everything is broadcast first, to make the table one kernel.
+        let shape = Shape::from([sequences, tokens, 2]).followed_by(&features);
+        let spread = |x: Array| x.broadcast_to(&shape)?.astype(DType::F64);
+        let count = |along: &[usize]| spread(positions(along)?);
+        let divisors = match &self.divisors {
+            Divisors::Given(divisors) => spread(divisors.reshape(&each_pair)?)?,
+            Divisors::PowersOf(base) => {
+                let pair = match shape.size() <= FEW_SINES {
+                    true => count(&each_pair)?,
+                    false => positions(&each_pair)?.astype(DType::F64)?,
+                };
+                (pair * (base.ln() / pairs as f64)).exp()?
+            }
+        };
+        let offset = match offset {
+            Operand::Array(offsets) => spread(offsets.reshape(&[sequences, 1, 1, 1, 1])?)?.into(),
+            number => number,
+        };
+        // The first of a pair gets the opposite angle, and a cosine is the sine of a quarter turn more.
+        let signed = (count(&[tokens, 1, 1, 1])?.add(offset)?) * (count(&each_member)? * 2.0 - 1.0);
+        let turns = signed * (self.scale / TAU) / divisors + count(&[2, 1, 1])? * 0.25;
+        let angles = ((&turns - turns.round()?) * TAU).astype(dtype.widened())?;
+        Ok(Turns { table: angles.sin()?.astype(dtype)?, member_axis: if self.interleaved { -1 } else { -2 } })
+    }
+}
+
+/// The sines and cosines of a [`Rotary`] at some positions.
+#[derive(Clone, Debug)]
+pub struct Turns {
+    /// `[sequences, tokens, sine and cosine]`, and then the features along two axes.
+    table: Array,
+    /// Which of those tells the two of a pair apart.
+    member_axis: isize,
+}
+
+impl Turns {
+    /// Turns `[.., tokens, features]` in one kernel. Further features are copied.
+    pub fn forward(&self, x: &Array) -> Result<Array> {
+        let (table, found) = (self.table.shape(), &x.spec().shape);
+        let (sequences, tokens, features) = (table[0], table[1], table[3] * table[4]);
+        let (outer, width) = match x.shape() {
+            [outer @ .., length, width] if *length == tokens && *width >= features => (outer, *width),
+            _ => {
+                return Err(Error::invalid(
+                    OP,
+                    format!("needs shape (.., {tokens}, {features} or more), not {found}"),
+                ));
+            }
+        };
+        if sequences != 1 && outer.first() != Some(&sequences) {
+            return Err(Error::invalid(
+                OP,
+                format!("{sequences} offsets do not fit the batch of shape {found}"),
+            ));
+        }
+        let batch: Shape = (0..outer.len()).map(|axis| if axis == 0 { sequences } else { 1 }).collect();
+        let shape = batch.followed_by(&[tokens, table[3], table[4]]);
+        let [sin, cos] = [0, 1].map(|kind| self.table.narrow(2, kind..kind + 1)?.reshape(&shape));
+        // With the two of a pair along an axis of their own, swapping them is a view.
+        let pairs = x.narrow(-1, ..features)?.unflatten(-1, &table[3..])?;
+        let turned = (pairs.mul(cos?)? + pairs.flip(self.member_axis)?.mul(sin?)?).flatten(-2, -1)?;
+        if width == features { Ok(turned) } else { concatenate(&[turned, x.narrow(-1, features..)?], -1) }
     }
 }
 
@@ -76,20 +156,27 @@ mod tests {
     use crate::explain;
 
     #[test]
-    fn each_pair_turns_by_its_own_angle() -> Result<()> {
-        let values: Vec<f64> = (0..24).map(f64::from).collect();
-        let rotary = Rotary::new(&Rotary::frequencies(4, 100.0), 9, DType::F64)?;
-        let turned = rotary.at(6..9)?.forward(&Array::from_slice(&values, &[3, 2, 4])?)?;
-        assert_eq!(explain(&turned)?.kernels.len(), 1);
-        for (row, (x, y)) in values.chunks(4).zip(turned.to_vec::<f64>()?.chunks(4)).enumerate() {
-            for (i, frequency) in [1.0, 0.1].into_iter().enumerate() {
-                let (sin, cos) = ((6 + row / 2) as f64 * frequency).sin_cos();
-                assert!((y[i] - (x[i] * cos - x[i + 2] * sin)).abs() < 1e-12);
-                assert!((y[i + 2] - (x[i + 2] * cos + x[i] * sin)).abs() < 1e-12);
+    fn each_pair_turns_by_its_own_angle_however_late() -> Result<()> {
+        let values: Vec<f32> = (0..24u8).map(f32::from).collect();
+        for offset in [6, 2_000_000_000] {
+            let turned = Rotary::new(4, 100.0)?.forward(&Array::from_slice(&values, &[2, 3, 4])?, offset)?;
+            assert_eq!(explain(&turned)?.kernels.len(), 2);
+            for (row, (x, y)) in values.chunks(4).zip(turned.to_vec::<f32>()?.chunks(4)).enumerate() {
+                for (i, divisor) in [1.0, 10.0].into_iter().enumerate() {
+                    let (sin, cos) = (f64::from(offset + row as i32 % 3) / divisor).sin_cos();
+                    let (sin, cos) = (sin as f32, cos as f32);
+                    assert!((y[i] - (x[i] * cos - x[i + 2] * sin)).abs() < 2e-5);
+                    assert!((y[i + 2] - (x[i + 2] * cos + x[i] * sin)).abs() < 2e-5);
+                }
             }
         }
-        assert!(rotary.at(8..10).is_err());
-        assert!(rotary.at(0..1)?.forward(&turned).is_err(), "one position must not broadcast over three");
+        Ok(())
+    }
+
+    #[test]
+    fn one_position_does_not_broadcast_over_several() -> Result<()> {
+        let turns = Rotary::new(4, 100.0)?.at(0, 1, DType::F32)?;
+        assert!(turns.forward(&crate::ones(&[3, 4], DType::F32)?).is_err());
         Ok(())
     }
 }

@@ -2,6 +2,9 @@
 //! hold compositions, which need no rules of their own.
 
 mod arrange;
+mod attention;
+mod attention_fused;
+mod attention_unfused;
 mod axes;
 mod binary;
 mod bitcast;
@@ -13,6 +16,7 @@ mod concatenate;
 mod conv;
 mod conv_settings;
 mod creation;
+mod cross_entropy;
 mod factors;
 mod gather;
 mod gather_mm;
@@ -43,6 +47,7 @@ mod unary;
 mod windows;
 
 pub use arrange::stack;
+pub use attention::{AttentionOptions, scaled_dot_product_attention};
 pub use axes::{Axes, keep};
 pub use broadcast::{broadcast_arrays, broadcast_shapes};
 pub use complex::complex;

@@ -6,7 +6,7 @@ use super::axes::named;
 use super::broadcast::with_rank;
 use super::operand::inexact;
 use crate::eval::StepBuilder;
-use crate::graph::{Call, Inputs, KernelRule, Lowering, Primitive, Spec, Tangents};
+use crate::graph::{Inputs, Joint, JointCall, KernelRule, Lowering, Spec, Tangents};
 use crate::{Array, DType, Error, Result, Shape, keep};
 
 impl Array {
@@ -32,14 +32,11 @@ impl Array {
         let promoted = weight.into_iter().chain(weight.and(bias));
         let dtype = inexact(promoted.fold(self.dtype(), |dtype, input| dtype.promote(input.dtype())));
         let inputs = inputs.map(|input| input.astype(dtype)).collect::<Result<Inputs>>()?;
-        Array::apply(
-            Norm { centred, eps, weight: weight.map(|_| 1), bias: bias.map(|_| inputs.len() - 1) },
-            inputs,
-        )
+        Norm { centred, eps, weight: weight.map(|_| 1), bias: bias.map(|_| inputs.len() - 1) }.of(inputs)
     }
 }
 
-/// `[x, weight?, bias?]`.
+/// `[x, weight?, bias?]`. It is joint so that the gradients share the rows' moments.
 #[derive(Clone, Copy)]
 struct Norm {
     centred: bool,
@@ -54,36 +51,62 @@ fn wide(x: &Array) -> Result<Array> {
     x.astype(x.dtype().widened())
 }
 
-impl Norm {
-    fn centre(&self, x: Array) -> Result<Array> {
-        Ok(if self.centred { &x - x.mean(keep(-1))? } else { x })
+/// The mean of each row. Dividing first makes it one kernel.
+fn row_means(terms: Array) -> Result<Array> {
+    let share = (terms.dim(-1)? as f64).recip();
+    (terms * share).sum(keep(-1))
+}
+
+/// Rows, and the moments that normalise them.
+///
+/// What two kernels share is stored. So only numbers for whole rows are shared here, and each kernel gets its
+/// own nodes for the elements: it reads them in their own dtype, and no wider copy is made.
+struct Moments<'a> {
+    x: &'a Array,
+    mean: Option<Array>,
+    factor: Array,
+}
+
+impl Moments<'_> {
+    fn centred(x: &Array, mean: &Option<Array>) -> Result<Array> {
+        Ok(mean.iter().fold(wide(x)?, |x, mean| x - mean))
     }
 
-    /// The rows before weight and bias, and the factor that normalised them.
-    fn unit_rows(&self, x: &Array) -> Result<(Array, Array)> {
-        let x = self.centre(wide(x)?)?;
-        let factor = (x.square()?.mean(keep(-1))? + self.eps).rsqrt()?;
-        Ok((x * &factor, factor))
+    /// The rows before weight and bias.
+    fn unit_rows(&self) -> Result<Array> {
+        Ok(Self::centred(self.x, &self.mean)? * &self.factor)
     }
 
     /// The Jacobian of the unit rows times `t`. It is symmetric, so this serves both directions.
-    fn jacobian(&self, x: &Array, t: Array) -> Result<Array> {
-        let (unit, factor) = self.unit_rows(x)?;
-        let along_row = (&unit * &t).mean(keep(-1))?;
-        Ok((self.centre(t)? - unit * along_row) * factor)
+    fn jacobian(&self, t: impl Fn() -> Result<Array>) -> Result<Array> {
+        let along_row = row_means(self.unit_rows()? * t()?)?;
+        let mean = self.mean.as_ref().map(|_| row_means(t()?)).transpose()?;
+        Ok((Self::centred(&t()?, &mean)? - self.unit_rows()? * along_row) * &self.factor)
+    }
+}
+
+impl Norm {
+    fn of(self, inputs: Inputs) -> Result<Array> {
+        Ok(Array::apply_joint(self, inputs)?.remove(0))
     }
 
-    fn weighted(&self, call: &Call, t: Array) -> Array {
+    fn moments<'a>(&self, x: &'a Array) -> Result<Moments<'a>> {
+        let mean = self.centred.then(|| row_means(wide(x)?)).transpose()?;
+        let factor = (row_means(Moments::centred(x, &mean)?.square()?)? + self.eps).rsqrt()?;
+        Ok(Moments { x, mean, factor })
+    }
+
+    fn weighted(&self, call: &JointCall, t: Array) -> Array {
         self.weight.iter().fold(t, |t, &weight| t * &call.inputs[weight])
     }
 }
 
-impl Primitive for Norm {
+impl Joint for Norm {
     fn name(&self) -> &'static str {
         if self.centred { "layer_norm" } else { "rms_norm" }
     }
 
-    fn infer(&self, inputs: &[Array]) -> Result<Spec> {
+    fn infer(&self, inputs: &[Array]) -> Result<Vec<Spec>> {
         let (op, x) = (self.name(), inputs[0].spec());
         let row = &x.shape[inputs[0].axis(op, -1)?..];
         if let Some(other) = inputs[1..].iter().find(|other| other.shape() != row) {
@@ -96,43 +119,49 @@ impl Primitive for Norm {
         if x.dtype == DType::C64 {
             return Err(Error::DType { op, found: x.dtype, needed: "real numbers" });
         }
-        Ok(x.clone())
+        Ok(vec![x.clone()])
     }
 
     fn lowering(&self) -> Lowering<'_> {
         Lowering::Kernel(self)
     }
 
-    fn jvp(&self, call: &Call, tangents: &Tangents) -> Result<Option<Array>> {
-        let x = &call.inputs[0];
+    fn jvp(&self, call: &JointCall, tangents: &Tangents) -> Result<Vec<Option<Array>>> {
+        let (x, moments) = (&call.inputs[0], self.moments(&call.inputs[0])?);
         let total = tangents.sum(|wrt, tangent| {
             Ok(Some(match wrt {
-                0 => self.weighted(call, self.jacobian(x, wide(tangent)?)?),
-                _ if self.weight == Some(wrt) => self.unit_rows(x)?.0 * tangent,
+                0 => self.weighted(call, moments.jacobian(|| wide(tangent))?),
+                _ if self.weight == Some(wrt) => moments.unit_rows()? * tangent,
                 _ => tangent.broadcast_to(x.shape())?,
             }))
         });
-        total?.map(|total| total.astype(x.dtype())).transpose()
+        Ok(vec![total?.map(|total| total.astype(x.dtype())).transpose()?])
     }
 
-    fn vjp(&self, call: &Call, cotangent: &Array, wrt: usize) -> Result<Option<Array>> {
-        let (x, over_rows) = (&call.inputs[0], named(0..cotangent.ndim() - 1));
-        let term = match wrt {
-            0 => self.jacobian(x, self.weighted(call, wide(cotangent)?))?,
-            _ if self.weight == Some(wrt) => (self.unit_rows(x)?.0 * cotangent).sum(over_rows)?,
-            _ => cotangent.sum(over_rows)?,
+    fn vjp(
+        &self,
+        call: &JointCall,
+        cotangents: &[Option<Array>],
+        wanted: &[bool],
+    ) -> Result<Vec<Option<Array>>> {
+        let (x, cotangent) =
+            (&call.inputs[0], cotangents[0].as_ref().expect("the one result has a cotangent"));
+        let (moments, over_rows) = (self.moments(x)?, || named(0..x.ndim() - 1));
+        let gradient = |wrt: usize| match wrt {
+            0 => moments.jacobian(|| Ok(self.weighted(call, wide(cotangent)?))),
+            _ if self.weight == Some(wrt) => (moments.unit_rows()? * cotangent).sum(over_rows()),
+            _ => cotangent.sum(over_rows()),
         };
-        term.astype(x.dtype()).map(Some)
+        (0..wanted.len())
+            .map(|wrt| wanted[wrt].then(|| gradient(wrt)?.astype(x.dtype())).transpose())
+            .collect()
     }
 
-    fn vmap(&self, inputs: &[Array], _: usize) -> Result<Array> {
+    fn vmap(&self, inputs: &[Array], _: usize) -> Result<Vec<Array>> {
         let (x, vectors) = (&inputs[0], &inputs[1..]);
         if vectors.iter().all(|vector| vector.shape()[0] == 1) {
             let shared = vectors.iter().map(|vector| vector.squeeze(0));
-            return Array::apply(
-                *self,
-                [Ok(x.clone())].into_iter().chain(shared).collect::<Result<Inputs>>()?,
-            );
+            return Ok(vec![self.of([Ok(x.clone())].into_iter().chain(shared).collect::<Result<_>>()?)?]);
         }
         // The kernel takes one weight for all rows, so each example's own is applied afterwards.
         let per_example = |input: usize| {
@@ -146,7 +175,7 @@ impl Primitive for Norm {
         if let Some(bias) = self.bias {
             y = y + per_example(bias)?;
         }
-        y.astype(x.dtype())
+        Ok(vec![y.astype(x.dtype())?])
     }
 }
 
@@ -158,7 +187,7 @@ impl KernelRule for Norm {
             input: step.view(0),
             weight: self.weight.map(|input| step.view(input)),
             bias: self.bias.map(|input| step.view(input)),
-            output: step.output(),
+            output: step.result(0),
         };
         step.push(Kernel::Rows(rows));
     }

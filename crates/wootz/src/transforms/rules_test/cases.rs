@@ -32,6 +32,7 @@ pub(super) fn all() -> impl Iterator<Item = Case> {
         elementwise(),
         arrangements(),
         reductions(),
+        transformers(),
         products(),
         sparse_products(),
         convolutions(),
@@ -127,6 +128,30 @@ fn reductions() -> Vec<Case> {
         [CUBE, any(&[4])] |x| x[0].rms_norm(Some(&x[1]), 0.1);
         [any(&[4]), any(&[4])] |x| x[0].layer_norm(None, Some(&x[1]), 0.1);
         [CUBE, any(&[4]), any(&[4])] |x| x[0].layer_norm(Some(&x[1]), Some(&x[2]), 0.1);
+    }
+}
+
+/// Two heads of three queries share one head of two or four keys.
+fn transformers() -> Vec<Case> {
+    const Q: Draw = any(&[1, 2, 3, 2]);
+    const KV: Draw = any(&[1, 1, 4, 2]);
+    fn attend(x: &[Array], options: AttentionOptions) -> Result<Array> {
+        scaled_dot_product_attention(&x[0], &x[1], &(&x[1] * &x[1]), &options)
+    }
+    fn masked(mask: Array, window: Option<usize>) -> AttentionOptions {
+        AttentionOptions { mask: Some(mask), window, ..Default::default() }
+    }
+    cases! { f64::EPSILON;
+        [Q, KV, any(&[1, 1, 4, 3])] |x| scaled_dot_product_attention(&x[0], &x[1], &x[2], &Default::default());
+        [Q, any(&[1, 1, 2, 2])] |x| attend(x, AttentionOptions::causal());
+        [Q, KV, any(&[3, 4])] |x| attend(x, masked(x[2].clone(), None));
+        // The first query is masked whole, and under a window the second is too.
+        [Q, KV] |x| attend(x, masked(tri(3, 4, -1, DType::Bool)?, None));
+        [Q, KV] |x| attend(x, masked(tri(3, 4, -1, DType::Bool)?, Some(2)));
+        [Q, KV, any(&[2])] |x| attend(x, AttentionOptions { sinks: Some(x[2].clone()), ..AttentionOptions::causal() });
+        [Q, KV] |x| grad(|q: &Array| attend(&[q.clone(), x[1].clone()], Default::default())?.sum(..))(&x[0]);
+        [CUBE, Places(&[2, 3], 4)] |x| x[0].cross_entropy(&x[1]);
+        [CUBE, Places(&[2], 9)] |x| nn::Rotary::new(2, 10.0)?.forward(&x[0], &x[1]);
     }
 }
 

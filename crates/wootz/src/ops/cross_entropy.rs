@@ -1,0 +1,93 @@
+//! The cross entropy of logits and class indices.
+
+use super::selection::Selection;
+use crate::eval::StepBuilder;
+use crate::graph::{Absorbs, Call, KernelRule, Lowering, Primitive, Spec, Tangents};
+use crate::{Array, DType, Error, Result, arange, keep, select};
+
+const OP: &str = "cross_entropy";
+
+impl Array {
+    /// `logsumexp(logits) - logits[target]` along the last axis, in `float32` or wider.
+    ///
+    /// It reads the logits twice, and its gradient once. Neither stores a wider copy of them. A target that is
+    /// negative or too large is an [`Error::Index`] when the loss or its gradient is evaluated.
+    ///
+    /// ```
+    /// # use wootz::*;
+    /// let losses = zeros(&[2, 10], DType::BF16)?.cross_entropy(&Array::from_slice(&[3, 9], &[2])?)?;
+    /// assert!((losses.mean(..)?.item::<f32>()? - 10f32.ln()).abs() < 1e-6);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn cross_entropy(&self, targets: &Array) -> Result<Array> {
+        let (shape, last) = (&self.spec().shape, self.axis(OP, -1)?);
+        if !self.dtype().is_float() {
+            return Err(Error::DType { op: OP, found: self.dtype(), needed: "floating-point logits" });
+        } else if !targets.dtype().is_integer() {
+            return Err(Error::DType { op: OP, found: targets.dtype(), needed: "integer targets" });
+        } else if targets.shape() != &shape[..last] || shape[last] == 0 {
+            let found = &targets.spec().shape;
+            let reason =
+                format!("logits {shape} need the shape of targets {found}, and then at least one class");
+            return Err(Error::invalid(OP, reason));
+        }
+        let (targets, maximum) = (targets.expand_dims(-1)?, self.stop_gradient()?.max(keep(-1))?);
+        let total = shifted(self, &maximum)?.exp()?.sum(keep(-1))?;
+        let picked = Selection::along_axis(OP, shape, &targets, last)?.unwrapped().read(self)?;
+        let loss = total.log()? - shifted(&picked, &maximum)?;
+        Array::apply(CrossEntropy, [loss, self.clone(), targets, maximum, total])?.squeeze(-1)
+    }
+}
+
+/// Each use gets its own nodes, since what two kernels share is stored.
+fn shifted(logits: &Array, maximum: &Array) -> Result<Array> {
+    Ok(logits.astype(logits.dtype().widened())? - maximum)
+}
+
+/// `[loss, logits, targets, maximum, total] → loss`: it only gives the loss a cheaper gradient than that of its
+/// parts, which would take three passes and round twice.
+struct CrossEntropy;
+
+impl Primitive for CrossEntropy {
+    fn name(&self) -> &'static str {
+        OP
+    }
+
+    fn infer(&self, inputs: &[Array]) -> Result<Spec> {
+        Ok(inputs[0].spec().clone())
+    }
+
+    fn lowering(&self) -> Lowering<'_> {
+        Lowering::Kernel(self)
+    }
+
+    fn jvp(&self, _: &Call, tangents: &Tangents) -> Result<Option<Array>> {
+        Ok(tangents.0[0].clone())
+    }
+
+    fn vjp(&self, call: &Call, cotangent: &Array, wrt: usize) -> Result<Option<Array>> {
+        let (1, [_, logits, targets, maximum, total]) = (wrt, call.inputs) else { return Ok(None) };
+        let classes = arange(0, logits.dim(-1)? as u64, 1, DType::I32)?;
+        // The loss gives the target's probability less one without cancelling, and passes on a bad index.
+        let at_target = call.output.negative()?.expm1()? * cotangent;
+        let elsewhere = shifted(logits, maximum)?.exp()? * (cotangent / total);
+        select(classes.equal(targets.astype(DType::I32)?)?, at_target, elsewhere)?
+            .astype(logits.dtype())
+            .map(Some)
+    }
+
+    fn vmap(&self, inputs: &[Array], size: usize) -> Result<Array> {
+        Array::apply(CrossEntropy, Array::for_each_example(inputs, size)?)
+    }
+}
+
+impl KernelRule for CrossEntropy {
+    fn absorbs(&self, input: usize) -> Absorbs {
+        if input == 0 { Absorbs::Writer } else { Absorbs::Nothing }
+    }
+
+    fn lower(&self, step: &mut StepBuilder) {
+        let output = step.output();
+        step.write(0, output);
+    }
+}
