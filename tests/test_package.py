@@ -41,7 +41,7 @@ def test_every_nvidia_folder_is_offered_as_a_place_for_nvrtc(tmp_path, monkeypat
 def test_every_function_has_a_docstring_of_its_own():
     members = {
         value
-        for owner in (mx, mx.random, mx.fast, mx.array, mx.ArrayAt)
+        for owner in (mx, mx.random, mx.fast, mx.distributed, mx.array, mx.ArrayAt)
         for name, value in inspect.getmembers(owner)
         if not name.startswith("_") and (callable(value) or inspect.isdatadescriptor(value))
     }

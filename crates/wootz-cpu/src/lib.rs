@@ -26,7 +26,7 @@ mod simd;
 use std::sync::Arc;
 
 use wootz_kernel::{
-    Backend, Buffer, DType, Error, Kernel, Limits, Memory, MemoryUsage, PendingCheck, Result,
+    Backend, Buffer, DType, Error, Kernel, Limits, Memory, MemoryUsage, PendingCheck, Result, Site,
 };
 
 use crate::host::Core;
@@ -144,6 +144,10 @@ impl Backend for Cpu {
         match (kernel, &plan) {
             (Kernel::Map(map), _) => kernels::map(launch, map),
             (Kernel::Reduce(reduce), _) => kernels::reduce(launch, reduce),
+            // SAFETY: the caller makes the same promise.
+            (Kernel::Exchange(exchange), _) => unsafe {
+                exchange.launch(Site::Host, |view| launch.origin(view))
+            },
             (Kernel::Scan(scan), _) => kernels::scan(launch, scan),
             (Kernel::Rows(rows), _) => kernels::rows(launch, rows),
             (Kernel::Sort(sort), _) => indexing::sort(launch, sort),

@@ -24,6 +24,7 @@ pub use kernel::{
     Factors, Formula, Gather, GatheredMatmul, Indices, Input, Kernel, Map, MaskedMatmul, Matmul, Reduce,
     ReduceOp, Rows, RowsOp, Scan, ScanOp, Scatter, ScatterOp, SegmentedMatmul, Sort, View, WeightGradient,
 };
+pub use kernel::{Communicator, Exchange, ExchangeOp, Site, Transfer};
 pub use layout::{Layout, Strides, collapse};
 pub use num_complex::Complex32 as c64;
 pub use scalar::Scalar;

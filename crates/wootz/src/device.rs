@@ -41,7 +41,8 @@ impl Device {
     }
 
     /// The device that an op built now would run on: that of the innermost [`scope`](Self::scope), else the
-    /// one last [made the default](Self::make_default), else the first GPU if it works, else the CPU.
+    /// one last [made the default](Self::make_default), else the first GPU if it works, else the CPU. Under
+    /// `mpirun`, the processes of a machine take its GPUs in turn.
     pub fn current() -> Device {
         SCOPED.get().unwrap_or_else(|| match DEFAULT.load(Relaxed) {
             UNCHOSEN => Self::best(),
@@ -113,7 +114,8 @@ impl Device {
 
     fn best() -> Device {
         static BEST: OnceLock<Device> = OnceLock::new();
-        *BEST.get_or_init(|| match Self::all().get(1).map(|&gpu| gpu.backend().map(|_| gpu)) {
+        let own = || wootz_comm::local_rank().unwrap_or(0) % wootz_cuda::device_count().max(1);
+        *BEST.get_or_init(|| match Self::all().get(1 + own()).map(|&gpu| gpu.backend().map(|_| gpu)) {
             Some(Ok(gpu)) => gpu,
             Some(Err(error)) => {
                 eprintln!("wootz: using the CPU instead of {error}");

@@ -24,6 +24,7 @@
 mod array;
 mod device;
 mod display;
+pub mod distributed;
 mod eval;
 mod graph;
 mod host;

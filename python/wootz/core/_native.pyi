@@ -6,6 +6,7 @@ from typing import IO, Any, ClassVar, Protocol, Self, SupportsIndex, TypeAlias, 
 
 from typing_extensions import Buffer
 
+from . import distributed as distributed
 from . import fast as fast
 from . import random as random
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 from .. import core as mx
+from ._gradients import *
 from .layers.base import Module
 
 P = ParamSpec("P")

@@ -27,6 +27,7 @@ pub fn run(kernel: &Kernel, buffers: &[Vec<u8>]) -> Outcome {
     Ok(match kernel {
         Kernel::Map(map) => evaluate(&map.formula, &[], map.outputs[0].layout.size(), buffers),
         Kernel::Reduce(reduce) => vec![totals::reduce(reduce, buffers)],
+        Kernel::Exchange(_) => unreachable!("an exchange is its group's work, and no back end's"),
         Kernel::Scan(scan) => vec![totals::scan(scan, buffers)],
         Kernel::Rows(rows) => vec![rows::rows(rows, buffers)],
         Kernel::Matmul(matmul) => {

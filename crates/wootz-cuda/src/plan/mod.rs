@@ -81,6 +81,7 @@ macro_rules! with_job {
         match $kernel {
             Kernel::Map(map) => with_job!(@ $job = map::MapJob::new(map), $body),
             Kernel::Reduce(reduce) => with_job!(@ $job = reduce, $body),
+            Kernel::Exchange(_) => unreachable!("an exchange needs no plan"),
             Kernel::Scan(scan) => with_job!(@ $job = scan, $body),
             Kernel::Rows(rows) => with_job!(@ $job = rows, $body),
             Kernel::Matmul(matmul) => with_job!(@ $job = matmul::MatmulJob::new(matmul), $body),

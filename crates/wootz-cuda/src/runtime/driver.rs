@@ -8,7 +8,7 @@ use std::{mem, ptr};
 
 use cudarc::driver::sys::CUdevice_attribute::*;
 use cudarc::driver::{DriverError, result, sys};
-use wootz_kernel::{Error, Result};
+use wootz_kernel::{Error, Result, Site};
 
 use crate::Gpu;
 use crate::launch::{Copies, Grid, TensorMap};
@@ -162,6 +162,11 @@ impl Driver {
             before.map_or(Ok(()), enter).and(outcome)
         });
         outcome.map_err(|error| failure(self.index, explain(error)))
+    }
+
+    /// Lets another library enqueue work.
+    pub fn lend_stream(&self, work: impl FnOnce(Site) -> Result<()>) -> Result<()> {
+        self.call(|| Ok(work(Site::Cuda { device: self.index, stream: self.stream.0.cast() })))?
     }
 
     pub fn synchronize(&self) -> Result<()> {

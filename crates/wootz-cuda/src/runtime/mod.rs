@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 use wootz_kernel::{
-    Backend, Bounds, Buffer, DType, Error, Kernel, Limits, MemoryUsage, PendingCheck, Result,
+    Backend, Bounds, Buffer, DType, Error, Kernel, Limits, MemoryUsage, PendingCheck, Result, View,
 };
 
 pub use self::driver::device_count;
@@ -142,7 +142,7 @@ impl Backend for Cuda {
     }
 
     fn plans(&self, kernel: &Kernel) -> Vec<String> {
-        self.gpu.plans(kernel)
+        if let Kernel::Exchange(_) = kernel { vec!["NCCL".into()] } else { self.gpu.plans(kernel) }
     }
 
     unsafe fn launch(
@@ -153,6 +153,13 @@ impl Backend for Cuda {
     ) -> Result<Option<PendingCheck>> {
         self.driver.check_process()?;
         let mut queue = DeviceQueue { cuda: self, buffers, scratch: SmallVec::new(), check: None };
+        if let Kernel::Exchange(exchange) = kernel {
+            let origin = |view: &View| {
+                (queue.base(view.buffer) as usize + view.layout.offset * view.dtype.size()) as _
+            };
+            // SAFETY: the caller makes the same promise.
+            return self.driver.lend_stream(|site| unsafe { exchange.launch(site, origin) }).map(|()| None);
+        }
         plan::enqueue(kernel, &self.gpu, plan, &mut queue)?;
         let Some(check) = queue.check else { return Ok(None) };
         check.follow_launch()?;

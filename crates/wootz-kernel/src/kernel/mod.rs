@@ -5,6 +5,7 @@
 
 mod attention;
 mod conv;
+mod exchange;
 mod formula;
 mod indexing;
 mod matmul;
@@ -14,6 +15,7 @@ mod sparse;
 
 pub use attention::{Attended, Attention, AttentionGradient, AttentionShape, Band};
 pub use conv::{Conv, ConvAxis, ConvShape, WeightGradient};
+pub use exchange::{Communicator, Exchange, ExchangeOp, Site, Transfer};
 pub use formula::{Formula, Input, Map};
 pub use indexing::{Bounds, Gather, Indices, Scatter, ScatterOp};
 pub use matmul::{Addend, Matmul};
@@ -68,6 +70,7 @@ pub enum Kernel {
     AttentionGradient(AttentionGradient),
     Gather(Gather),
     Scatter(Scatter),
+    Exchange(Exchange),
 }
 
 impl Kernel {
@@ -89,6 +92,7 @@ impl Kernel {
             Self::AttentionGradient(_) => "attention gradient",
             Self::Gather(_) => "gather",
             Self::Scatter(_) => "scatter",
+            Self::Exchange(_) => "exchange",
         }
     }
 
@@ -122,6 +126,7 @@ impl Kernel {
                 attended, cotangent, statistics, row_sums, ..
             }) => attended.views().chain([cotangent, statistics, row_sums]).collect(),
             Self::Gather(gather) => values(&gather.indices).chain([&gather.source]).collect(),
+            Self::Exchange(exchange) => exchange.separate_input().into_iter().collect(),
             Self::Scatter(scatter) => {
                 let source = (!scatter.is_in_place()).then_some(&scatter.source);
                 values(&scatter.indices).chain([&scatter.updates]).chain(source).collect()
@@ -142,6 +147,7 @@ impl Kernel {
             | Self::Scan(Scan { output, .. })
             | Self::Rows(Rows { output, .. })
             | Self::Gather(Gather { output, .. })
+            | Self::Exchange(Exchange { output, .. })
             | Self::Sort(Sort { output, .. })
             | Self::MaskedMatmul(MaskedMatmul { factors: Factors { output, .. }, .. })
             | Self::GatheredMatmul(GatheredMatmul { factors: Factors { output, .. }, .. })

@@ -2,6 +2,7 @@
 
 mod conv;
 mod creation;
+mod distributed;
 mod elementwise;
 mod fast;
 mod indexing;
@@ -97,6 +98,7 @@ pub fn register(core: &Bound<PyModule>) -> PyResult<()> {
     products::register(core)?;
     reductions::register(core)?;
     shapes::register(core)?;
+    add_submodule(core, "distributed", "Computing on several processes.", distributed::register)?;
     add_submodule(core, "random", "Random numbers, with MLX's keys.", random::register)?;
     add_submodule(core, "fast", "The parts of a transformer, in few passes over memory.", fast::register)
 }

@@ -91,6 +91,9 @@ fn describe(kernel: &Kernel) -> (String, Option<&Formula>, u128) {
             Some(&reduce.prologue),
             reduce.shape.size() as u128 * (each(&reduce.prologue) + 1),
         ),
+        Kernel::Exchange(exchange) => {
+            (format!("{:?} to {dtype} {shape}, as {:?}", exchange.op, exchange.group), None, 0)
+        }
         Kernel::Scan(scan) => {
             (format!("{:?} of {dtype} {shape} along axis {}", scan.op, scan.axis), None, size)
         }

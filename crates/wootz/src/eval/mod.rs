@@ -14,6 +14,7 @@ mod lower;
 mod plan;
 mod roles;
 mod snapshot;
+mod turns;
 
 pub use explain::{Explanation, KernelReport, explain};
 pub(crate) use lower::{Epilogue, StepBuilder};

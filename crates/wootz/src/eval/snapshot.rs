@@ -70,6 +70,9 @@ impl Snapshot {
             let walk = graph.new_walk();
             if let Some(mut snapshot) = Self::walk(&graph, walk, arrays)? {
                 snapshot.find_outside_handles(&graph);
+                if let Some(order) = super::turns::order(&snapshot) {
+                    snapshot.reorder(&order);
+                }
                 return Ok((snapshot, walk, graph));
             }
             graph = wait_for_an_evaluation(graph);
@@ -132,6 +135,15 @@ impl Snapshot {
             held: false,
             traced: array.0.is_traced(),
         });
+    }
+
+    /// Renumbers the nodes. `order` lists them all, inputs before their consumers.
+    fn reorder(&mut self, order: &[NodeId]) {
+        let mut places = vec![0; order.len()];
+        order.iter().enumerate().for_each(|(place, &node)| places[node] = place);
+        self.edges.iter_mut().for_each(|input| *input = places[*input]);
+        let mut entries: Vec<_> = self.entries.drain(..).map(Some).collect();
+        self.entries.extend(order.iter().map(|&node| entries[node].take().expect("a node is listed once")));
     }
 
     /// A handle is outside if it is neither the snapshot's own nor an edge that evaluation will cut. A node

@@ -140,6 +140,11 @@ impl Array {
     pub(crate) fn operation(&self) -> Operation<'_> {
         self.0.performs.operation()
     }
+
+    /// See [`Primitive::turn`].
+    pub(crate) fn turn(&self) -> Option<u64> {
+        if let Operation::Single(primitive) = self.operation() { primitive.turn() } else { None }
+    }
 }
 
 fn running_traces(own: Option<&Trace>, inputs: &[Array]) -> SmallVec<[Trace; 2]> {

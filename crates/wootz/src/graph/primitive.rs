@@ -19,6 +19,12 @@ pub(crate) trait Primitive: Send + Sync + 'static {
     /// How evaluation computes a result that is not empty.
     fn lowering(&self) -> Lowering<'_>;
 
+    /// For a call that communicates, or whose rules do, its place among all such calls. Evaluation and the
+    /// transforms take those in that order, which is the only one that the members of a group share.
+    fn turn(&self) -> Option<u64> {
+        None
+    }
+
     /// The result's tangent; `None` is zero. The result is floating-point, and some input has a tangent.
     fn jvp(&self, call: &Call, tangents: &Tangents) -> Result<Option<Array>>;
 

@@ -37,10 +37,25 @@ impl Tape {
         let traced = arguments.arrays().into_iter().map(|array| stand_in(&running.0, array));
         let traced = traced.collect::<Result<Vec<_>>>()?;
         let outputs = f(&arguments.with_arrays(traced.iter().cloned()))?;
-        let tape = Tape::walk(&running.0, &traced, &outputs.arrays());
+        let tape = Tape::walk_in_turn(&running.0, &traced, &outputs.arrays());
         drop(running);
         detach_evaluated(traced.iter().chain(tape.records.iter().flat_map(|record| &record.outputs)));
         Ok((outputs, tape))
+    }
+
+    /// A walk on which the calls that have a turn take it, so that their derivatives do too.
+    fn walk_in_turn(trace: &Trace, arguments: &[Array], outputs: &[Array]) -> Tape {
+        let tape = Tape::walk(trace, arguments, outputs);
+        let mut line: Vec<_> =
+            tape.records.iter().map(|record| &record.call).filter(|call| call.turn().is_some()).collect();
+        if line.iter().map(|call| call.turn()).is_sorted() {
+            return tape;
+        }
+        line.sort_by_key(|call| call.turn());
+        let roots: Vec<_> = line.iter().copied().chain(outputs).cloned().collect();
+        let mut tape = Tape::walk(trace, arguments, &roots);
+        tape.results.drain(..line.len());
+        tape
     }
 
     /// Depth first, on a stack of its own.

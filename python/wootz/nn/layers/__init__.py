@@ -6,6 +6,7 @@ from .base import *
 from .containers import *
 from .convolution import *
 from .convolution_transpose import *
+from .distributed import *
 from .dropout import *
 from .embedding import *
 from .linear import *

@@ -2,6 +2,7 @@
 
 use super::Case;
 use super::Draw::{self, Indices, Places, Reals};
+use super::echo::pair;
 use crate::*;
 
 const fn any(shape: &'static [usize]) -> Draw {
@@ -36,6 +37,7 @@ pub(super) fn all() -> impl Iterator<Item = Case> {
         products(),
         sparse_products(),
         convolutions(),
+        exchanges(),
         indexing(),
         complex_numbers(),
     ]
@@ -229,6 +231,18 @@ fn indexing() -> Vec<Case> {
         [CUBE] |x| x[0].sort(1)?.sin();
         [any(&[2, 7])] |x| x[0].topk(3, -1)?.sort(-1)?.sin();
         [CUBE] |x| x[0].diagonal(1, 1, 2)?.sin();
+    }
+}
+
+fn exchanges() -> Vec<Case> {
+    cases! { f64::EPSILON;
+        [ANY] |x| pair().all_sum(&x[0].sin()?)?.sin();
+        [ANY] |x| pair().all_max(&x[0].sin()?)?.sin();
+        [ANY] |x| pair().all_min(&x[0].sin()?)?.sin();
+        [ANY] |x| pair().all_gather(&x[0].sin()?)?.sin();
+        [ANY] |x| pair().sum_scatter(&x[0].sin()?)?.sin();
+        [ANY] |x| pair().sum_gradients(&x[0].sin()?)?.sin();
+        [ANY] |x| Ok(pair()).and_then(|pair| pair.recv_like(&pair.send(&x[0].sin()?, 1)?, 1)?.sin());
     }
 }
 

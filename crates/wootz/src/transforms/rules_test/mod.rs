@@ -4,6 +4,7 @@
 //! functions is then tested in the same way, which covers second derivatives and every pair of transforms.
 
 mod cases;
+mod echo;
 
 use std::collections::BTreeSet;
 
@@ -183,7 +184,8 @@ fn the_rules_hold_to_the_second_order() {
 #[test]
 fn the_cases_reach_every_primitive() -> Result<()> {
     let mut untested = BTreeSet::new();
-    for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/ops")).unwrap() {
+    let files = |folder| std::fs::read_dir(format!("{}/src/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    for file in ["ops", "distributed"].into_iter().flat_map(files) {
         let source = std::fs::read_to_string(file.unwrap().path()).unwrap();
         let names = source.lines().filter_map(|line| {
             line.strip_prefix("impl Primitive for ")

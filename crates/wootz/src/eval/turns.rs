@@ -1,0 +1,55 @@
+//! The order of exchanges between processes.
+//!
+//! Members may build different graphs around the same exchanges, or name their results in another order. All that
+//! they share is the order of their calls, so exchanges run in that.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use smallvec::SmallVec;
+
+use super::snapshot::{NodeId, Snapshot};
+
+/// The nodes in an order in which those with a turn take it, or `None` if they do already.
+///
+/// A node whose turn has not come is put off, with what depends on it. The others keep their order.
+pub(super) fn order(snapshot: &Snapshot) -> Option<Vec<NodeId>> {
+    let count = snapshot.entries.len();
+    let turn = |node: NodeId| {
+        let entry = &snapshot.entries[node];
+        if entry.ready.is_some() { None } else { entry.array.turn() }
+    };
+    if (0..count).filter_map(turn).is_sorted() {
+        return None;
+    }
+    // A recorded call that is replayed keeps its old turn, which must not put it before its own inputs.
+    let mut latest = vec![None; count];
+    let (mut followers, mut awaited) = (vec![SmallVec::<[NodeId; 2]>::new(); count], vec![0; count]);
+    for node in 0..count {
+        latest[node] = turn(node);
+        for &input in snapshot.inputs(node) {
+            latest[node] = latest[node].max(latest[input]);
+            followers[input].push(node);
+            awaited[node] += 1;
+        }
+    }
+    let mut line: Vec<_> = (0..count).filter(|&node| turn(node).is_some()).collect();
+    line.sort_by_key(|&node| latest[node]);
+    for pair in line.windows(2) {
+        followers[pair[0]].push(pair[1]);
+        awaited[pair[1]] += 1;
+    }
+
+    let mut free: BinaryHeap<_> = (0..count).filter(|&node| awaited[node] == 0).map(Reverse).collect();
+    let mut order = Vec::with_capacity(count);
+    while let Some(Reverse(node)) = free.pop() {
+        order.push(node);
+        for &follower in &followers[node] {
+            awaited[follower] -= 1;
+            if awaited[follower] == 0 {
+                free.push(Reverse(follower));
+            }
+        }
+    }
+    Some(order)
+}
