@@ -41,7 +41,7 @@ def test_every_nvidia_folder_is_offered_as_a_place_for_nvrtc(tmp_path, monkeypat
 def test_every_function_has_a_docstring_of_its_own():
     members = {
         value
-        for owner in (mx, mx.random, mx.fast, mx.distributed, mx.array, mx.ArrayAt)
+        for owner in (mx, mx.random, mx.fast, mx.distributed, mx.linalg, mx.array, mx.ArrayAt)
         for name, value in inspect.getmembers(owner)
         if not name.startswith("_") and (callable(value) or inspect.isdatadescriptor(value))
     }
@@ -56,7 +56,7 @@ def test_the_stubs_match_the_module(tmp_path):
     python("-m", "mypy.stubtest", "wootz", cwd=tmp_path, env=os.environ | {"PYTHONPATH": path})
 
 
-@pytest.mark.parametrize("page", ["python", "indexing"])
+@pytest.mark.parametrize("page", ["python", "indexing", "training"])
 def test_the_examples_in_the_manual_run(page, tmp_path):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
     assert examples

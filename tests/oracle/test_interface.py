@@ -28,7 +28,7 @@ def both(function):
 
 
 def functions():
-    for ours, theirs in zip(*both(lambda mx: (mx, mx.random, mx.fast, mx.distributed))):
+    for ours, theirs in zip(*both(lambda mx: (mx, mx.random, mx.fast, mx.distributed, mx.linalg))):
         for name, value in vars(ours).items():
             if inspect.isroutine(value) and not name.startswith("_") and name not in OUR_OWN:
                 yield name, value, getattr(theirs, name)

@@ -30,6 +30,8 @@ EXACT = {
     ),
     "negative_randint": lambda mx, d: mx.random.randint(-(2**20), d.one_of(-5, 2**20), d.shape(), key=key(mx, d)),
     "bernoulli": lambda mx, d: mx.random.bernoulli(d.one_of(0.0, 0.3, 1.0), d.choice((None, d.shape())), key(mx, d)),
+    "permutation": lambda mx, d: mx.random.permutation(d.one_of(0, 1, 5, 300), key=key(mx, d)),
+    "shuffle": lambda mx, d: mx.random.permutation(x := logits(d), d.randrange(-x.ndim, x.ndim), key(mx, d)),
     "categorical": lambda mx, d: mx.random.categorical(x := logits(d), d.axis(x.ndim), key=key(mx, d)),
     "categorical_samples": lambda mx, d: mx.random.categorical(
         x := logits(d), d.axis(x.ndim), num_samples=d.one_of(1, 4), key=key(mx, d)

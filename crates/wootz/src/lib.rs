@@ -29,6 +29,7 @@ mod eval;
 mod graph;
 mod host;
 pub mod io;
+pub mod linalg;
 pub mod nn;
 mod ops;
 pub mod random;

@@ -140,6 +140,11 @@ pub fn bernoulli(p: impl Into<Operand>, shape: &[usize], key: Option<&Array>) ->
     bits(shape, key)?.astype(DType::F32)?.less(threshold)
 }
 
+/// The numbers below `count` in a random order, as `uint32`.
+pub fn permutation(count: usize, key: Option<&Array>) -> Result<Array> {
+    bits(&[count], key)?.argsort(0)
+}
+
 /// Integers from `low` up to, and without, `high`.
 ///
 /// Within ±2²⁴ they are MLX's. Beyond that, where MLX skips most integers, each takes 64 random bits.

@@ -8,6 +8,7 @@ from typing_extensions import Buffer
 
 from . import distributed as distributed
 from . import fast as fast
+from . import linalg as linalg
 from . import random as random
 
 @type_check_only
@@ -405,6 +406,17 @@ def max_pool(
 def avg_pool(
     a: array, /, kernel_size: _Ints, stride: _Ints | None = None, padding: _Ints = 0, *, stream: _On = None
 ) -> array: ...
+
+# For `wootz.nn`
+
+def _relu(x: _Operand, stream: _On = None) -> array: ...
+def _silu(x: _Operand, stream: _On = None) -> array: ...
+def _gelu(x: _Operand, stream: _On = None) -> array: ...
+def _gelu_approx(x: _Operand, stream: _On = None) -> array: ...
+def _gelu_fast_approx(x: _Operand, stream: _On = None) -> array: ...
+def _standardize(
+    x: array, axes: _Ints, weight: array | None, bias: array | None, eps: float, stream: _On = None
+) -> list[array]: ...
 
 # Shapes
 

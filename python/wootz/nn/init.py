@@ -105,3 +105,17 @@ def sparse(sparsity: float, mean: float = 0.0, std: float = 1.0, dtype: mx.Dtype
         return mx.put_along_axis(normal(mean, std, dtype)(a), order[:, :zeros], 0, axis=1)
 
     return initializer
+
+
+def orthogonal(gain: float = 1.0, dtype: mx.Dtype = mx.float32) -> Initializer:
+    """A corner of a random orthogonal matrix, times `gain`: its rows or its columns are orthonormal."""
+
+    def initializer(a: mx.array) -> mx.array:
+        rows, columns = _matrix_shape("orthogonal", a)
+        size = max(rows, columns)
+        # Later columns do not affect the first, so they need not be factorised.
+        q, r = mx.linalg.qr(mx.random.normal((size, size))[:, :columns])
+        # The signs that QR chooses would favour some matrices.
+        return (q[:rows] * mx.sign(mx.diag(r)) * gain).astype(dtype)
+
+    return initializer

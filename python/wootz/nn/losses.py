@@ -51,7 +51,8 @@ def cross_entropy(
         raise ValueError(f"[cross_entropy] label_smoothing must be at least 0 and less than 1, not {label_smoothing}")
     rows = mx.moveaxis(logits, axis, -1)
     if targets.shape == logits.shape:
-        loss = mx.logsumexp(logits, axis) - (logits * targets).sum(axis)
+        shifted = logits - mx.stop_gradient(logits.max(axis, keepdims=True))  # or large logits would cancel
+        loss = mx.logsumexp(shifted, axis) - (shifted * targets).sum(axis)
     elif targets.shape == rows.shape[:-1]:
         loss = mx.logsumexp(rows, -1) - _of_class(rows, targets, -1)
     else:
@@ -181,5 +182,5 @@ def cosine_similarity_loss(
     x1: mx.array, x2: mx.array, axis: int = 1, eps: float = 1e-8, reduction: Reduction = "none"
 ) -> mx.array:
     """The cosine of the angle between vectors along `axis`. The product of their lengths counts as at least `eps`."""
-    lengths = mx.sqrt(x1.square().sum(axis)) * mx.sqrt(x2.square().sum(axis))
+    lengths = mx.linalg.norm(x1, axis=axis) * mx.linalg.norm(x2, axis=axis)
     return _reduced((x1 * x2).sum(axis) / mx.maximum(lengths, eps), reduction)

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 
 from .. import core as mx
-from .base import Optimizer, Rate, State, blend, in_float32
+from .._precision import widened
+from .base import Optimizer, Rate, State, blend, in_float32, remember
 
 __all__ = ["AdaDelta", "Adagrad", "Adam", "AdamW", "Adamax", "RMSprop"]
 
@@ -30,7 +31,7 @@ class Adagrad(_Scaled):
 
     @in_float32
     def apply_single(self, gradient: mx.array, parameter: mx.array, state: State) -> mx.array:
-        state["v"] = v = state["v"] + gradient.square()
+        v = remember(state, "v", state["v"] + gradient.square())
         return parameter - self.learning_rate * gradient / (mx.sqrt(v) + self.eps)
 
 
@@ -44,7 +45,7 @@ class RMSprop(_Scaled):
 
     @in_float32
     def apply_single(self, gradient: mx.array, parameter: mx.array, state: State) -> mx.array:
-        state["v"] = v = blend(self.alpha, state["v"], gradient.square())
+        v = remember(state, "v", blend(self.alpha, state["v"], gradient.square()))
         return parameter - self.learning_rate * gradient / (v.sqrt() + self.eps)
 
 
@@ -61,9 +62,9 @@ class AdaDelta(_Scaled):
 
     @in_float32
     def apply_single(self, gradient: mx.array, parameter: mx.array, state: State) -> mx.array:
-        state["v"] = v = blend(self.rho, state["v"], gradient.square())
-        step = mx.sqrt(state["u"] + self.eps) / mx.sqrt(v + self.eps) * gradient
-        state["u"] = blend(self.rho, state["u"], step.square())
+        v = remember(state, "v", blend(self.rho, state["v"], gradient.square()))
+        step = mx.sqrt(widened(state["u"]) + self.eps) / mx.sqrt(v + self.eps) * gradient
+        remember(state, "u", blend(self.rho, state["u"], step.square()))
         return parameter - self.learning_rate * step
 
 
@@ -93,8 +94,8 @@ class Adam(Optimizer):
 
     @in_float32
     def apply_single(self, gradient: mx.array, parameter: mx.array, state: State) -> mx.array:
-        state["m"] = m = blend(self.betas[0], state["m"], gradient)
-        state["v"] = v = blend(self.betas[1], state["v"], gradient.square())
+        m = remember(state, "m", blend(self.betas[0], state["m"], gradient))
+        v = remember(state, "v", blend(self.betas[1], state["v"], gradient.square()))
         if not self.bias_correction:
             return parameter - self.learning_rate * m / (v.sqrt() + self.eps)
         rate, root_scale = self._once_a_step("corrections", self._corrections)
@@ -134,6 +135,6 @@ class Adamax(Adam):
 
     @in_float32
     def apply_single(self, gradient: mx.array, parameter: mx.array, state: State) -> mx.array:
-        state["m"] = m = blend(self.betas[0], state["m"], gradient)
-        state["v"] = v = mx.maximum(self.betas[1] * state["v"], gradient.abs())
+        m = remember(state, "m", blend(self.betas[0], state["m"], gradient))
+        v = remember(state, "v", mx.maximum(self.betas[1] * widened(state["v"]), gradient.abs()))
         return parameter - self.learning_rate * m / (v + self.eps)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from .. import core as mx
-from .._precision import is_half, widened
+from .._precision import is_half, rounded_like, widened
 from ..nn import Module
 from .schedulers import Schedule
 
@@ -131,7 +131,18 @@ def _as_array(value: float | mx.array) -> mx.array:
 
 def blend(kept: float | mx.array, average: mx.array, value: mx.array) -> mx.array:
     """The next running average, which keeps the fraction `kept` of itself."""
-    return kept * average + (1 - kept) * value
+    return kept * widened(average) + (1 - kept) * value
+
+
+def remember(state: State, name: str, value: mx.array) -> mx.array:
+    """Stores `value` as narrow as the one that it replaces, and returns what the update should go on with."""
+    if not is_half(state[name]):
+        state[name] = value
+        return value
+    state[name] = stored = value.astype(state[name].dtype)
+    # Going on from the stored value lets one kernel do it all. But float16 flushes small squares to zero, and
+    # those are divisors.
+    return widened(stored) if stored.dtype == mx.bfloat16 else value
 
 
 Subclass = TypeVar("Subclass", bound=Optimizer)
@@ -140,21 +151,10 @@ Subclass = TypeVar("Subclass", bound=Optimizer)
 def in_float32(
     rule: Callable[[Subclass, mx.array, mx.array, State], mx.array],
 ) -> Callable[[Subclass, mx.array, mx.array, State], mx.array]:
-    """Makes an `apply_single` compute half types in float32, where 0.999 is not 1 and 1e-8 is not 0.
-
-    The parameter and its state are stored as narrow as before, and the update is still one kernel.
-    """
+    """Makes an `apply_single` compute half types in float32, where 0.999 is not 1 and 1e-8 is not 0."""
 
     @functools.wraps(rule)
     def apply_single(self: Subclass, gradient: mx.array, parameter: mx.array, state: State) -> mx.array:
-        if not is_half(parameter):
-            return rule(self, gradient, parameter, state)
-        before = {name: widened(value) for name, value in state.items() if isinstance(value, mx.array)}
-        after = state | before
-        updated = rule(self, widened(gradient), widened(parameter), after)
-        for name, value in before.items():
-            if after[name] is not value:
-                state[name] = after[name].astype(state[name].dtype)
-        return updated.astype(parameter.dtype)
+        return rounded_like(rule(self, widened(gradient), widened(parameter), state), parameter)
 
     return apply_single

@@ -1,7 +1,8 @@
 """Optimizers that treat a weight as a matrix, and not as separate elements."""
 
 from .. import core as mx
-from .base import Optimizer, Rate, State, blend, in_float32
+from .._precision import widened
+from .base import Optimizer, Rate, State, blend, in_float32, remember
 
 __all__ = ["Adafactor", "Muon"]
 
@@ -61,10 +62,9 @@ class Adafactor(Optimizer):
         """Advances the running average of `squares`, and estimates the reciprocal of its root."""
         kept = self._once_a_step("kept", lambda: 1 - self.step**self.decay_rate)
         if squares.ndim < 2:
-            state["exp_avg_sq"] = blend(kept, state["exp_avg_sq"], squares)
-            return mx.rsqrt(state["exp_avg_sq"])
-        state["exp_avg_sq_row"] = rows = blend(kept, state["exp_avg_sq_row"], squares.mean(-1))
-        state["exp_avg_sq_col"] = columns = blend(kept, state["exp_avg_sq_col"], squares.mean(-2))
+            return mx.rsqrt(remember(state, "exp_avg_sq", blend(kept, state["exp_avg_sq"], squares)))
+        rows = remember(state, "exp_avg_sq_row", blend(kept, state["exp_avg_sq_row"], squares.mean(-1)))
+        columns = remember(state, "exp_avg_sq_col", blend(kept, state["exp_avg_sq_col"], squares.mean(-2)))
         return mx.rsqrt(rows / rows.mean(-1, keepdims=True))[..., None] * mx.rsqrt(columns)[..., None, :]
 
     @in_float32
@@ -75,7 +75,7 @@ class Adafactor(Optimizer):
         step = self._inverse_root(gradient.square() + self.eps[0], state) * gradient
         step = step * (rate / mx.maximum(1.0, _root_mean_square(step) / self.clip_threshold))
         if self.beta_1 is not None:
-            state["exp_avg"] = step = blend(self.beta_1, state["exp_avg"], step)
+            step = remember(state, "exp_avg", blend(self.beta_1, state["exp_avg"], step))
         if self.weight_decay:
             parameter = parameter * (1 - rate * self.weight_decay)
         return parameter - step
@@ -106,26 +106,25 @@ class Muon(Optimizer):
     def init_single(self, parameter: mx.array, state: State) -> None:
         state["v"] = mx.zeros_like(parameter)
 
+    @in_float32
     def apply_single(self, gradient: mx.array, parameter: mx.array, state: State) -> mx.array:
-        # The products stay in the parameter's dtype: the iteration is made for half types, and far faster in them.
         if self.weight_decay:
             gradient = gradient + self.weight_decay * parameter
-        state["v"] = step = blend(self.momentum, state["v"], gradient)
+        step = remember(state, "v", blend(self.momentum, state["v"], gradient))
         if self.nesterov:
             step = blend(self.momentum, step, gradient)
         if step.ndim >= 2:
-            matrix = step.flatten(1)
-            rows, columns = matrix.shape
-            matrix = (
-                _orthogonalised(matrix.T, self.ns_steps).T if rows > columns else _orthogonalised(matrix, self.ns_steps)
-            )
-            step = matrix.reshape(step.shape) * max(1, rows / columns) ** 0.5
-        return (parameter - self.learning_rate * step).astype(parameter.dtype)
+            # The iteration is made for half types, and far faster in them.
+            matrix = _orthogonalised(step.astype(state["v"].dtype).flatten(1), self.ns_steps)
+            step = widened(matrix.reshape(step.shape)) * max(1, step.shape[-2] / step.shape[-1]) ** 0.5
+        return parameter - self.learning_rate * step
 
 
-def _orthogonalised(wide: mx.array, steps: int) -> mx.array:
+def _orthogonalised(matrix: mx.array, steps: int) -> mx.array:
     """Pushes the singular values toward 1 by Newton-Schulz iteration, with Jordan's quintic."""
-    x = wide / (wide.square().sum().sqrt() + 1e-7)
+    if matrix.shape[0] > matrix.shape[1]:
+        return _orthogonalised(matrix.T, steps).T  # whose Gram matrix is the smaller
+    x = matrix / (mx.linalg.norm(matrix) + 1e-7)
     for _ in range(steps):
         gram = x @ x.T
         x = mx.addmm(x, mx.addmm(gram, gram, gram, alpha=2.0315, beta=-4.7750), x, beta=3.4445)

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from .. import core as mx
-from .base import Optimizer, Rate, State, blend, in_float32
+from .._precision import widened
+from .base import Optimizer, Rate, State, blend, in_float32, remember
 
 __all__ = ["SGD", "Lion"]
 
@@ -40,8 +41,10 @@ class SGD(Optimizer):
         if self.weight_decay:
             gradient = gradient + self.weight_decay * parameter
         if self.momentum > 0:
-            v = self.momentum * state["v"] + ((1 - self.dampening) * gradient if self.dampening > 0 else gradient)
-            state["v"] = v
+            v = self.momentum * widened(state["v"]) + (
+                (1 - self.dampening) * gradient if self.dampening > 0 else gradient
+            )
+            v = remember(state, "v", v)
             gradient = gradient + self.momentum * v if self.nesterov else v
         return parameter - self.learning_rate * gradient
 
@@ -62,7 +65,7 @@ class Lion(Optimizer):
     @in_float32
     def apply_single(self, gradient: mx.array, parameter: mx.array, state: State) -> mx.array:
         direction = mx.sign(blend(self.betas[0], state["m"], gradient))
-        state["m"] = blend(self.betas[1], state["m"], gradient)
+        remember(state, "m", blend(self.betas[1], state["m"], gradient))
         if self.weight_decay > 0:
             parameter = self._decayed(parameter, self.weight_decay)
         return parameter - self.learning_rate * direction

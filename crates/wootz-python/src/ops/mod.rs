@@ -6,6 +6,8 @@ mod distributed;
 mod elementwise;
 mod fast;
 mod indexing;
+mod layers;
+mod linalg;
 mod products;
 mod random;
 mod reductions;
@@ -95,10 +97,12 @@ pub fn register(core: &Bound<PyModule>) -> PyResult<()> {
     creation::register(core)?;
     elementwise::register(core)?;
     indexing::register(core)?;
+    layers::register(core)?;
     products::register(core)?;
     reductions::register(core)?;
     shapes::register(core)?;
     add_submodule(core, "distributed", "Computing on several processes.", distributed::register)?;
+    add_submodule(core, "linalg", "Linear algebra.", linalg::register)?;
     add_submodule(core, "random", "Random numbers, with MLX's keys.", random::register)?;
     add_submodule(core, "fast", "The parts of a transformer, in few passes over memory.", fast::register)
 }

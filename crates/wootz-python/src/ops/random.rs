@@ -58,6 +58,11 @@ ops! {
         }
         random::bernoulli(p.clone(), &shape_or(shape, p.shape())?, key.as_deref())
     };
+    /// The numbers below `x` in a random order, as uint32; or the entries of the array `x` along `axis`, shuffled.
+    permutation(x: &Object, axis: isize = 0, key: Option<Strict> = None, ..) => match ArrayObject::value_of(x) {
+        Some(x) => x.take(&random::permutation(x.dim(axis)?, key.as_deref())?, axis),
+        None => random::permutation(length(x.extract()?)?, key.as_deref()),
+    };
     /// Indices along `axis`, as uint32, each drawn with probability `softmax(logits)`. The other axes of
     /// `logits` broadcast to `shape`; or `num_samples` adds a last axis.
     #[pyo3(text_signature = "(logits, axis=-1, shape=None, num_samples=None, key=None, stream=None)")]

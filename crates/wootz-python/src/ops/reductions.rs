@@ -81,7 +81,7 @@ ops! {
     };
 }
 
-fn reduced(axis: Option<Ints>, keepdims: bool) -> Axes {
+pub(super) fn reduced(axis: Option<Ints>, keepdims: bool) -> Axes {
     if keepdims { wootz::keep(axes(axis)) } else { axes(axis) }
 }
 

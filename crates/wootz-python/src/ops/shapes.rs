@@ -70,13 +70,18 @@ ops! {
     /// The whole array several times along each of the last axes.
     tile(a: Strict, reps: Ints, /, *, ..) => a.tile(&reps.shape()?);
     /// The array with `constant_values` around it. `pad_width` is one width, a pair of widths before and
-    /// after, or a list with a pair for each axis. The only `mode` is "constant".
+    /// after, or a list with a pair for each axis. The modes "edge", "reflect" and "symmetric" repeat the
+    /// array's own elements instead, as in NumPy.
     pad(a: Loose, pad_width: &Object, mode: &str = "constant", constant_values: Option<Object> = None, *, ..) => {
-        if mode != "constant" {
-            return Err(value_error(format!("[pad] the only mode is \"constant\", not {mode:?}")));
-        }
+        let widths = widths(pad_width, a.ndim())?;
         let value = constant_values.map_or(Ok(0.into()), |value| operand(&value, Some(a.dtype())))?;
-        a.pad(&widths(pad_width, a.ndim())?, value)
+        match mode {
+            "constant" => a.pad(&widths, value),
+            "edge" => a.pad_with(&widths, wootz::Border::Edge),
+            "reflect" => a.pad_with(&widths, wootz::Border::Reflect),
+            "symmetric" => a.pad_with(&widths, wootz::Border::Symmetric),
+            _ => return Err(value_error(format!("[pad] the modes are constant, edge, reflect and symmetric, not {mode:?}"))),
+        }
     };
 
     /// Each matrix with zeros above diagonal `k`, which is above the main one if positive.

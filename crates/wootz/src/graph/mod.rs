@@ -10,6 +10,6 @@ pub(crate) use joint::{Bundle, Joint, JointCall};
 pub(crate) use lock::{Graph, Locked, lock, wait_for_an_evaluation, wake_waiters, watch_for_forks};
 pub(crate) use node::{Inputs, Mark, Node, Operation, Spec};
 pub(crate) use primitive::{
-    Absorbs, Call, KernelRule, Lowering, Primitive, ProductRule, Source, Tangents, ViewRule,
+    Absorbs, Call, Cotangents, KernelRule, Lowering, Primitive, ProductRule, Source, Tangents, ViewRule,
 };
 pub(crate) use trace::Trace;

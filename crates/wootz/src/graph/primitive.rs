@@ -6,7 +6,7 @@ use super::Spec;
 use crate::eval::{Epilogue, StepBuilder};
 use crate::{Array, Result, Scalar};
 
-/// An op that is not a composition of others. No rule has a default, so none can be forgotten.
+/// An op that is not a composition of others. No rule that it needs has a default, so none can be forgotten.
 ///
 /// Rules are written in public ops, which is why transforms compose.
 pub(crate) trait Primitive: Send + Sync + 'static {
@@ -31,6 +31,12 @@ pub(crate) trait Primitive: Send + Sync + 'static {
     /// The cotangent of input `wrt`; `None` is zero. That input and the result are floating-point.
     fn vjp(&self, call: &Call, cotangent: &Array, wrt: usize) -> Result<Option<Array>>;
 
+    /// The cotangents of the inputs that are `wanted`, for a primitive whose inputs share some of that work.
+    fn vjps(&self, call: &Call, cotangent: &Array, wanted: &[bool]) -> Result<Cotangents> {
+        let term = |wrt| if wanted[wrt] { self.vjp(call, cotangent, wrt) } else { Ok(None) };
+        (0..call.inputs.len()).map(term).collect()
+    }
+
     /// The op on `size` examples at once. Each input, and the result, has one more axis in front: of length
     /// `size`, or 1 for an input that all examples share. At least one input is not shared.
     fn vmap(&self, inputs: &[Array], size: usize) -> Result<Array>;
@@ -41,6 +47,9 @@ pub(crate) trait Primitive: Send + Sync + 'static {
         std::any::type_name::<Self>()
     }
 }
+
+/// A cotangent for each of the first inputs of a call; `None` is zero.
+pub(crate) type Cotangents = smallvec::SmallVec<[Option<Array>; 2]>;
 
 /// A recorded call of a primitive.
 pub(crate) struct Call<'a> {

@@ -33,7 +33,7 @@ mod rotary;
 mod vision;
 mod weights;
 
-pub use activations::{gelu, gelu_approx, relu, silu};
+pub use activations::{gelu, gelu_approx, gelu_fast_approx, relu, silu};
 pub use layers::{Embedding, Linear, RmsNorm};
 pub use rotary::{Rotary, Turns};
 pub use vision::{BatchNorm, Conv2d};

@@ -31,7 +31,7 @@ impl Array {
     }
 
     /// The lengths of the last two axes, which `op` needs.
-    pub(super) fn matrix_shape(&self, op: &'static str) -> Result<[usize; 2]> {
+    pub(crate) fn matrix_shape(&self, op: &'static str) -> Result<[usize; 2]> {
         let too_few = || Error::invalid(op, format!("needs matrices, not shape {}", self.spec().shape));
         self.shape().last_chunk().copied().ok_or_else(too_few)
     }

@@ -46,10 +46,9 @@ impl Record {
         let wanted = self.inputs.iter().zip(&self.places);
         let wanted = wanted.map(|(input, place)| place.is_some() && input.dtype().is_inexact());
         match self.rules() {
-            Rules::Single(primitive, call) => wanted
-                .enumerate()
-                .map(|(wrt, wanted)| if wanted { primitive.vjp(&call, cotangent, wrt) } else { Ok(None) })
-                .collect(),
+            Rules::Single(primitive, call) => {
+                primitive.vjps(&call, cotangent, &wanted.collect::<SmallVec<[_; 8]>>())
+            }
             Rules::Joint(joint, call) => {
                 Ok(only(joint.vjp(&call, cotangents, &wanted.clone().collect::<Vec<_>>())?, wanted))
             }

@@ -1,8 +1,7 @@
 """Activation functions. Each fuses into the product or convolution before it."""
 
-import math
-
 from ... import core as mx
+from ...core import _native
 
 __all__ = [
     "celu",
@@ -37,7 +36,7 @@ __all__ = [
 
 def relu(x: mx.array) -> mx.array:
     """`max(x, 0)`."""
-    return mx.maximum(x, 0)
+    return _native._relu(x)
 
 
 def relu2(x: mx.array) -> mx.array:
@@ -108,7 +107,7 @@ def softsign(x: mx.array) -> mx.array:
 
 def silu(x: mx.array) -> mx.array:
     """`x · sigmoid(x)`, also called swish."""
-    return x * mx.sigmoid(x)
+    return _native._silu(x)
 
 
 def hardswish(x: mx.array) -> mx.array:
@@ -123,17 +122,17 @@ def mish(x: mx.array) -> mx.array:
 
 def gelu(x: mx.array) -> mx.array:
     """`x · Φ(x)`, where Φ is the normal distribution function."""
-    return x * (1 + mx.erf(x / math.sqrt(2))) / 2
+    return _native._gelu(x)
 
 
 def gelu_approx(x: mx.array) -> mx.array:
     """`gelu` with Φ approximated through `tanh`, as in GPT-2."""
-    return 0.5 * x * (1 + mx.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return _native._gelu_approx(x)
 
 
 def gelu_fast_approx(x: mx.array) -> mx.array:
     """`x · sigmoid(1.702 · x)`, a rougher `gelu`."""
-    return x * mx.sigmoid(1.702 * x)
+    return _native._gelu_fast_approx(x)
 
 
 def glu(x: mx.array, axis: int = -1) -> mx.array:

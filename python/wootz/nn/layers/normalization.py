@@ -1,7 +1,8 @@
 """Layers that normalise their input, then scale and shift each channel. Channels go last."""
 
 from ... import core as mx
-from ..._precision import rounded_like, widened
+from ..._precision import widened
+from ...core import _native
 from .base import Module
 
 __all__ = ["BatchNorm", "GroupNorm", "InstanceNorm", "LayerNorm", "RMSNorm"]
@@ -19,8 +20,7 @@ class _Norm(Module):
             self.bias = mx.zeros(channels)
 
     def _standardised(self, x: mx.array, axes: tuple[int, ...]) -> mx.array:
-        centred = widened(x) - widened(x).mean(axes, keepdims=True)
-        return rounded_like(centred * mx.rsqrt(centred.square().mean(axes, keepdims=True) + self.eps), x)
+        return _native._standardize(x, axes, None, None, self.eps)[0]
 
     def _affine(self, x: mx.array) -> mx.array:
         return x * self.weight + self.bias if "weight" in self else x
@@ -78,7 +78,9 @@ class GroupNorm(_Norm):
     def __init__(
         self, num_groups: int, dims: int, eps: float = 1e-5, affine: bool = True, pytorch_compatible: bool = False
     ) -> None:
-        super().__init__(dims, eps, affine, affine)
+        super().__init__(dims, eps, weight=False, bias=affine)
+        if affine:
+            self.weight = mx.ones(dims)  # after the bias, so that `apply` draws for them in MLX's order
         if num_groups < 1 or dims % num_groups:
             raise ValueError(f"[GroupNorm] {dims} channels do not make {num_groups} groups")
         self.num_groups = num_groups
@@ -132,18 +134,23 @@ class BatchNorm(_Norm):
         if not 2 <= x.ndim <= 4:
             raise ValueError(f"[BatchNorm] needs an input of 2 to 4 axes, not {x.shape}")
         if self.track_running_stats and not self.training:
-            return self._affine((x - self.running_mean) * mx.rsqrt(self.running_var + self.eps))
+            return self._by_running_statistics(x)
         count = x.size // max(x.shape[-1], 1)
         if self.training and count < 2:
             raise ValueError(f"[BatchNorm] training needs more than one value for each channel, unlike {x.shape}")
-        axes = tuple(range(x.ndim - 1))
-        mean = widened(x).mean(axes)
-        variance = (widened(x) - mean).square().mean(axes)
+        y, mean, variance = _native._standardize(x, range(x.ndim - 1), self.get("weight"), self.get("bias"), self.eps)
         if self.track_running_stats:
-            self.running_mean = self._moved(self.running_mean, mean, x.dtype)
-            self.running_var = self._moved(self.running_var, variance * (count / (count - 1)), x.dtype)
-        return self._affine(rounded_like((widened(x) - mean) * mx.rsqrt(variance + self.eps), x))
+            self.running_mean = self._moved(self.running_mean, mean, self.momentum, x.dtype)
+            self.running_var = self._moved(self.running_var, variance, self.momentum * count / (count - 1), x.dtype)
+        return y
 
-    def _moved(self, running: mx.array, seen: mx.array, dtype: mx.Dtype) -> mx.array:
-        moved = (1 - self.momentum) * widened(running) + self.momentum * mx.stop_gradient(seen)
+    def _moved(self, running: mx.array, seen: mx.array, share: float, dtype: mx.Dtype) -> mx.array:
+        moved = (1 - self.momentum) * widened(running) + share * mx.stop_gradient(seen)
         return moved.astype(mx.result_type(running.dtype, dtype))
+
+    def _by_running_statistics(self, x: mx.array) -> mx.array:
+        """Elementwise, so it joins the kernel of a convolution before it."""
+        scale = mx.rsqrt(widened(self.running_var) + self.eps)
+        centred = widened(x) - self.running_mean
+        y = centred * (scale * self.weight) + self.bias if "weight" in self else centred * scale
+        return y.astype(mx.result_type(x.dtype, self.running_mean.dtype, self.get("weight", x).dtype))

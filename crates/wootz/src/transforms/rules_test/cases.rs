@@ -115,6 +115,11 @@ fn reductions() -> Vec<Case> {
         [CUBE] |x| x[0].min(..)?.sin();
         [CUBE] |x| x[0].argmax(keep(1))?.mul(x[0].argmin(-1)?.expand_dims(-1)?)?.mul(x[0].sin()?);
         [CUBE] |x| x[0].var([1, 2], 1.0);
+        [CUBE] |x| x[0].standardize([0, 2], None, 0.1)?.output.sin();
+        [CUBE, any(&[4]), any(&[4])] |x| x[0].standardize([0, 1], Some([&x[1], &x[2]]), 0.1)?.output.sin();
+        [ANY] |x| Ok(nn::relu(&x[0])?.sin()? + nn::silu(&x[0])? * nn::gelu(&x[0])?);
+        [ANY] |x| Ok(nn::gelu_approx(&x[0])? * nn::gelu_fast_approx(&x[0])?);
+        [any(&[3, 2])] |x| linalg::qr(&x[0]).and_then(|(q, r)| concatenate(&[q, r], 0));
         [CUBE] |x| x[0].cumsum(1)?.sin();
         [CUBE] |x| x[0].cumsum(Run::along(2).reversed().exclusive())?.sin();
         [any(&[2, 5])] |x| x[0].cumprod(1);

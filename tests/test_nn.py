@@ -1,0 +1,112 @@
+"""What wootz's layers and optimizers do beyond MLX's: few kernels, little memory, and care with half types."""
+
+import copy
+import pickle
+import re
+
+import pytest
+import wootz.core as mx
+import wootz.optimizers as optim
+from wootz import nn
+from wootz.utils import tree_flatten
+
+ELEMENTWISE_OPTIMIZERS = [
+    lambda: optim.SGD(0.1, 0.9, 0.01),
+    lambda: optim.AdamW(optim.cosine_decay(0.1, 9), bias_correction=True),
+    *(lambda kind=kind: kind(0.1) for kind in (optim.Adamax, optim.RMSprop, optim.Adagrad)),
+]
+
+
+def evaluated(*shape, dtype=mx.bfloat16):
+    x = mx.random.normal(shape).astype(dtype)
+    mx.eval(x)
+    return x
+
+
+def kernels(*arrays):
+    """The first line of each kernel's description, and the bytes that it moves."""
+    found = re.findall(r"^\d+\. (.*?)$.*?(\d+) bytes", mx.explain(*arrays), re.MULTILINE | re.DOTALL)
+    return [(title, int(size)) for title, size in found]
+
+
+@pytest.mark.parametrize("dtype", [mx.float32, mx.bfloat16])
+@pytest.mark.parametrize("make", ELEMENTWISE_OPTIMIZERS)
+def test_an_update_is_one_kernel_in_place(make, dtype):
+    optimizer, gradients = make(), {"w": evaluated(37, 41, dtype=dtype)}
+    parameters = optimizer.apply_gradients(gradients, gradients)
+    mx.eval(parameters, optimizer.state)
+    parameters = optimizer.apply_gradients(gradients, parameters)
+    for order in (parameters, optimizer.state), (optimizer.state, parameters):
+        (update,) = [title for title, _ in kernels(order) if "1517" in title or "37, 41" in title]
+        assert "in place" in update
+
+
+@pytest.mark.parametrize(
+    "layer, passes",
+    [(nn.BatchNorm(8), 11), (nn.GELU(), 5), (nn.GELU("tanh"), 5), (nn.SiLU(), 5), (nn.ReLU(), 5), (nn.Dropout(), 6)],
+    ids=repr,
+)
+def test_a_layer_and_its_gradient_store_no_wide_copy(layer, passes):
+    layer.set_dtype(mx.bfloat16)
+    mx.eval(layer)
+    x, dy = evaluated(4, 64, 64, 8), evaluated(4, 64, 64, 8)
+    moved = sum(size for _, size in kernels(mx.vjp(layer, [x], [dy])))
+    assert 2 < moved / x.nbytes < passes + 0.1
+
+
+def test_batch_norm_of_halves_is_that_of_floats_rounded():
+    x, dy = evaluated(500, 3) + 100, evaluated(500, 3)
+    norm = nn.BatchNorm(3, affine=False)
+    half, wide = (mx.vjp(norm, [x.astype(dtype)], [dy.astype(dtype)]) for dtype in (mx.bfloat16, mx.float32))
+    for (got,), (want,) in zip(half, wide):
+        assert mx.array_equal(got, want.astype(mx.bfloat16))
+
+
+@pytest.mark.parametrize("dtype", [mx.bfloat16, mx.float16])
+def test_adam_takes_its_first_step_in_half_types_too(dtype):
+    gradients = {"w": mx.array([0, 1e-3, -2], dtype)}
+    step = optim.Adam(0.5, bias_correction=True).apply_gradients(gradients, {"w": mx.zeros(3, dtype)})["w"]
+    assert step.dtype == dtype and step.tolist() == pytest.approx([0, -0.5, 0.5], abs=2**-8)
+
+
+def test_running_statistics_stay_frozen():
+    model = nn.Sequential(nn.BatchNorm(2)).freeze().unfreeze()
+    assert [path for path, _ in tree_flatten(model.trainable_parameters())] == ["layers.0.weight", "layers.0.bias"]
+
+
+def test_parameters_unfrozen_later_get_their_state():
+    model, optimizer = nn.Linear(2, 2).freeze(keys="bias"), optim.Adam(0.1)
+    for _ in range(2):
+        optimizer.update(model, model.trainable_parameters())
+        model.unfreeze()
+    assert optimizer.state["bias"].keys() == {"m", "v"}
+
+
+def test_a_frozen_array_in_a_list_leaves_the_rest_trainable():
+    model = nn.Module()
+    model.arrays = [mx.ones(1), mx.ones(1)]
+    _, gradients = nn.value_and_grad(model.freeze(keys="arrays.0"), lambda: sum(model.arrays).sum())()
+    optim.SGD(1.0).update(model, gradients)
+    assert [array.item() for array in model.arrays] == [1, 0]
+
+
+def test_weights_that_do_not_fit_change_nothing():
+    layer = nn.Linear(2, 2)
+    weight = layer.weight
+    with pytest.raises(ValueError, match=r"bias must be an array of shape \(2,\), not \(3,\)"):
+        layer.load_weights([("weight", mx.zeros((2, 2))), ("bias", mx.zeros(3))])
+    assert layer.weight is weight
+
+
+def test_a_dict_with_numerals_as_keys_survives_a_file(tmp_path):
+    saved, loaded = nn.Module(), nn.Module()
+    saved.heads, loaded.heads = ({"2": nn.Linear(1, 1)} for _ in range(2))
+    saved.save_weights(tmp_path / "heads.npz")
+    assert loaded.load_weights(tmp_path / "heads.npz").heads["2"].bias == saved.heads["2"].bias
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_a_model_can_be_copied(clone):
+    model, x = nn.Sequential(nn.Conv2d(1, 2, 1), nn.BatchNorm(2), nn.MaxPool2d(2)).eval(), evaluated(1, 2, 2, 1)
+    twin = clone(model)
+    assert repr(twin) == repr(model) and not twin.training and mx.array_equal(twin(x), model(x))
