@@ -56,11 +56,9 @@ impl Array {
         }
         let affine = affine.map(|other| other.astype(mean.dtype())?.reshape(mean.shape()));
         let affine = affine.collect::<Result<Vec<_>>>()?;
-        let output = match &affine[..] {
-            [weight, bias] => centred(&x, &mean)? * (&factor * weight) + bias,
-            _ => centred(&x, &mean)? * &factor,
-        };
-        let saved = [x].into_iter().chain(affine).chain([mean, factor]);
+        let scale = affine.first().map_or_else(|| factor.clone(), |weight| &factor * weight);
+        let output = affine.iter().skip(1).fold(centred(&x, &mean)? * &scale, |scaled, bias| scaled + bias);
+        let saved = [x].into_iter().chain(affine).chain([mean, factor, scale]);
         let output =
             output.astype(dtype)?.with_gradient(saved, move |call, dy| gradients(&axes, call, dy))?;
         let [mean, variance] = statistics;
@@ -79,11 +77,11 @@ fn centred(x: &Array, mean: &Array) -> Result<Array> {
 
 /// Two sums give the gradients of the weight and the bias, and all that `x` needs for one more pass.
 fn gradients(axes: &Axes, call: &Call, dy: &Array) -> Result<Vec<Array>> {
-    let [x, affine @ .., mean, factor] = call.inputs else { unreachable!("standardize saves these") };
+    let [x, affine @ .., mean, factor, scale] = call.inputs else { unreachable!("standardize saves these") };
     let count = (x.size() / mean.size().max(1)) as f64;
     let of_bias = wide(dy)?.sum(keep(axes.clone()))?;
     let of_weight = (wide(dy)? * centred(x, mean)?).sum(keep(axes.clone()))? * factor;
-    let scale = affine.first().map_or_else(|| factor.clone(), |weight| factor * weight);
-    let dx = (wide(dy)? - &of_bias / count - centred(x, mean)? * (&of_weight * factor / count)) * scale;
+    let through_statistics = (centred(x, mean)? * (&of_weight * factor) + &of_bias) * count.recip();
+    let dx = (wide(dy)? - through_statistics) * scale;
     Ok([dx.astype(x.dtype())?, of_weight, of_bias].into_iter().take(1 + affine.len()).collect())
 }
