@@ -40,6 +40,10 @@ Upsample(2): normal(2, 3, 4, 2); Upsample((1.5, 0.7)): normal(2, 5, 6, 2); Upsam
 Upsample(2, "linear"): normal(2, 3, 4, 2); Upsample((0.6, 1.7), "linear", True): normal(2, 7, 4, 2)
 Upsample(1.5, "cubic"): normal(2, 5, 2); Upsample((2, 0.5), "cubic", True): normal(2, 3, 8, 2)
 Upsample((0.3, 1.5), "linear", antialias=True): normal(1, 11, 4, 2); Upsample(0.4, "cubic", antialias=True): normal(1, 11, 8, 2)
+RoPE(4): normal(2, 3, 5, 6); RoPE(6, True, 100, 0.5): normal(2, 5, 6), 3; RoPE(4, freqs=mx.array([2.0, 7])): normal(2, 5, 4)
+RoPE(10, partial_rotary_factor=0.55): normal(2, 5, 10); RoPE(8, True, partial_rotary_factor=0.5): normal(2, 5, 8), 2
+SinusoidalPositionalEncoding(6): mx.arange(5.0); SinusoidalPositionalEncoding(2, 0.1, 2, 3, True, True): normal(2, 3)
+ALiBi(): normal(2, 4, 3, 5); ALiBi(): normal(1, 7, 2, 5), 3, normal(2, 5)
 PReLU(): normal(4, 3); PReLU(3, 0.1): normal(4, 3); GLU(): normal(3, 4); GLU(0): normal(4, 3)
 """)
 

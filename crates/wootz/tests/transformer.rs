@@ -18,7 +18,9 @@ fn heads_are_split_and_joined_without_a_copy() -> Result<()> {
     let x = normal(&[2, 70, 3 * 16], DType::BF16)?;
     let attend = |x: &Vec<Array>| {
         let [q, k, v] = [0, 1, 2].map(|index| x[index].unflatten(2, &[3, 16])?.swapaxes(1, 2));
-        scaled_dot_product_attention(&q?, &k?, &v?, &AttentionOptions::causal())?.swapaxes(1, 2)?.flatten(2, 3)
+        scaled_dot_product_attention(&q?, &k?, &v?, &AttentionOptions::causal())?
+            .swapaxes(1, 2)?
+            .flatten(2, 3)
     };
     let arguments = vec![x.clone(); 3];
     assert_eq!(explain(&attend(&arguments)?)?.kernels.len(), 1);
@@ -64,7 +66,9 @@ fn the_gradients_of_a_norm_store_nothing_but_themselves() -> Result<()> {
     let (arguments, cotangent) = (vec![x.clone(), vector.clone(), vector], normal(x.shape(), DType::BF16)?);
     let layer = |a: &Vec<Array>| a[0].layer_norm(Some(&a[1]), Some(&a[2]), 1e-5);
     let rms = |a: &Vec<Array>| a[0].rms_norm(Some(&a[1]), 1e-5);
-    for (gradients, passes) in [(vjp(layer, &arguments, &cotangent)?.1, 11), (vjp(rms, &arguments, &cotangent)?.1, 8)] {
+    for (gradients, passes) in
+        [(vjp(layer, &arguments, &cotangent)?.1, 11), (vjp(rms, &arguments, &cotangent)?.1, 8)]
+    {
         assert!(bytes_moved(&gradients)? < (passes + 1) * x.nbytes(), "{}", explain(&gradients)?);
     }
     Ok(())

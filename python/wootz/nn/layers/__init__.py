@@ -12,5 +12,6 @@ from .embedding import *
 from .linear import *
 from .normalization import *
 from .pooling import *
+from .positional_encoding import *
 from .recurrent import *
 from .upsample import *
