@@ -53,7 +53,7 @@ def test_the_stubs_match_the_module(tmp_path):
     installed = Path(mx.__file__).parents[1]
     assert (installed / "py.typed").exists()
     path = os.pathsep.join(os.path.abspath(folder) for folder in sys.path)
-    python("-m", "mypy.stubtest", "wootz", cwd=tmp_path, env=os.environ | {"PYTHONPATH": path})
+    python("-m", "mypy.stubtest", "wootz.core", cwd=tmp_path, env=os.environ | {"PYTHONPATH": path})
 
 
 @pytest.mark.parametrize("page", ["python", "indexing", "training"])

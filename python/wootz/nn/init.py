@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 from .. import core as mx
 
 Initializer = Callable[[mx.array], mx.array]
-_Fan = Literal["fan_in", "fan_out"]
+Fan = Literal["fan_in", "fan_out"]
 
 
 class GlorotInitializer(Protocol):
@@ -19,7 +19,7 @@ class GlorotInitializer(Protocol):
 class HeInitializer(Protocol):
     """An initialiser that counts the inputs or the outputs of a weight, and multiplies its values by `gain`."""
 
-    def __call__(self, a: mx.array, mode: _Fan = "fan_in", gain: float = 1.0) -> mx.array: ...
+    def __call__(self, a: mx.array, mode: Fan = "fan_in", gain: float = 1.0) -> mx.array: ...
 
 
 def constant(value: float, dtype: mx.Dtype = mx.float32) -> Initializer:
@@ -55,7 +55,7 @@ def identity(dtype: mx.Dtype = mx.float32) -> Initializer:
     return initializer
 
 
-def _fan(a: mx.array, mode: _Fan) -> int:
+def _fan(a: mx.array, mode: Fan) -> int:
     """How many inputs feed one output of a weight `[outputs, *taps, inputs]`, or the other way round."""
     if a.ndim < 2:
         raise ValueError(f"a Glorot or He initialiser needs a weight of at least 2 axes, not shape {a.shape}")

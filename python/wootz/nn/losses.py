@@ -9,10 +9,10 @@ from typing import Literal
 from .. import core as mx
 from .._precision import rounded_like
 
-_Reduction = Literal["none", "mean", "sum"]
+Reduction = Literal["none", "mean", "sum"]
 
 
-def _reduced(loss: mx.array, reduction: _Reduction) -> mx.array:
+def _reduced(loss: mx.array, reduction: Reduction) -> mx.array:
     if reduction not in ("none", "mean", "sum"):
         raise ValueError(f"reduction must be 'none', 'mean' or 'sum', not {reduction!r}")
     return loss if reduction == "none" else loss.mean() if reduction == "mean" else loss.sum()
@@ -41,7 +41,7 @@ def cross_entropy(
     weights: mx.array | None = None,
     axis: int = -1,
     label_smoothing: float = 0.0,
-    reduction: _Reduction = "none",
+    reduction: Reduction = "none",
 ) -> mx.array:
     """The cross entropy of `softmax(logits)` along `axis`.
 
@@ -68,7 +68,7 @@ def binary_cross_entropy(
     targets: mx.array,
     weights: mx.array | None = None,
     with_logits: bool = True,
-    reduction: _Reduction = "mean",
+    reduction: Reduction = "mean",
 ) -> mx.array:
     """The cross entropy of two classes, from logits or else from probabilities, whose logarithms stop at -100."""
     _check_shapes("binary_cross_entropy", inputs=inputs, targets=targets)
@@ -84,12 +84,12 @@ def _bounded_log(p: mx.array) -> mx.array:
     return mx.where(p == 0, -100, mx.maximum(mx.log(mx.where(p == 0, 1, p)), -100))
 
 
-def nll_loss(inputs: mx.array, targets: mx.array, axis: int = -1, reduction: _Reduction = "none") -> mx.array:
+def nll_loss(inputs: mx.array, targets: mx.array, axis: int = -1, reduction: Reduction = "none") -> mx.array:
     """The negated entry of each target class in `inputs`, which are log-probabilities along `axis`."""
     return _reduced(-_of_class(inputs, targets, axis), reduction)
 
 
-def kl_div_loss(inputs: mx.array, targets: mx.array, axis: int = -1, reduction: _Reduction = "none") -> mx.array:
+def kl_div_loss(inputs: mx.array, targets: mx.array, axis: int = -1, reduction: Reduction = "none") -> mx.array:
     """The Kullback-Leibler divergence of `targets` from `inputs`, both log-probabilities along `axis`."""
     return _reduced((mx.exp(targets) * (targets - inputs)).sum(axis), reduction)
 
@@ -100,7 +100,7 @@ def gaussian_nll_loss(
     vars: mx.array,
     full: bool = False,
     eps: float = 1e-6,
-    reduction: _Reduction = "mean",
+    reduction: Reduction = "mean",
 ) -> mx.array:
     """The negative log-likelihood of `targets` under normals of means `inputs` and variances `max(vars, eps)`.
 
@@ -112,20 +112,20 @@ def gaussian_nll_loss(
     return _reduced(loss + 0.5 * math.log(2 * math.pi) if full else loss, reduction)
 
 
-def l1_loss(predictions: mx.array, targets: mx.array, reduction: _Reduction = "mean") -> mx.array:
+def l1_loss(predictions: mx.array, targets: mx.array, reduction: Reduction = "mean") -> mx.array:
     """The absolute error."""
     _check_shapes("l1_loss", predictions=predictions, targets=targets)
     return _reduced(mx.abs(predictions - targets), reduction)
 
 
-def mse_loss(predictions: mx.array, targets: mx.array, reduction: _Reduction = "mean") -> mx.array:
+def mse_loss(predictions: mx.array, targets: mx.array, reduction: Reduction = "mean") -> mx.array:
     """The squared error."""
     _check_shapes("mse_loss", predictions=predictions, targets=targets)
     return _reduced(mx.square(predictions - targets), reduction)
 
 
 def smooth_l1_loss(
-    predictions: mx.array, targets: mx.array, beta: float = 1.0, reduction: _Reduction = "mean"
+    predictions: mx.array, targets: mx.array, beta: float = 1.0, reduction: Reduction = "mean"
 ) -> mx.array:
     """`error² / (2 · beta)` for an error under `beta`, and `|error| - beta / 2` beyond."""
     if beta == 0:
@@ -135,26 +135,26 @@ def smooth_l1_loss(
     return _reduced(mx.where(error < beta, 0.5 * error.square() / beta, error - 0.5 * beta), reduction)
 
 
-def huber_loss(inputs: mx.array, targets: mx.array, delta: float = 1.0, reduction: _Reduction = "none") -> mx.array:
+def huber_loss(inputs: mx.array, targets: mx.array, delta: float = 1.0, reduction: Reduction = "none") -> mx.array:
     """`error² / 2` for an error up to `delta`, and `delta · (|error| - delta / 2)` beyond."""
     error = mx.abs(inputs - targets)
     near = mx.minimum(error, delta)
     return _reduced(0.5 * near.square() + delta * (error - near), reduction)
 
 
-def log_cosh_loss(inputs: mx.array, targets: mx.array, reduction: _Reduction = "none") -> mx.array:
+def log_cosh_loss(inputs: mx.array, targets: mx.array, reduction: Reduction = "none") -> mx.array:
     """`log(cosh(error))`, without overflow."""
     error = inputs - targets
     return _reduced(mx.logaddexp(error, -error) - math.log(2), reduction)
 
 
-def hinge_loss(inputs: mx.array, targets: mx.array, reduction: _Reduction = "none") -> mx.array:
+def hinge_loss(inputs: mx.array, targets: mx.array, reduction: Reduction = "none") -> mx.array:
     """`max(1 - inputs · targets, 0)`, for targets of 1 and -1."""
     return _reduced(mx.maximum(1 - inputs * targets, 0), reduction)
 
 
 def margin_ranking_loss(
-    inputs1: mx.array, inputs2: mx.array, targets: mx.array, margin: float = 0.0, reduction: _Reduction = "none"
+    inputs1: mx.array, inputs2: mx.array, targets: mx.array, margin: float = 0.0, reduction: Reduction = "none"
 ) -> mx.array:
     """By how much `inputs1` fails to lead `inputs2` by `margin`, or where the target is -1, to trail it."""
     _check_shapes("margin_ranking_loss", inputs1=inputs1, inputs2=inputs2, targets=targets)
@@ -169,7 +169,7 @@ def triplet_loss(
     p: int = 2,
     margin: float = 1.0,
     eps: float = 1e-6,
-    reduction: _Reduction = "none",
+    reduction: Reduction = "none",
 ) -> mx.array:
     """By how much each anchor fails to be `margin` nearer to its positive than to its negative, in the `p`-norm."""
 
@@ -180,7 +180,7 @@ def triplet_loss(
 
 
 def cosine_similarity_loss(
-    x1: mx.array, x2: mx.array, axis: int = 1, eps: float = 1e-8, reduction: _Reduction = "none"
+    x1: mx.array, x2: mx.array, axis: int = 1, eps: float = 1e-8, reduction: Reduction = "none"
 ) -> mx.array:
     """The cosine of the angle between vectors along `axis`. The product of their lengths counts as at least `eps`."""
     lengths = mx.linalg.norm(x1, axis=axis) * mx.linalg.norm(x2, axis=axis)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from .. import core as mx
 from .._precision import is_half, rounded_like, widened
@@ -145,16 +145,14 @@ def remember(state: State, name: str, value: mx.array) -> mx.array:
     return widened(stored) if stored.dtype == mx.bfloat16 else value
 
 
-Subclass = TypeVar("Subclass", bound=Optimizer)
+Rule = TypeVar("Rule", bound=Callable[..., mx.array])
 
 
-def in_float32(
-    rule: Callable[[Subclass, mx.array, mx.array, State], mx.array],
-) -> Callable[[Subclass, mx.array, mx.array, State], mx.array]:
+def in_float32(rule: Rule) -> Rule:
     """Makes an `apply_single` compute half types in float32, where 0.999 is not 1 and 1e-8 is not 0."""
 
     @functools.wraps(rule)
-    def apply_single(self: Subclass, gradient: mx.array, parameter: mx.array, state: State) -> mx.array:
+    def apply_single(self: Optimizer, gradient: mx.array, parameter: mx.array, state: State) -> mx.array:
         return rounded_like(rule(self, widened(gradient), widened(parameter), state), parameter)
 
-    return apply_single
+    return cast(Rule, apply_single)
