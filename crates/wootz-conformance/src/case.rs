@@ -65,7 +65,7 @@ impl fmt::Display for Case {
             | Kernel::AttentionGradient(AttentionGradient { attended, .. }) => {
                 write!(f, " scale {}, {:?}, TF32 {}", attended.scale, attended.band, attended.allow_tf32)?
             }
-            Kernel::Map(_) | Kernel::Gather(_) => {}
+            Kernel::Map(_) | Kernel::Gather(_) | Kernel::Exchange(_) => {}
         }
         let inputs = self.kernel.inputs().into_iter().map(|view| ("reads", view));
         for (verb, view) in inputs.chain(self.kernel.outputs().iter().map(|view| ("writes", view))) {

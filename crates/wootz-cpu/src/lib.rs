@@ -26,7 +26,8 @@ mod simd;
 use std::sync::Arc;
 
 use wootz_kernel::{
-    Backend, Buffer, DType, Error, Kernel, Limits, Memory, MemoryUsage, PendingCheck, Result, Site,
+    Backend, Buffer, DType, Error, Kernel, Limits, Memory, MemoryLimits, MemoryUsage, PendingCheck, Result,
+    Site,
 };
 
 use crate::host::Core;
@@ -184,6 +185,18 @@ impl Backend for Cpu {
 
     fn memory_usage(&self) -> MemoryUsage {
         self.memory.usage()
+    }
+
+    fn reset_peak_memory(&self) {
+        self.memory.reset_peak();
+    }
+
+    fn memory_limits(&self) -> MemoryLimits {
+        self.memory.limits()
+    }
+
+    fn set_memory_limits(&self, limits: MemoryLimits) {
+        self.memory.set_limits(limits);
     }
 
     fn clear_cache(&self) {

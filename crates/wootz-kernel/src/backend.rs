@@ -2,8 +2,9 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::{Kernel, Result};
+use crate::{Kernel, Recording, Result, Sequence};
 
 /// A device that runs kernels, in the order in which they were launched. Any thread may call it.
 pub trait Backend: Send + Sync {
@@ -38,11 +39,30 @@ pub trait Backend: Send + Sync {
     unsafe fn launch(&self, kernel: &Kernel, buffers: &[Buffer], plan: usize)
     -> Result<Option<PendingCheck>>;
 
+    /// Prepares `sequence` for many runs, or gives `None` if launching its kernels one by one is as good.
+    fn record(&self, _sequence: Sequence) -> Result<Option<Box<dyn Recording + '_>>> {
+        Ok(None)
+    }
+
     /// Waits until the kernels launched so far have finished.
     fn synchronize(&self) -> Result<()>;
 
+    /// As [`synchronize`](Self::synchronize), but it may give up after `patience`, and then returns `false`.
+    fn synchronize_within(&self, _patience: Duration) -> Result<bool> {
+        self.synchronize().map(|()| true)
+    }
+
     /// What the memory pool holds.
     fn memory_usage(&self) -> MemoryUsage;
+
+    /// Starts [`MemoryUsage::peak`] again from zero.
+    fn reset_peak_memory(&self);
+
+    /// How much unused memory the pool may keep. At first both limits are the size of the device's memory.
+    fn memory_limits(&self) -> MemoryLimits;
+
+    /// Sets those limits, and frees what exceeds them.
+    fn set_memory_limits(&self, limits: MemoryLimits);
 
     /// Gives the pool's unused memory back to the system.
     fn clear_cache(&self);
@@ -66,6 +86,22 @@ pub struct MemoryUsage {
     pub cached: usize,
     /// The most that `active` has been.
     pub peak: usize,
+}
+
+/// Bounds on the memory that a pool keeps for reuse, in bytes. They never make an allocation fail.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct MemoryLimits {
+    /// On what is cached.
+    pub cache: usize,
+    /// On what is cached and active together.
+    pub total: usize,
+}
+
+impl MemoryLimits {
+    /// The most that may be cached beside `active` bytes.
+    pub fn room_beside(self, active: usize) -> usize {
+        self.cache.min(self.total.saturating_sub(active))
+    }
 }
 
 /// The verdict on the indices of a kernel that may still be running.

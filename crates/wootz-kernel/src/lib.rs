@@ -11,9 +11,10 @@ mod expr;
 mod kernel;
 mod layout;
 mod scalar;
+mod sequence;
 mod shape;
 
-pub use backend::{Backend, Buffer, IndexCheck, Limits, Memory, MemoryUsage, PendingCheck};
+pub use backend::{Backend, Buffer, IndexCheck, Limits, Memory, MemoryLimits, MemoryUsage, PendingCheck};
 pub use dtype::{DType, Kind};
 pub use element::Element;
 pub use error::{Error, Result};
@@ -28,4 +29,5 @@ pub use kernel::{Communicator, Exchange, ExchangeOp, Site, Transfer};
 pub use layout::{Layout, Strides, collapse};
 pub use num_complex::Complex32 as c64;
 pub use scalar::Scalar;
+pub use sequence::{Place, Recording, Sequence};
 pub use shape::Shape;

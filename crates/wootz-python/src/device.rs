@@ -1,18 +1,19 @@
-//! Devices, streams and memory. A device has one queue, so a stream is just another name for its device.
+//! Devices and streams. A device has one queue, so a stream is just another name for its device.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use wootz::{DeviceScope, MemoryUsage};
+use wootz::DeviceScope;
 
 use crate::error::{Exception, Result, expected, type_error, value_error};
 
 /// A kind of device. Where a device is needed, it stands for the first of its kind.
 #[pyclass(frozen, eq, from_py_object, module = "wootz.core", rename_all = "lowercase")]
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum DeviceType {
     Cpu,
     Gpu,
@@ -27,7 +28,7 @@ impl DeviceType {
 
 /// The CPU, or one GPU.
 #[pyclass(frozen, module = "wootz.core")]
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Device {
     /// Its kind.
     #[pyo3(get)]
@@ -90,25 +91,27 @@ impl From<wootz::Device> for Device {
     }
 }
 
-/// The queue of work of one device.
-#[pyclass(frozen, eq, module = "wootz.core")]
-#[derive(PartialEq)]
+/// A name for the queue of work of a device. All streams of a device share that queue, and any thread may use any.
+#[pyclass(frozen, eq, hash, subclass, module = "wootz.core")]
+#[derive(Clone, Copy, PartialEq, Hash)]
 struct Stream {
     /// The device that does the work.
     #[pyo3(get)]
     device: Device,
+    index: usize,
 }
 
 #[pymethods]
 impl Stream {
-    fn __hash__(&self) -> usize {
-        self.device.__hash__()
-    }
-
-    fn __repr__(&self) -> String {
-        format!("Stream({}, 0)", self.device.__repr__())
+    fn __repr__(this: &Bound<Self>) -> PyResult<String> {
+        let Stream { device, index } = this.get();
+        Ok(format!("{}({}, {index})", this.get_type().name()?, device.__repr__()))
     }
 }
+
+/// What `new_thread_local_stream` returns.
+#[pyclass(frozen, extends = Stream, module = "wootz.core")]
+struct ThreadLocalStream;
 
 /// A `Device`, `DeviceType` or `Stream` as an argument. The device is known to work.
 #[derive(Clone, Copy)]
@@ -134,30 +137,39 @@ impl Target {
 }
 
 thread_local! {
-    /// One scope for each `with stream(..)` block that this thread is in.
-    static BLOCKS: RefCell<Vec<DeviceScope>> = const { RefCell::new(Vec::new()) };
+    /// For each `with stream(..)` block that this thread is in: its scope, and the stream that it has replaced.
+    static BLOCKS: RefCell<Vec<(DeviceScope, Stream)>> = const { RefCell::new(Vec::new()) };
+    /// The index of each device's default stream, unless that is 0.
+    static DEFAULT_STREAMS: RefCell<HashMap<Device, usize>> = RefCell::default();
 }
 
 /// The context manager that `stream` returns.
 #[pyclass(frozen, module = "wootz.core")]
-struct StreamContext(Target);
+struct StreamContext(Target, Option<Stream>);
 
 #[pymethods]
 impl StreamContext {
+    /// A context manager that makes a device or stream the default of this thread.
+    #[new]
+    fn new(s: &Bound<PyAny>) -> Result<Self> {
+        Ok(StreamContext(s.extract()?, s.cast::<Stream>().ok().map(|stream| *stream.get())))
+    }
+
     fn __enter__(&self) {
-        BLOCKS.with_borrow_mut(|blocks| blocks.push(self.0.scope()));
+        BLOCKS.with_borrow_mut(|blocks| blocks.push((self.0.scope(), default_stream(self.0))));
+        self.1.iter().for_each(set_default_stream);
     }
 
     #[pyo3(signature = (*_exception))]
     fn __exit__(&self, _exception: &Bound<PyTuple>) {
-        BLOCKS.with_borrow_mut(Vec::pop);
+        BLOCKS.with_borrow_mut(Vec::pop).iter().for_each(|(_, replaced)| set_default_stream(replaced));
     }
 }
 
 /// A context manager that makes a device or stream the default of this thread.
 #[pyfunction]
-fn stream(s: Target) -> StreamContext {
-    StreamContext(s)
+fn stream(s: &Bound<PyAny>) -> Result<StreamContext> {
+    StreamContext::new(s)
 }
 
 /// The device that ops run on unless told otherwise. At first it is the first GPU that works, else the CPU.
@@ -172,10 +184,45 @@ fn set_default_device(device: Target) -> Result<()> {
     Ok(device.0.make_default()?)
 }
 
-/// The stream of a device.
+/// This thread's default stream of a device.
 #[pyfunction]
 fn default_stream(device: Target) -> Stream {
-    Stream { device: device.0.into() }
+    let device = device.0.into();
+    Stream {
+        device,
+        index: DEFAULT_STREAMS.with_borrow(|streams| streams.get(&device).copied().unwrap_or(0)),
+    }
+}
+
+/// Makes a stream this thread's default for its device. The default device stays.
+#[pyfunction]
+fn set_default_stream(stream: &Stream) {
+    DEFAULT_STREAMS.with_borrow_mut(|streams| streams.insert(stream.device, stream.index));
+}
+
+/// A stream of a device that equals no other, but shares the device's one queue.
+#[pyfunction]
+fn new_stream(device: Target) -> Stream {
+    static NEXT: AtomicUsize = AtomicUsize::new(1);
+    Stream { device: device.0.into(), index: NEXT.fetch_add(1, Relaxed) }
+}
+
+/// The same as `new_stream`, as any thread may use any stream.
+#[pyfunction]
+fn new_thread_unsafe_stream(device: Target) -> Stream {
+    new_stream(device)
+}
+
+/// As `new_stream`, but of the class `ThreadLocalStream`. It stands for the same queue in every thread.
+#[pyfunction]
+fn new_thread_local_stream(py: Python, device: Target) -> PyResult<Py<ThreadLocalStream>> {
+    Py::new(py, PyClassInitializer::from(new_stream(device)).add_subclass(ThreadLocalStream))
+}
+
+/// Makes this thread's default streams the first ones again. Streams own nothing that could be freed.
+#[pyfunction]
+fn clear_streams() {
+    DEFAULT_STREAMS.with_borrow_mut(HashMap::clear);
 }
 
 /// Whether a device is present and works.
@@ -204,34 +251,6 @@ fn synchronize(py: Python, stream: Option<Target>) -> Result<()> {
     Ok(py.detach(|| Target::or_current(stream).synchronize())?)
 }
 
-/// Gives the memory that the default device and the CPU keep for reuse back to the system.
-#[pyfunction]
-fn clear_cache(py: Python) -> Result<()> {
-    Ok(py.detach(|| wootz::Device::current().clear_cache().and(wootz::Device::Cpu.clear_cache()))?)
-}
-
-fn memory() -> Result<MemoryUsage> {
-    Ok(wootz::Device::current().memory_usage()?)
-}
-
-/// The bytes that arrays hold on the default device.
-#[pyfunction]
-fn get_active_memory() -> Result<usize> {
-    Ok(memory()?.active)
-}
-
-/// The bytes that the default device keeps for reuse.
-#[pyfunction]
-fn get_cache_memory() -> Result<usize> {
-    Ok(memory()?.cached)
-}
-
-/// The most bytes that arrays have held at once on the default device.
-#[pyfunction]
-fn get_peak_memory() -> Result<usize> {
-    Ok(memory()?.peak)
-}
-
 /// Lets float32 products that are built from now on round their operands to TF32, which keeps 10 bits of
 /// mantissa, where tensor cores make that faster. It is off by default.
 #[pyfunction]
@@ -255,12 +274,19 @@ pub fn register(core: &Bound<PyModule>) -> PyResult<()> {
     core.add_class::<DeviceType>()?;
     core.add_class::<Device>()?;
     core.add_class::<Stream>()?;
+    core.add_class::<ThreadLocalStream>()?;
     core.add_class::<StreamContext>()?;
     core.add("cpu", DeviceType::Cpu)?;
     core.add("gpu", DeviceType::Gpu)?;
     crate::add_functions!(core, stream, default_device, set_default_device, default_stream, synchronize);
     crate::add_functions!(core, is_available, device_count, device_info, _add_nvrtc_folder);
-    crate::add_functions!(core, clear_cache, get_active_memory, get_cache_memory, get_peak_memory);
-    crate::add_functions!(core, set_allow_tf32, allow_tf32);
+    crate::add_functions!(
+        core,
+        set_default_stream,
+        new_stream,
+        new_thread_unsafe_stream,
+        new_thread_local_stream
+    );
+    crate::add_functions!(core, clear_streams, set_allow_tf32, allow_tf32);
     Ok(())
 }

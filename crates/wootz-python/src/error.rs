@@ -1,5 +1,7 @@
 //! Which Python exception each error becomes.
 
+use std::cell::Cell;
+
 use pyo3::exceptions::{
     PyIndexError, PyKeyboardInterrupt, PyMemoryError, PyOverflowError, PyRuntimeError, PyTypeError,
     PyValueError,
@@ -12,8 +14,24 @@ pub type Result<T> = std::result::Result<T, Exception>;
 /// A `PyErr` that `?` can also make from the library's errors, which the orphan rule forbids `PyErr` itself.
 pub struct Exception(PyErr);
 
+thread_local! {
+    /// The library's errors cannot carry an exception, so one that a callback raises waits here meanwhile.
+    static RAISED: Cell<Option<Exception>> = const { Cell::new(None) };
+}
+
+/// Runs Python code for the library. Its exception comes back when the library's error is raised.
+pub fn callback<T>(run: impl FnOnce(Python) -> Result<T>) -> wootz::Result<T> {
+    Python::attach(run).map_err(|exception| {
+        RAISED.set(Some(exception));
+        Error::Interrupted
+    })
+}
+
 impl From<Error> for Exception {
     fn from(error: Error) -> Self {
+        if let (Error::Interrupted, Some(raised)) = (&error, RAISED.take()) {
+            return raised;
+        }
         let raise = match error {
             Error::Axis { .. } | Error::Index { .. } | Error::NoEntries { .. } => PyIndexError::new_err,
             Error::TooLarge { .. } => PyOverflowError::new_err,

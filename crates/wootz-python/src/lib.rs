@@ -9,6 +9,7 @@ mod device;
 mod dtype;
 mod error;
 mod files;
+mod memory;
 mod ops;
 mod transforms;
 
@@ -21,6 +22,7 @@ fn _native(core: &Bound<PyModule>) -> PyResult<()> {
     dtype::register(core)?;
     device::register(core)?;
     files::register(core)?;
+    memory::register(core)?;
     ops::register(core)?;
     transforms::register(core)?;
     array::register(core)?;

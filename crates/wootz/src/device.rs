@@ -12,7 +12,7 @@ use wootz_cuda::Cuda;
 use wootz_kernel::Backend;
 
 use crate::graph::watch_for_forks;
-use crate::{Error, MemoryUsage, Result};
+use crate::{Error, MemoryLimits, MemoryUsage, Result};
 
 /// Where an op runs. It prints and parses as `cpu` or `cuda:N`; `cuda` alone is `cuda:0`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -83,6 +83,21 @@ impl Device {
     /// What the device's memory pool holds.
     pub fn memory_usage(self) -> Result<MemoryUsage> {
         Ok(self.backend()?.memory_usage())
+    }
+
+    /// Starts the [peak](MemoryUsage::peak) again from zero.
+    pub fn reset_peak_memory(self) -> Result<()> {
+        self.backend().map(Backend::reset_peak_memory)
+    }
+
+    /// How much unused memory the device's pool may keep.
+    pub fn memory_limits(self) -> Result<MemoryLimits> {
+        self.backend().map(Backend::memory_limits)
+    }
+
+    /// Sets how much unused memory the device's pool may keep.
+    pub fn set_memory_limits(self, limits: MemoryLimits) -> Result<()> {
+        self.backend().map(|backend| backend.set_memory_limits(limits))
     }
 
     /// Gives the memory that the device's pool keeps for reuse back to the system.

@@ -39,14 +39,18 @@ mod tree;
 
 pub use array::Array;
 pub use device::{Device, DeviceScope};
-pub use eval::{Explanation, KernelReport, eval, explain};
+pub use eval::{Explanation, KernelReport, async_eval, eval, explain, set_interrupt_handler};
 pub use host::HostView;
 pub use ops::*;
-pub use transforms::{grad, jvp, value_and_grad, vjp, vmap};
+pub use storage::buffer_bytes;
+pub use transforms::{
+    Compiled, CustomFunction, Signature, checkpoint, compile, compile_enabled, custom_function, grad, jvp,
+    set_compile_enabled, value_and_grad, vjp, vmap,
+};
 pub use tree::{Path, Tree};
 pub use wootz_cuda::add_nvrtc_folder;
 pub use wootz_kernel::{
-    DType, Element, Error, Kind, MemoryUsage, Result, Scalar, ScatterOp, Shape, bf16, c64, f16,
+    DType, Element, Error, Kind, MemoryLimits, MemoryUsage, Result, Scalar, ScatterOp, Shape, bf16, c64, f16,
 };
 
 #[cfg(doctest)]

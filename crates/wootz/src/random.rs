@@ -41,6 +41,22 @@ pub fn state() -> Result<Array> {
     Ok(STATE.with_borrow(Clone::clone).expect("it is seeded"))
 }
 
+/// Sets this thread's state to a key. If that is an argument of a compiled function, each call draws afresh.
+pub fn set_state(key: &Array) -> Result<()> {
+    check_key(key)?;
+    STATE.set(Some(key.clone()));
+    Ok(())
+}
+
+fn check_key(key: &Array) -> Result<()> {
+    if (key.shape(), key.dtype()) != (&[2], DType::U32) {
+        let reason =
+            format!("a key is uint32 of shape (2,), not {} of shape {}", key.dtype(), key.spec().shape);
+        return Err(Error::invalid("random", reason));
+    }
+    Ok(())
+}
+
 /// `count` independent keys, as the rows of a matrix.
 pub fn split(key: &Array, count: usize) -> Result<Array> {
     bits(&[count, 2], Some(key))
@@ -48,10 +64,16 @@ pub fn split(key: &Array, count: usize) -> Result<Array> {
 
 /// Splits the state in two, and keeps one half.
 fn next_key() -> Result<Array> {
+    let state = state()?;
+    if state.0.is_traced() {
+        let halves = split(&state, 2)?.unstack(0)?;
+        STATE.set(Some(halves[0].clone()));
+        return Ok(halves[1].clone());
+    }
     // At once and on the CPU: draws that are never evaluated then leave no chain behind, and a forked child,
     // which has no GPU, can go on drawing.
     let _on_cpu = Device::Cpu.scope();
-    let words = split(&state()?, 2)?.to_vec::<u32>()?;
+    let words = split(&state, 2)?.to_vec::<u32>()?;
     STATE.set(Some(Array::from_slice(&words[..2], &[2])?));
     Array::from_slice(&words[2..], &[2])
 }
@@ -64,11 +86,7 @@ pub fn bits(shape: &[usize], key: Option<&Array>) -> Result<Array> {
         return Err(Error::invalid("random", format!("one key gives at most 2^32 numbers, not {count}")));
     }
     let key = key.map_or_else(next_key, |key| Ok(key.clone()))?;
-    if (key.shape(), key.dtype()) != (&[2], DType::U32) {
-        let reason =
-            format!("a key is uint32 of shape (2,), not {} of shape {}", key.dtype(), key.spec().shape);
-        return Err(Error::invalid("random", reason));
-    }
+    check_key(&key)?;
     // The generator turns the counters i and i + half into the words at those two places.
     let is_second = position.greater_equal(half)?;
     let first = select(&is_second, &position - half, &position)?;

@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use smallvec::{SmallVec, smallvec};
 use wootz_kernel::{Buffer, Layout, PendingCheck};
 
 use crate::graph::{Graph, Locked, lock};
-use crate::{Device, Result};
+use crate::{Device, Error, Result, Tree};
 
 /// An evaluated array's elements. Views share a storage.
 #[derive(Clone)]
@@ -22,13 +23,22 @@ pub(crate) struct Storage {
     copies: Locked<SmallVec<[(Device, Buffer); 1]>>,
     /// The next copy replaces the first: weights read from a file should not fill the host as well as the GPU.
     moves: Locked<bool>,
+    /// The device that wrote the bytes, and whether it is known to have finished.
+    writer: Device,
+    is_written: AtomicBool,
     /// The index checks that these bytes depend on and that had not passed when they were launched.
     pub(crate) checks: Vec<PendingCheck>,
 }
 
 impl Storage {
     pub(crate) fn new(device: Device, buffer: Buffer, checks: Vec<PendingCheck>) -> Storage {
-        Storage { copies: Locked::new(smallvec![(device, buffer)]), moves: Locked::new(false), checks }
+        Storage {
+            copies: Locked::new(smallvec![(device, buffer)]),
+            moves: Locked::new(false),
+            writer: device,
+            is_written: AtomicBool::new(device == Device::Cpu),
+            checks,
+        }
     }
 
     /// Host memory that is given up when a GPU takes a copy.
@@ -90,7 +100,30 @@ impl Storage {
         Ok((host, bytes.start))
     }
 
+    /// Returns once the bytes are written. Unless that is known already, it calls `wait` for their device.
+    pub(crate) fn wait_until_written(&self, wait: impl FnOnce(Device) -> Result<()>) -> Result<()> {
+        if !self.is_written.load(Relaxed) {
+            wait(self.writer)?;
+            self.is_written.store(true, Relaxed);
+        }
+        Ok(())
+    }
+
     pub(crate) fn wait_for_checks(&self) -> Result<()> {
         self.checks.iter().try_for_each(|check| check.wait())
     }
+}
+
+/// The bytes of the memory behind the arrays of a tree, which must have been evaluated.
+///
+/// A view counts all of the memory that it shares, and no memory counts twice.
+pub fn buffer_bytes(arrays: &impl Tree) -> Result<usize> {
+    let (arrays, mut sizes) = (arrays.arrays(), rustc_hash::FxHashMap::default());
+    for array in &arrays {
+        let stored = array.0.stored.get();
+        let storage =
+            &stored.ok_or_else(|| Error::invalid("buffer size", "an array is not evaluated yet"))?.storage;
+        sizes.insert(Arc::as_ptr(storage), storage.size(&lock()));
+    }
+    Ok(sizes.values().sum())
 }

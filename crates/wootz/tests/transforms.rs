@@ -104,7 +104,7 @@ fn misuse_is_an_error_that_names_the_cause() -> Result<()> {
         (grad(|x: &Array| x.sum(..))(&scalar(1)?).err(), "floating-point arguments, not int32"),
         (vjp(Array::exp, &x, &vector(&[1.0])).err(), "cotangent of shape (1,) does not match shape (2,)"),
         (jvp(Array::exp, &x, &vector(&[1.0])).err(), "tangent of shape (1,)"),
-        (vmap(|x: &Array| x.eval().map(|()| x.clone()))(&x).err(), "inside vmap"),
+        (vmap(|x: &Array| x.eval().map(|()| x.clone()))(&x).err(), "an argument of vmap"),
         (
             vmap(|(a, b): &(Array, Array)| a.add(b))(&(x.clone(), vector(&[1.0]))).err(),
             "different lengths: [2, 1]",

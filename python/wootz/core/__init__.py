@@ -7,6 +7,8 @@ from math import nan as nan
 from math import pi as pi
 
 from . import _native
+from ._compile import *
+from ._custom import *
 from ._dtypes import *
 from ._files import *
 from ._native import *

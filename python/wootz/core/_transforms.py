@@ -5,11 +5,12 @@ together again.
 """
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from . import _native
 from ._native import array, moveaxis
+from ._trees import BRANCHES, leaves, like, with_leaves
 
 __all__ = ["grad", "jvp", "value_and_grad", "vjp", "vmap"]
 
@@ -17,34 +18,21 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def _map(visit: Callable[[Any, Any], Any], tree: Any, axes: Any = None) -> Any:
-    """The same structure around `visit(leaf, axis)`. `axes` is a prefix of the tree: its leaves cover subtrees."""
-    if not isinstance(tree, list | tuple | dict):
-        return visit(tree, axes)
+def _with_axes(tree: Any, axes: Any) -> list[tuple[Any, Any]]:
+    """Each leaf with its axis, in order. `axes` is a prefix of the tree: its leaves cover subtrees."""
+    if not isinstance(tree, BRANCHES) or not isinstance(axes, BRANCHES):
+        return [(leaf, axes) for leaf in leaves(tree)]
     keys = tree.keys() if isinstance(tree, dict) else range(len(tree))
-    if not isinstance(axes, list | tuple | dict):
-        children = [_map(visit, tree[key], axes) for key in keys]
-    elif keys == (axes.keys() if isinstance(axes, dict) else range(len(axes))):
-        children = [_map(visit, tree[key], axes[key]) for key in keys]
-    else:
+    if keys != (axes.keys() if isinstance(axes, dict) else range(len(axes))):
         raise ValueError(f"[vmap] the axes {axes} do not fit a {type(tree).__name__} of {len(tree)} items")
+    return [pair for key in keys for pair in _with_axes(tree[key], axes[key])]
+
+
+def _plain(tree: Any) -> Any:
+    """The tree with plain dicts in place of modules, which their gradients are not."""
     if isinstance(tree, dict):
-        return dict(zip(keys, children))
-    if isinstance(tree, list):
-        return children
-    return getattr(tree, "_make", tuple)(children)  # a named tuple stays one
-
-
-def _leaves(tree: Any, axes: Any = None) -> list[tuple[Any, Any]]:
-    """Each leaf with its axis, in order."""
-    leaves: list[tuple[Any, Any]] = []
-    _map(lambda leaf, axis: leaves.append((leaf, axis)), tree, axes)
-    return leaves
-
-
-def _with_leaves(tree: Any, leaves: Iterable[Any]) -> Any:
-    remaining = iter(leaves)
-    return _map(lambda _leaf, _axis: next(remaining), tree)
+        return {key: _plain(child) for key, child in tree.items()}
+    return like(tree, [_plain(child) for child in tree]) if isinstance(tree, BRANCHES) else tree
 
 
 def _array(op: str, leaf: object) -> array:
@@ -77,7 +65,7 @@ def _differentiate(
 
     def loss_of(primals: list[array]) -> list[array]:
         nonlocal value
-        positional, named = _with_leaves(chosen, primals)
+        positional, named = with_leaves(chosen, primals)
         replaced = dict(zip(positions, positional))
         value = fun(*(replaced.get(at, argument) for at, argument in enumerate(args)), **(kwargs | named))
         loss = value[0] if op == "value_and_grad" and isinstance(value, tuple) and value else value
@@ -85,8 +73,8 @@ def _differentiate(
             raise ValueError(f"[{op}] the function must return a scalar array, not {type(loss).__name__}")
         return [loss]
 
-    gradients = _native._grad(loss_of, [_array(op, leaf) for leaf, _ in _leaves(chosen)])
-    positional, named = _with_leaves(chosen, gradients)
+    gradients = _native._grad(loss_of, [_array(op, leaf) for leaf in leaves(chosen)])
+    positional, named = with_leaves(_plain(chosen), gradients)
     gradient = positional[0] if len(positional) == 1 else positional or None
     return value, (gradient, named) if names else gradient
 
@@ -167,20 +155,20 @@ def vmap(fun: Callable[..., R], in_axes: object = 0, out_axes: object = 0) -> Ca
     @functools.wraps(fun, updated=())
     def mapped(*args: Any) -> Any:
         # The axes of a lone argument need no tuple around them.
-        inputs = _leaves(args, (in_axes,) if len(args) == 1 and not _is_single(in_axes) else in_axes)
+        inputs = _with_axes(args, (in_axes,) if len(args) == 1 and not _is_single(in_axes) else in_axes)
         result = None
         places: list[int] = []
 
         def of_one_entry(entries: list[array]) -> list[array]:
             nonlocal result
             remaining = iter(entries)
-            result = fun(*_with_leaves(args, (leaf if axis is None else next(remaining) for leaf, axis in inputs)))
-            outputs = _leaves((result,) if _is_single(out_axes) and not _is_single(result) else result, out_axes)
+            result = fun(*with_leaves(args, (leaf if axis is None else next(remaining) for leaf, axis in inputs)))
+            outputs = _with_axes((result,) if _is_single(out_axes) and not _is_single(result) else result, out_axes)
             places.extend(_axis(axis) for _, axis in outputs)
             return [_array("vmap", leaf) for leaf, _ in outputs]
 
         batches = [moveaxis(_array("vmap", leaf), _axis(axis), 0) for leaf, axis in inputs if axis is not None]
         stacked = _native._vmap(of_one_entry, batches)
-        return _with_leaves(result, (moveaxis(output, 0, place) for output, place in zip(stacked, places)))
+        return with_leaves(result, (moveaxis(output, 0, place) for output, place in zip(stacked, places)))
 
     return mapped

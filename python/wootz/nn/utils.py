@@ -29,3 +29,9 @@ def value_and_grad(model: Module, fn: Callable[P, R]) -> Callable[P, tuple[R, di
         return differentiated(model.trainable_parameters(), *args, **kwargs)
 
     return both
+
+
+def checkpoint(module: Module, fn: Callable[..., Any] | None = None) -> Callable[..., Any]:
+    """`mx.checkpoint` of `fn`, by default the module itself, with gradients for the module's parameters too."""
+    recomputed = mx.checkpoint(_taking_parameters(module, module if fn is None else fn))
+    return lambda *args, **kwargs: recomputed(module.trainable_parameters(), *args, **kwargs)

@@ -3,7 +3,9 @@
 use std::sync::Mutex;
 
 use wootz_conformance::reference;
-use wootz_kernel::{Backend, Buffer, Kernel, Limits, Memory, MemoryUsage, PendingCheck, Result, Scalar};
+use wootz_kernel::{
+    Backend, Buffer, Kernel, Limits, Memory, MemoryLimits, MemoryUsage, PendingCheck, Result, Scalar,
+};
 
 use crate::legality::assert_legal;
 
@@ -71,6 +73,14 @@ impl Backend for Host {
     fn memory_usage(&self) -> MemoryUsage {
         MemoryUsage::default()
     }
+
+    fn reset_peak_memory(&self) {}
+
+    fn memory_limits(&self) -> MemoryLimits {
+        MemoryLimits::default()
+    }
+
+    fn set_memory_limits(&self, _: MemoryLimits) {}
 
     fn clear_cache(&self) {}
 }

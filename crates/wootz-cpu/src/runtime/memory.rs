@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
-use wootz_kernel::{Error, Memory, MemoryUsage, Result};
+use wootz_kernel::{Error, Memory, MemoryLimits, MemoryUsage, Result};
 
 use super::fork::PerProcess;
 
@@ -74,6 +74,9 @@ pub struct MemoryPool {
     peak: AtomicUsize,
     /// The system would promise more than this, and kill the process when the pages are touched.
     limit: usize,
+    /// The fields of [`MemoryLimits`].
+    cache_limit: AtomicUsize,
+    total_limit: AtomicUsize,
 }
 
 impl MemoryPool {
@@ -88,7 +91,14 @@ impl MemoryPool {
     }
 
     fn with_limit(limit: usize) -> Arc<MemoryPool> {
-        Arc::new(MemoryPool { cache: PerProcess::default(), active: 0.into(), peak: 0.into(), limit })
+        Arc::new(MemoryPool {
+            cache: PerProcess::default(),
+            active: 0.into(),
+            peak: 0.into(),
+            limit,
+            cache_limit: limit.into(),
+            total_limit: limit.into(),
+        })
     }
 
     fn cache(&self) -> MutexGuard<'_, Cache> {
@@ -101,7 +111,8 @@ impl MemoryPool {
         let within_limit = |active: usize| active.checked_add(size).filter(|&sum| sum <= self.limit);
         let active =
             self.active.fetch_update(Relaxed, Relaxed, within_limit).map_err(|_| out_of_memory())? + size;
-        let Some(block) = self.find_block(size, self.limit - active) else {
+        let Some(block) = self.find_block(size, self.limits().room_beside(active).min(self.limit - active))
+        else {
             self.active.fetch_sub(size, Relaxed);
             return Err(out_of_memory());
         };
@@ -128,9 +139,10 @@ impl MemoryPool {
     }
 
     fn recycle(&self, block: Block, size: usize) {
-        self.active.fetch_sub(size, Relaxed);
+        let active = self.active.fetch_sub(size, Relaxed) - size;
         let (class, capacity) = size_class(size);
-        let Some(room) = (self.limit / CACHE_SHARE).checked_sub(capacity) else { return };
+        let most = self.limits().room_beside(active).min(self.limit / CACHE_SHARE);
+        let Some(room) = most.checked_sub(capacity) else { return };
         let mut cache = self.cache();
         if cache.bytes > room {
             // Starting afresh also sheds the sizes that the program no longer uses.
@@ -149,6 +161,23 @@ impl MemoryPool {
             active: self.active.load(Relaxed),
             cached: self.cache().bytes,
             peak: self.peak.load(Relaxed),
+        }
+    }
+
+    pub fn reset_peak(&self) {
+        self.peak.store(0, Relaxed);
+    }
+
+    pub fn limits(&self) -> MemoryLimits {
+        MemoryLimits { cache: self.cache_limit.load(Relaxed), total: self.total_limit.load(Relaxed) }
+    }
+
+    pub fn set_limits(&self, limits: MemoryLimits) {
+        self.cache_limit.store(limits.cache, Relaxed);
+        self.total_limit.store(limits.total, Relaxed);
+        let usage = self.usage();
+        if usage.cached > limits.room_beside(usage.active) {
+            self.clear_cache();
         }
     }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 use wootz_kernel::{
-    Backend, Bounds, Buffer, DType, Error, Kernel, Limits, MemoryUsage, PendingCheck, Result, View,
+    Backend, Bounds, Buffer, DType, Error, Kernel, Limits, MemoryLimits, MemoryUsage, PendingCheck, Result, View,
 };
 
 pub use self::driver::device_count;
@@ -57,7 +57,7 @@ impl Cuda {
         Ok(Cuda {
             gpu,
             compiler: Compiler::find(driver.gpu.arch, driver.cuda_major)?,
-            pool: Arc::new(DevicePool(Pool::new(driver.clone()))),
+            pool: Arc::new(DevicePool(Pool::new(driver.clone(), driver.memory_bytes))),
             reports: Arc::new(Reports::new(driver.clone())),
             functions: RwLock::default(),
             stopwatch: [driver.new_event(true)?, driver.new_event(true)?],
@@ -172,6 +172,22 @@ impl Backend for Cuda {
 
     fn memory_usage(&self) -> MemoryUsage {
         if is_forked() { MemoryUsage::default() } else { self.pool.0.usage() }
+    }
+
+    fn reset_peak_memory(&self) {
+        if !is_forked() {
+            self.pool.0.reset_peak();
+        }
+    }
+
+    fn memory_limits(&self) -> MemoryLimits {
+        if is_forked() { MemoryLimits::default() } else { self.pool.0.limits() }
+    }
+
+    fn set_memory_limits(&self, limits: MemoryLimits) {
+        if !is_forked() {
+            self.pool.0.set_limits(limits);
+        }
     }
 
     fn clear_cache(&self) {

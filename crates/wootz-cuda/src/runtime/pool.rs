@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use wootz_kernel::{MemoryUsage, Result};
+use wootz_kernel::{MemoryLimits, MemoryUsage, Result};
 
 /// Where blocks come from.
 pub trait Heap {
@@ -39,6 +39,9 @@ struct State {
     cached: BTreeMap<(usize, u64), u64>,
     clock: u64,
     usage: MemoryUsage,
+    /// The peak, if it had never been reset.
+    most_active: usize,
+    limits: MemoryLimits,
 }
 
 impl State {
@@ -50,6 +53,7 @@ impl State {
     fn activate(&mut self, block: Block) -> Block {
         self.usage.active += block.capacity;
         self.usage.peak = self.usage.peak.max(self.usage.active);
+        self.most_active = self.most_active.max(self.usage.active);
         block
     }
 
@@ -68,8 +72,10 @@ pub struct Pool<H: Heap> {
 }
 
 impl<H: Heap> Pool<H> {
-    pub fn new(heap: H) -> Pool<H> {
-        Pool { heap, state: Mutex::default() }
+    /// A pool on a heap of `bytes`.
+    pub fn new(heap: H, bytes: usize) -> Pool<H> {
+        let limits = MemoryLimits { cache: bytes, total: bytes };
+        Pool { heap, state: Mutex::new(State { limits, ..State::default() }) }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -92,7 +98,8 @@ impl<H: Heap> Pool<H> {
             let block = state.take(newest);
             return Ok(Some(state.activate(block)));
         }
-        let limit = state.usage.peak.max(LEAST_CACHE_LIMIT);
+        let room = state.limits.room_beside(state.usage.active + class);
+        let limit = state.most_active.max(LEAST_CACHE_LIMIT).min(room);
         drop(state);
 
         for (limit, capacity) in [(limit, class), (0, class), (0, bytes.max(1).next_multiple_of(GRAIN))] {
@@ -111,6 +118,15 @@ impl<H: Heap> Pool<H> {
         state.usage.cached += block.capacity;
         let key = (block.capacity, state.clock);
         state.cached.insert(key, block.address);
+        self.keep_to_limits(state);
+    }
+
+    fn keep_to_limits(&self, state: MutexGuard<State>) {
+        let room = state.limits.room_beside(state.usage.active);
+        if state.usage.cached > room {
+            drop(state);
+            self.shrink_to(room);
+        }
     }
 
     /// Frees cached blocks until at most `limit` bytes are left. That waits for the device, so no lock is held.
@@ -121,6 +137,20 @@ impl<H: Heap> Pool<H> {
 
     pub fn usage(&self) -> MemoryUsage {
         self.state().usage
+    }
+
+    pub fn reset_peak(&self) {
+        self.state().usage.peak = 0;
+    }
+
+    pub fn limits(&self) -> MemoryLimits {
+        self.state().limits
+    }
+
+    pub fn set_limits(&self, limits: MemoryLimits) {
+        let mut state = self.state();
+        state.limits = limits;
+        self.keep_to_limits(state);
     }
 }
 
@@ -151,7 +181,7 @@ mod tests {
     }
 
     fn pool(bytes: usize) -> Pool<Counting> {
-        Pool::new(Counting { left: bytes.into(), allocations: 0.into() })
+        Pool::new(Counting { left: bytes.into(), allocations: 0.into() }, bytes)
     }
 
     #[test]
@@ -172,6 +202,18 @@ mod tests {
             assert!(usage.cached <= 2 * usage.peak.max(LEAST_CACHE_LIMIT), "{usage:?}");
         }
         assert!(pool.heap.allocations.get() < 150);
+    }
+
+    #[test]
+    fn the_limits_bound_the_cache_and_refuse_nothing() {
+        let pool = pool(100 * MB);
+        pool.set_limits(MemoryLimits { cache: 2 * MB, total: 10 * MB });
+        let blocks: Vec<_> = (0..20).map(|_| pool.allocate(MB).unwrap().unwrap()).collect();
+        for block in blocks {
+            pool.release(block);
+            assert!(pool.usage().cached == 0 || pool.usage().cached + pool.usage().active <= 10 * MB);
+        }
+        assert_eq!(pool.usage().cached, 2 * MB);
     }
 
     #[test]

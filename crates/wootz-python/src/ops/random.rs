@@ -118,6 +118,11 @@ impl State {
         1
     }
 
+    fn __setitem__(&self, index: isize, key: Strict) -> Result<()> {
+        self.__getitem__(index)?;
+        Ok(random::set_state(&key)?)
+    }
+
     fn __getitem__(&self, index: isize) -> Result<ArrayObject> {
         match index {
             0 | -1 => Ok(random::state()?.into()),

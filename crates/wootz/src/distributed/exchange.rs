@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use wootz_kernel::{self as kernel, Communicator, ExchangeOp, Kernel, Layout};
 
-use super::{Group, next_turn};
+use super::Group;
 use crate::eval::StepBuilder;
 use crate::graph::{Absorbs, Call, KernelRule, Lowering, Primitive, Spec, Tangents};
 use crate::{Array, DType, Error, Result, Shape, select, zeros};
@@ -85,7 +85,7 @@ impl Group {
         let Some(members) = self.0.clone() else { return Ok(x.clone()) };
         // Every other op has its input written into its output, and works there.
         let input = if op == ExchangeOp::SumScatter { x.contiguous()? } else { x.clone() };
-        Array::apply(Exchange { op, members, turn: next_turn() }, [input])
+        Array::apply(Exchange { op, members }, [input])
     }
 }
 
@@ -93,7 +93,6 @@ impl Group {
 struct Exchange {
     op: ExchangeOp,
     members: Arc<dyn Communicator>,
-    turn: u64,
 }
 
 impl Exchange {
@@ -127,8 +126,8 @@ impl Primitive for Exchange {
         Lowering::Kernel(self)
     }
 
-    fn turn(&self) -> Option<u64> {
-        Some(self.turn)
+    fn communicates(&self) -> bool {
+        true
     }
 
     fn jvp(&self, call: &Call, tangents: &Tangents) -> Result<Option<Array>> {

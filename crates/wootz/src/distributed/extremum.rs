@@ -4,7 +4,7 @@
 
 use wootz_kernel::{ExchangeOp, Op};
 
-use super::{Group, next_turn};
+use super::Group;
 use crate::graph::{Call, Lowering, Primitive, Spec, Tangents};
 use crate::{Array, DType, Result, complex, select};
 
@@ -37,7 +37,7 @@ impl Group {
         let winner = if op == ExchangeOp::AllMax { most } else { !most };
         let keys = select(x.isnan()?, winner, turned(x.view(integers)?)?)?;
         let value = turned(self.reduce(op, &keys)?)?.view(x.dtype())?;
-        Array::apply(Extremum { group: self.clone(), turn: next_turn() }, [value, x.clone()])
+        Array::apply(Extremum { group: self.clone() }, [value, x.clone()])
     }
 
     /// By the real part, and among equals by the imaginary part.
@@ -53,7 +53,6 @@ impl Group {
 /// Its first input, with the derivative that the extremum of the members' second inputs has.
 struct Extremum {
     group: Group,
-    turn: u64,
 }
 
 impl Extremum {
@@ -79,8 +78,8 @@ impl Primitive for Extremum {
         Lowering::Elementwise(Op::Cast(0))
     }
 
-    fn turn(&self) -> Option<u64> {
-        Some(self.turn)
+    fn communicates(&self) -> bool {
+        true
     }
 
     fn jvp(&self, call: &Call, tangents: &Tangents) -> Result<Option<Array>> {
@@ -92,6 +91,6 @@ impl Primitive for Extremum {
     }
 
     fn vmap(&self, inputs: &[Array], _: usize) -> Result<Array> {
-        Array::apply(Extremum { group: self.group.clone(), turn: next_turn() }, inputs.iter().cloned())
+        Array::apply(Extremum { group: self.group.clone() }, inputs.iter().cloned())
     }
 }

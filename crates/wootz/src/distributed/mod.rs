@@ -22,7 +22,6 @@ mod extremum;
 mod sum_gradients;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use wootz_comm::{has_mpi as is_available, has_nccl};
 use wootz_kernel::Communicator;
@@ -64,10 +63,4 @@ impl Group {
         let key = key.unwrap_or(self.rank() as i32);
         self.0.as_ref().map(|group| group.split(color, key)).transpose().map(Group)
     }
-}
-
-/// A [`Primitive::turn`](crate::graph::Primitive::turn) that follows all earlier ones.
-fn next_turn() -> u64 {
-    static TURNS: AtomicU64 = AtomicU64::new(0);
-    TURNS.fetch_add(1, Ordering::Relaxed)
 }

@@ -2,7 +2,7 @@
 
 use wootz_kernel::Layout;
 
-use super::{Group, next_turn};
+use super::Group;
 use crate::graph::{Call, Lowering, Primitive, Spec, Tangents, ViewRule};
 use crate::{Array, Result};
 
@@ -12,13 +12,12 @@ impl Group {
         if !self.is_launched() {
             return Ok(x.clone());
         }
-        Array::apply(SumGradients { group: self.clone(), turn: next_turn() }, [x.clone()])
+        Array::apply(SumGradients { group: self.clone() }, [x.clone()])
     }
 }
 
 struct SumGradients {
     group: Group,
-    turn: u64,
 }
 
 impl Primitive for SumGradients {
@@ -34,8 +33,8 @@ impl Primitive for SumGradients {
         Lowering::View(self)
     }
 
-    fn turn(&self) -> Option<u64> {
-        Some(self.turn)
+    fn communicates(&self) -> bool {
+        true
     }
 
     fn jvp(&self, _: &Call, tangents: &Tangents) -> Result<Option<Array>> {

@@ -1,20 +1,42 @@
 //! Lifetimes of memory: where each buffer is last read, and which results can take over a dying one.
 
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use wootz_kernel::{Input, Kernel, Map, Op, View};
 
 use super::plan::{Slot, Step};
 use super::roles::Roles;
+use super::routine::Argument;
 use super::snapshot::NodeId;
 
-/// Marks last reads and donors, and returns for each node whether any step reads it.
-pub(super) fn reuse_memory(roles: &Roles, steps: &mut [Step]) -> Vec<bool> {
-    let mut outlives = vec![false; roles.len()];
-    for (node, entry) in roles.snapshot.entries.iter().enumerate() {
-        outlives[roles.base(node)] |= entry.held || entry.ready.is_some_and(|ready| !ready.unshared);
+/// Which memory ends within a plan.
+pub(super) struct Lifetimes<'a> {
+    roles: &'a Roles<'a>,
+    outlives: Vec<bool>,
+}
+
+impl<'a> Lifetimes<'a> {
+    pub(super) fn new(roles: &'a Roles<'a>) -> Self {
+        let mut outlives = vec![false; roles.len()];
+        for (node, entry) in roles.snapshot.entries.iter().enumerate() {
+            outlives[roles.base(node)] |= entry.held || entry.ready.is_some_and(|ready| !ready.unshared);
+        }
+        Lifetimes { roles, outlives }
     }
-    let bytes =
-        |node: NodeId| roles.snapshot.entries[node].ready.map_or(roles.array(node).nbytes(), |r| r.bytes);
-    let mut is_read = vec![false; roles.len()];
+
+    /// The size of a node's memory, if nothing outside the plan holds it.
+    pub(super) fn dying(&self, node: NodeId) -> Option<usize> {
+        (!self.outlives[node]).then(|| self.bytes(node))
+    }
+
+    fn bytes(&self, node: NodeId) -> usize {
+        self.roles.snapshot.entries[node].ready.map_or(self.roles.array(node).nbytes(), |ready| ready.bytes)
+    }
+}
+
+/// Marks last reads and donors, and returns for each node whether any step reads it.
+pub(super) fn reuse_memory(lifetimes: &Lifetimes, steps: &mut [Step]) -> Vec<bool> {
+    let mut is_read = vec![false; lifetimes.roles.len()];
     for step in steps.iter_mut().rev() {
         for slot in &mut step.slots {
             match slot {
@@ -24,16 +46,18 @@ pub(super) fn reuse_memory(roles: &Roles, steps: &mut [Step]) -> Vec<bool> {
                 }
             }
         }
-        let dying = |node: NodeId| (!outlives[node]).then(|| bytes(node));
-        donate_to_map(step, dying);
-        donate_to_scatter(step, dying);
+        donate_to_map(step, lifetimes);
+        donate_to_scatter(step, lifetimes);
+        donate_to_routine(step, lifetimes);
     }
     is_read
 }
 
-/// Lets the step's first kernel, if it is a map, write over its inputs. `dying` gives the size of a node's
-/// memory if nothing outside the plan holds it.
-fn donate_to_map(step: &mut Step, dying: impl Fn(NodeId) -> Option<usize>) {
+/// Lets the step's first kernel, if it is a map, write over its inputs.
+///
+/// Outputs choose in the order in which they were asked for, and each takes the oldest input that fits. So if a
+/// state goes in and comes out in the same order, each of its arrays takes over its own memory.
+fn donate_to_map(step: &mut Step, lifetimes: &Lifetimes) {
     let Some((Kernel::Map(map), later)) = step.kernels.split_first_mut() else { return };
     let is_copy = matches!((&map.formula.expr.instructions[..], &map.outputs[..]),
         ([only], [_]) if only.op == Op::Input(0));
@@ -41,18 +65,26 @@ fn donate_to_map(step: &mut Step, dying: impl Fn(NodeId) -> Option<usize>) {
     if !later.is_empty() && !is_copy {
         return;
     }
-    for index in 0..map.outputs.len() {
+    let mut outputs: SmallVec<[usize; 4]> = (0..map.outputs.len()).collect();
+    outputs.sort_by_key(|&index| match step.slots[map.outputs[index].buffer] {
+        Slot::Write { node: Some(node), .. } => {
+            lifetimes.roles.snapshot.entries[node].wanted.unwrap_or(usize::MAX)
+        }
+        _ => usize::MAX,
+    });
+    for index in outputs {
         let output = &map.outputs[index];
         let Slot::Write { bytes, .. } = step.slots[output.buffer] else { continue };
-        let donor = map.formula.arrays().find_map(|input| {
+        let donors = map.formula.arrays().filter_map(|input| {
             let Slot::Read { node, is_last: true } = step.slots[input.buffer] else { return None };
             let is_donor = |view: &&View| step.slots[view.buffer].reads(node);
-            let fits = dying(node) == Some(bytes)
+            let fits = lifetimes.dying(node) == Some(bytes)
                 && output.bytes() == bytes
                 && map.formula.arrays().filter(is_donor).all(|input| same_elements(input, output))
                 && !later.iter().any(|kernel| kernel.inputs().iter().any(is_donor));
             fits.then_some((input.buffer, node))
         });
+        let donor = donors.min_by_key(|&(_, node)| lifetimes.roles.array(node).0.serial);
         let Some((from, node)) = donor else { continue };
         if let Slot::Write { donor, .. } = &mut step.slots[output.buffer] {
             *donor = Some(node);
@@ -66,11 +98,11 @@ fn donate_to_map(step: &mut Step, dying: impl Fn(NodeId) -> Option<usize>) {
 }
 
 /// Lets a scatter work in place. If it fails on a bad index it may have written, but then it always will fail.
-fn donate_to_scatter(step: &mut Step, dying: impl Fn(NodeId) -> Option<usize>) {
+fn donate_to_scatter(step: &mut Step, lifetimes: &Lifetimes) {
     let [Kernel::Scatter(scatter)] = &mut step.kernels[..] else { return };
     let Slot::Read { node, is_last: true } = step.slots[scatter.source.buffer] else { return };
     let mut others = scatter.indices.iter().map(|indices| &indices.values).chain([&scatter.updates]);
-    if dying(node) == Some(scatter.output.bytes())
+    if lifetimes.dying(node) == Some(scatter.output.bytes())
         && same_elements(&scatter.source, &scatter.output)
         && !others.any(|view| step.slots[view.buffer].reads(node))
         && let Slot::Write { donor, .. } = &mut step.slots[scatter.output.buffer]
@@ -78,6 +110,24 @@ fn donate_to_scatter(step: &mut Step, dying: impl Fn(NodeId) -> Option<usize>) {
         *donor = Some(node);
         scatter.source = scatter.output.clone();
     }
+}
+
+/// Tells a compiled function where its inputs lie, and which it may write over: those that die here, and that it
+/// is given only once.
+fn donate_to_routine(step: &mut Step, lifetimes: &Lifetimes) {
+    let Some(invocation) = &mut step.invocation else { return };
+    let read = |view: &View| match step.slots[view.buffer] {
+        Slot::Read { node, is_last } => (node, is_last),
+        Slot::Write { .. } => unreachable!("an input is read"),
+    };
+    let mut uses = FxHashMap::<NodeId, usize>::default();
+    invocation.inputs.iter().for_each(|view| *uses.entry(read(view).0).or_default() += 1);
+    let argument = |view: &View| {
+        let (node, is_last) = read(view);
+        let dies = is_last && uses[&node] == 1 && lifetimes.dying(node).is_some();
+        Argument { layout: view.layout.clone(), bytes: lifetimes.bytes(node), dies }
+    };
+    invocation.arguments = invocation.inputs.iter().map(argument).collect();
 }
 
 fn same_elements(input: &View, output: &View) -> bool {

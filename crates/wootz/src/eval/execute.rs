@@ -5,28 +5,41 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use wootz_kernel::{Buffer, PendingCheck};
 
+use super::pause::Timer;
 use super::plan::{Outcome, Plan, Slot, Step};
+use crate::Result;
 use crate::graph::lock;
 use crate::storage::{Storage, Stored};
-use crate::{Device, Result};
 
-/// Launches every step, and returns the devices that were used.
+/// For each node, its memory while a step is still to read it.
+pub(super) type Memory = Vec<Option<Arc<Storage>>>;
+
+/// Launches the steps, until the last one or until the time is up.
 ///
-/// Each step's arrays are stored before the next one starts, so a failure loses nothing.
-pub(super) fn run(plan: Plan) -> Result<SmallVec<[Device; 2]>> {
+/// Each step's arrays are stored before the next one starts, so a failure or a pause loses nothing.
+pub(super) fn run(plan: Plan, timer: &Timer) -> Result<()> {
     let Plan { mut memory, views, steps } = plan;
     views.into_iter().for_each(|(outcome, storage)| store(outcome, storage));
-    let mut devices = SmallVec::new();
-    for step in steps {
-        if !devices.contains(&step.device) {
-            devices.push(step.device);
+    for mut step in steps {
+        match &step.invocation {
+            None => launch(&step, &mut memory)?,
+            Some(invocation) if invocation.run(&step, &mut memory, timer)? => {}
+            Some(_) => break,
         }
-        run_step(step, &mut memory)?;
+        for outcome in std::mem::take(&mut step.outcomes) {
+            let storage = memory[outcome.base].clone().expect("the step wrote its base");
+            store(outcome, storage);
+        }
+        free_dead(&step, &mut memory);
+        if timer.is_up() {
+            break;
+        }
     }
-    Ok(devices)
+    Ok(())
 }
 
-fn run_step(step: Step, memory: &mut [Option<Arc<Storage>>]) -> Result<()> {
+/// Launches a step's kernels, and puts what they write in `memory`.
+pub(super) fn launch(step: &Step, memory: &mut Memory) -> Result<()> {
     let backend = step.device.backend()?;
     let (mut buffers, mut checks) = (SmallVec::<[Buffer; 8]>::new(), Vec::new());
     for &slot in &step.slots {
@@ -53,29 +66,27 @@ fn run_step(step: Step, memory: &mut [Option<Arc<Storage>>]) -> Result<()> {
         // The buffers written are new, or donated by a node that no other thread can reach.
         checks.extend(unsafe { backend.launch(kernel, &buffers, 0) }?);
     }
-
-    let mut written = SmallVec::<[_; 2]>::new();
     for (&slot, buffer) in step.slots.iter().zip(buffers) {
-        match slot {
-            Slot::Read { node, is_last: true } => memory[node] = None,
-            Slot::Write { node: Some(node), is_read_later, .. } => {
-                let storage = Arc::new(Storage::new(step.device, buffer, checks.clone()));
-                memory[node] = is_read_later.then(|| storage.clone());
-                written.push((node, storage));
-            }
-            _ => {}
+        if let Slot::Write { node: Some(node), .. } = slot {
+            memory[node] = Some(Arc::new(Storage::new(step.device, buffer, checks.clone())));
         }
-    }
-    for outcome in step.outcomes {
-        let (_, storage) =
-            written.iter().find(|(node, _)| *node == outcome.base).expect("the step wrote its base");
-        store(outcome, storage.clone());
     }
     Ok(())
 }
 
+/// Lets go of the memory that no step after this one reads.
+pub(super) fn free_dead(step: &Step, memory: &mut Memory) {
+    for &slot in &step.slots {
+        if let Slot::Read { node, is_last: true }
+        | Slot::Write { node: Some(node), is_read_later: false, .. } = slot
+        {
+            memory[node] = None;
+        }
+    }
+}
+
 /// Adds the checks that are still open. One that has failed stops the evaluation here.
-fn inherit(checks: &mut Vec<PendingCheck>, from: &[PendingCheck]) -> Result<()> {
+pub(super) fn inherit(checks: &mut Vec<PendingCheck>, from: &[PendingCheck]) -> Result<()> {
     for check in from {
         match check.poll() {
             Some(verdict) => verdict?,

@@ -7,7 +7,7 @@ use wootz_kernel::{
     SegmentedMatmul, View, WeightGradient,
 };
 
-use super::plan::{Plan, Slot};
+use super::plan::{Plan, Slot, Step};
 use super::snapshot::Snapshot;
 use crate::{Device, Result, Shape, Tree};
 
@@ -55,28 +55,33 @@ pub struct KernelReport {
 pub fn explain(arrays: &impl Tree) -> Result<Explanation> {
     let mut kernels = Vec::new();
     for step in Plan::new(Snapshot::take(&arrays.arrays())?)?.steps {
-        for kernel in &step.kernels {
-            let (problem, formula, operations) = describe(kernel);
-            let is_donated =
-                |view: &View| matches!(step.slots[view.buffer], Slot::Write { donor: Some(_), .. });
-            kernels.push(KernelReport {
-                kind: kernel.name(),
-                problem,
-                fused: formula.map_or(Vec::new(), op_names),
-                device: step.device,
-                plan: step.device.backend()?.plans(kernel).swap_remove(0),
-                in_place: kernel.outputs().iter().any(is_donated),
-                operations,
-                bytes: kernel
-                    .inputs()
-                    .into_iter()
-                    .chain(kernel.outputs())
-                    .map(View::bytes)
-                    .fold(0, usize::saturating_add),
-            });
-        }
+        let Some(invocation) = &step.invocation else {
+            report(&step, &mut kernels)?;
+            continue;
+        };
+        let (routine, next) = invocation.routine()?;
+        routine.steps[next..].iter().try_for_each(|step| report(step, &mut kernels))?;
     }
     Ok(Explanation { kernels })
+}
+
+fn report(step: &Step, kernels: &mut Vec<KernelReport>) -> Result<()> {
+    for kernel in &step.kernels {
+        let (problem, formula, operations) = describe(kernel);
+        let is_donated = |view: &View| matches!(step.slots[view.buffer], Slot::Write { donor: Some(_), .. });
+        let views = kernel.inputs().into_iter().chain(kernel.outputs());
+        kernels.push(KernelReport {
+            kind: kernel.name(),
+            problem,
+            fused: formula.map_or(Vec::new(), op_names),
+            device: step.device,
+            plan: step.device.backend()?.plans(kernel).swap_remove(0),
+            in_place: kernel.outputs().iter().any(is_donated),
+            operations,
+            bytes: views.map(View::bytes).fold(0, usize::saturating_add),
+        });
+    }
+    Ok(())
 }
 
 /// The problem in words, the formula if there is one, and the count of operations.

@@ -62,17 +62,43 @@ struct Use {
 struct Fuser<'a> {
     roles: &'a Roles<'a>,
     first_use: Vec<Option<Use>>,
+    /// See [`updates`].
+    updates: Vec<bool>,
     fusion: Fusion,
 }
 
 pub(super) fn fuse(roles: &Roles) -> Result<Fusion> {
     let fusion = Fusion { steps: Vec::new(), groups: Vec::new(), stored: vec![false; roles.len()] };
-    let mut fuser = Fuser { roles, first_use: vec![None; roles.len()], fusion };
+    let mut fuser = Fuser { roles, first_use: vec![None; roles.len()], updates: updates(roles), fusion };
     for node in (0..roles.len()).rev() {
         fuser.place(node)?;
     }
     fuser.fusion.steps.reverse();
     Ok(fuser.fusion)
+}
+
+/// For each node of a plan that is repeated, whether it is a result that a map could write over a dying input.
+/// A product cannot do that, so it stays out: weights then keep their place from one training step to the next.
+fn updates(roles: &Roles) -> Vec<bool> {
+    if !roles.snapshot.is_repeated {
+        return Vec::new();
+    }
+    let mut follows = Vec::with_capacity(roles.len());
+    for (node, entry) in roles.snapshot.entries.iter().enumerate() {
+        let leads = |&input: &NodeId| {
+            follows[roles.base(input)] && roles.array(roles.base(input)).size() == entry.array.size()
+        };
+        follows.push(match roles.role(node) {
+            Role::Ready => !entry.held,
+            Role::Elementwise(_) => roles.snapshot.inputs(node).iter().any(leads),
+            _ => false,
+        });
+    }
+    follows
+        .iter()
+        .zip(&roles.snapshot.entries)
+        .map(|(&follows, entry)| follows && entry.wanted.is_some())
+        .collect()
 }
 
 impl Fuser<'_> {
@@ -85,7 +111,7 @@ impl Fuser<'_> {
                 return Ok(());
             }
             // A source that is merely held stays lazy: computing it again is cheaper than reading it.
-            Role::Source(_) if !entry.wanted && !self.fusion.stored[node] => return Ok(()),
+            Role::Source(_) if entry.wanted.is_none() && !self.fusion.stored[node] => return Ok(()),
             Role::Source(_) => SmallVec::from_elem(Some(self.new_group(node, true)?), 1),
             Role::Elementwise(_) | Role::Product(_) => {
                 self.fusion.stored[node] |= entry.held;
@@ -148,7 +174,7 @@ impl Fuser<'_> {
                 let reads = roles.snapshot.inputs(node).iter().filter(|&&input| !self.is_constant(input));
                 (affordable && self.takes_any_layout(route) && (!stored || whole()), reads.count())
             }
-            _ => (!group.has_product && whole(), 1),
+            _ => (!group.has_product && whole() && self.updates.get(group.step) != Some(&true), 1),
         };
         // A product counts as an operand, as it becomes one if the epilogue has to run on its own.
         let reads = group.reads.len() - 1 + new_reads + usize::from(group.has_product);

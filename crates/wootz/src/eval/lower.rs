@@ -5,6 +5,7 @@ use wootz_kernel::{Formula, Input, Kernel, Layout, Map, Op, Value, View};
 
 use super::fuse::{FusedStep, Fusion, GroupId, Route, route_to};
 use super::plan::{Slot, Step};
+use super::replay::Invocation;
 use super::roles::{Role, Roles};
 use super::snapshot::NodeId;
 use crate::DType;
@@ -12,7 +13,13 @@ use crate::graph::{Operation, Source, Spec};
 
 pub(super) fn lower(roles: &Roles, fusion: &Fusion, fused: &FusedStep) -> Step {
     let device = roles.array(fused.node).device();
-    let step = Step { device, slots: SmallVec::new(), kernels: Vec::with_capacity(1), outcomes: Vec::new() };
+    let step = Step {
+        device,
+        slots: SmallVec::new(),
+        kernels: Vec::with_capacity(1),
+        invocation: None,
+        outcomes: Vec::new(),
+    };
     let mut builder = StepBuilder { roles, fusion, fused, step };
     if let Role::Kernel { rule, .. } = roles.role(fused.node) {
         rule.lower(&mut builder);
@@ -93,6 +100,17 @@ impl<'a> StepBuilder<'a> {
 
     pub(crate) fn push(&mut self, kernel: Kernel) {
         self.step.kernels.push(kernel);
+    }
+
+    /// Makes this the step of a compiled function, whose own plan takes the place of kernels.
+    pub(super) fn invoke(&mut self) {
+        let (inputs, results) = (self.views_from(0), self.roles.parts(self.fused.node).collect::<Vec<_>>());
+        for &(_, node) in &results {
+            let array = self.roles.array(node);
+            self.allocate(Some(node), array.shape(), array.dtype());
+        }
+        let call = self.roles.array(self.fused.node).clone();
+        self.step.invocation = Some(Box::new(Invocation { call, inputs, results, arguments: Vec::new() }));
     }
 
     fn part(&self, index: usize) -> Option<NodeId> {

@@ -1,7 +1,7 @@
 //! Evaluation: from the graph to launched kernels.
 //!
 //! ```text
-//! snapshot -> fuse -> lower -> donate -> execute
+//! snapshot -> fuse -> lower -> schedule -> donate -> execute
 //! ```
 //!
 //! Only the first stage and the last touch the graph. Those between are pure, and decide everything.
@@ -11,15 +11,26 @@ mod execute;
 mod explain;
 mod fuse;
 mod lower;
+mod pause;
 mod plan;
+mod recorded;
+mod replay;
 mod roles;
+mod routine;
+mod schedule;
 mod snapshot;
 mod turns;
 
 pub use explain::{Explanation, KernelReport, explain};
 pub(crate) use lower::{Epilogue, StepBuilder};
+pub use pause::set_interrupt_handler;
+pub(crate) use replay::Replay;
+pub(crate) use routine::Routines;
 
-use crate::{Array, Result, Tree};
+use smallvec::SmallVec;
+
+use crate::{Array, Device, Result, Tree};
+use pause::{PERIOD, Timer, handle_interrupts};
 use plan::Plan;
 use snapshot::Snapshot;
 
@@ -28,17 +39,43 @@ use snapshot::Snapshot;
 /// Arrays that are evaluated together share their common work. After an error, whatever was not computed can
 /// be evaluated again.
 pub fn eval(arrays: &impl Tree) -> Result<()> {
-    eval_all(&arrays.arrays())
+    let arrays = arrays.arrays();
+    launch(&arrays)?;
+    let mut finished = SmallVec::<[Device; 2]>::new();
+    let mut wait = |device: Device| {
+        if !finished.contains(&device) {
+            while !device.backend()?.synchronize_within(PERIOD)? {
+                handle_interrupts()?;
+            }
+            finished.push(device);
+        }
+        Ok(())
+    };
+    for array in &arrays {
+        let storage = &array.0.stored.get().expect("a plan stores what was asked for").storage;
+        storage.wait_until_written(&mut wait)?;
+        storage.wait_for_checks()?;
+    }
+    Ok(())
 }
 
-fn eval_all(arrays: &[Array]) -> Result<()> {
-    if !arrays.iter().all(Array::is_evaluated) {
+/// As [`eval`], but it does not wait for a GPU, whose errors come when the arrays are next evaluated or read.
+///
+/// The CPU computes on the calling thread, so its work is done on return.
+pub fn async_eval(arrays: &impl Tree) -> Result<()> {
+    launch(&arrays.arrays())
+}
+
+fn launch(arrays: &[Array]) -> Result<()> {
+    let is_done = || arrays.iter().all(Array::is_evaluated);
+    while !is_done() {
         let (snapshot, claim) = Snapshot::claim(arrays)?;
-        let devices = execute::run(Plan::new(snapshot)?);
+        let (plan, timer) = Timer::after(|| Plan::new(snapshot));
+        execute::run(plan?, &timer)?;
         drop(claim);
-        devices?.into_iter().try_for_each(crate::Device::synchronize)?;
+        if !is_done() {
+            handle_interrupts()?;
+        }
     }
-    let mut stored =
-        arrays.iter().map(|array| array.0.stored.get().expect("a plan stores what was asked for"));
-    stored.try_for_each(|stored| stored.storage.wait_for_checks())
+    Ok(())
 }

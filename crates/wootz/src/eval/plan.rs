@@ -5,9 +5,11 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use wootz_kernel::{Kernel, Layout};
 
+use super::donate::Lifetimes;
+use super::replay::Invocation;
 use super::roles::{Role, Roles};
 use super::snapshot::{NodeId, Snapshot};
-use super::{donate, fuse, lower};
+use super::{donate, fuse, lower, schedule};
 use crate::storage::Storage;
 use crate::{Array, Device, Result};
 
@@ -39,6 +41,7 @@ pub(super) struct Step {
     pub(super) device: Device,
     pub(super) slots: SmallVec<[Slot; 4]>,
     pub(super) kernels: Vec<Kernel>,
+    pub(super) invocation: Option<Box<Invocation>>,
     pub(super) outcomes: Vec<Outcome>,
 }
 
@@ -55,8 +58,10 @@ impl Plan {
     pub(super) fn new(snapshot: Snapshot) -> Result<Plan> {
         let roles = Roles::new(&snapshot)?;
         let fusion = fuse::fuse(&roles)?;
-        let mut steps: Vec<_> = fusion.steps.iter().map(|step| lower::lower(&roles, &fusion, step)).collect();
-        let is_read = donate::reuse_memory(&roles, &mut steps);
+        let steps = fusion.steps.iter().map(|step| lower::lower(&roles, &fusion, step)).collect();
+        let lifetimes = Lifetimes::new(&roles);
+        let mut steps = schedule::order(&roles, &fusion, &lifetimes, steps);
+        let is_read = donate::reuse_memory(&lifetimes, &mut steps);
 
         let outcome = |node: NodeId| Outcome {
             array: roles.array(node).clone(),

@@ -5,7 +5,8 @@
 use wootz_kernel::{Layout, Op};
 
 use super::snapshot::{NodeId, Snapshot};
-use crate::graph::{Absorbs, KernelRule, Lowering, Operation, ProductRule, Source, ViewRule};
+use crate::graph::{Absorbs, KernelRule, Lowering, Operation, Part, ProductRule, Source, ViewRule};
+use crate::ops::Identity;
 use crate::{Array, Error, Result};
 
 pub(super) enum Role<'a> {
@@ -43,7 +44,8 @@ impl<'a> Roles<'a> {
                 _ if entry.array.size() == 0 => Role::Kernel { rule: &Empty, layout: None },
                 Operation::Single(primitive) => roles.of(primitive.lowering(), node)?,
                 Operation::Bundle(bundle) => roles.of(bundle.joint.lowering(), node)?,
-                Operation::Part(index) => Role::Part(index),
+                Operation::Part(Part { index, forwards: None }) => Role::Part(index),
+                Operation::Part(_) => roles.of_view(&Identity::Argument, snapshot.inputs(node)[0]),
             };
             roles.roles.push(role);
         }
@@ -57,6 +59,8 @@ impl<'a> Roles<'a> {
             Lowering::Elementwise(op) => Role::Elementwise(op),
             Lowering::Product(rule) => Role::Product(rule),
             Lowering::Kernel(rule) => Role::Kernel { rule, layout: None },
+            Lowering::Replay(rule) => Role::Kernel { rule, layout: None },
+            Lowering::Forward(_) => unreachable!("a snapshot goes round a bundle that only forwards"),
             Lowering::Never(reason) => return Err(Error::invalid("eval", reason)),
         })
     }

@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, MutexGuard};
 
-use crate::graph::{Graph, Mark, Operation, lock, wait_for_an_evaluation, wake_waiters};
+use rustc_hash::FxHashMap;
+
+use crate::graph::{Graph, Mark, Operation, Part, lock, wait_for_an_evaluation, wake_waiters};
 use crate::{Array, Error, Result};
 
 /// A node's place in a snapshot. Inputs come before their consumers.
@@ -15,8 +17,8 @@ pub(super) struct Entry {
     edges: Range<usize>,
     /// It had a value when the snapshot was taken.
     pub(super) ready: Option<Ready>,
-    /// The caller asked for it.
-    pub(super) wanted: bool,
+    /// Its place among the arrays that the caller asked for.
+    pub(super) wanted: Option<usize>,
     /// Something outside the snapshot can still reach it afterwards.
     pub(super) held: bool,
     /// A running transform needs its inputs.
@@ -34,6 +36,8 @@ pub(super) struct Ready {
 pub(super) struct Snapshot {
     pub(super) entries: Vec<Entry>,
     edges: Vec<NodeId>,
+    /// Its plan will run many times, so results had better lie where their inputs did.
+    pub(super) is_repeated: bool,
 }
 
 /// Makes other threads wait for the nodes of a snapshot, until it is dropped.
@@ -69,7 +73,7 @@ impl Snapshot {
         loop {
             let walk = graph.new_walk();
             if let Some(mut snapshot) = Self::walk(&graph, walk, arrays)? {
-                snapshot.find_outside_handles(&graph);
+                snapshot.find_outside_handles(&graph, walk);
                 if let Some(order) = super::turns::order(&snapshot) {
                     snapshot.reorder(&order);
                 }
@@ -82,9 +86,12 @@ impl Snapshot {
     /// Depth first, on a stack of its own. `None` if another thread has claimed one of the nodes.
     fn walk<'a>(graph: &'a Graph, walk: u64, arrays: &'a [Array]) -> Result<Option<Snapshot>> {
         let mark = |array: &Array| array.0.mark.get(graph).get();
-        let needed = |array: &'a Array| match array.is_evaluated() || array.size() == 0 {
-            true => &[],
-            false => &array.0.inputs.get(graph)[..],
+        let needed = |array: &'a Array| match (array.operation(), array.0.inputs.get(graph)) {
+            _ if array.is_evaluated() || array.size() == 0 => &[],
+            (Operation::Part(Part { forwards: Some(at), .. }), bundle) => {
+                &bundle[0].0.inputs.get(graph)[at..=at]
+            }
+            (_, inputs) => &inputs[..],
         };
         let mut snapshot = Snapshot::default();
         let mut stack: Vec<(&Array, bool)> = arrays.iter().rev().map(|array| (array, false)).collect();
@@ -113,8 +120,8 @@ impl Snapshot {
                 stack.extend(needed(array).iter().rev().map(|input| (input, false)));
             }
         }
-        for array in arrays {
-            snapshot.entries[mark(array).place].wanted = true;
+        for (place, array) in arrays.iter().enumerate() {
+            snapshot.entries[mark(array).place].wanted = Some(place);
         }
         Ok(Some(snapshot))
     }
@@ -131,7 +138,7 @@ impl Snapshot {
                 .stored
                 .get()
                 .map(|stored| Ready { bytes: stored.storage.size(graph), unshared: false }),
-            wanted: false,
+            wanted: None,
             held: false,
             traced: array.0.is_traced(),
         });
@@ -148,10 +155,22 @@ impl Snapshot {
 
     /// A handle is outside if it is neither the snapshot's own nor an edge that evaluation will cut. A node
     /// that has none cannot gain one, as the only way to it leads through nodes that are claimed.
-    fn find_outside_handles(&mut self, graph: &Graph) {
+    fn find_outside_handles(&mut self, graph: &Graph, walk: u64) {
         let mut inside = vec![1; self.entries.len()];
-        for entry in self.entries.iter().filter(|entry| !entry.traced) {
-            self.edges[entry.edges.clone()].iter().for_each(|&input| inside[input] += 1);
+        let mut parts_seen = FxHashMap::<usize, usize>::default();
+        for entry in self.entries.iter().filter(|entry| !entry.traced && !entry.edges.is_empty()) {
+            let Operation::Part(Part { forwards: Some(_), .. }) = entry.array.operation() else {
+                self.edges[entry.edges.clone()].iter().for_each(|&input| inside[input] += 1);
+                continue;
+            };
+            // The walk went round this part's bundle, whose edges go when its last part is cut from it.
+            let bundle = &entry.array.0.inputs.get(graph)[0];
+            let seen = parts_seen.entry(bundle.address()).or_default();
+            *seen += 1;
+            if *seen == Arc::strong_count(&bundle.0) {
+                let marks = bundle.0.inputs.get(graph).iter().map(|input| input.0.mark.get(graph).get());
+                marks.filter(|mark| mark.walk == walk).for_each(|mark| inside[mark.place] += 1);
+            }
         }
         for (entry, inside) in self.entries.iter_mut().zip(inside) {
             entry.held = Arc::strong_count(&entry.array.0) > inside;

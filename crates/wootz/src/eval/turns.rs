@@ -22,19 +22,15 @@ pub(super) fn order(snapshot: &Snapshot) -> Option<Vec<NodeId>> {
     if (0..count).filter_map(turn).is_sorted() {
         return None;
     }
-    // A recorded call that is replayed keeps its old turn, which must not put it before its own inputs.
-    let mut latest = vec![None; count];
     let (mut followers, mut awaited) = (vec![SmallVec::<[NodeId; 2]>::new(); count], vec![0; count]);
     for node in 0..count {
-        latest[node] = turn(node);
         for &input in snapshot.inputs(node) {
-            latest[node] = latest[node].max(latest[input]);
             followers[input].push(node);
             awaited[node] += 1;
         }
     }
     let mut line: Vec<_> = (0..count).filter(|&node| turn(node).is_some()).collect();
-    line.sort_by_key(|&node| latest[node]);
+    line.sort_by_key(|&node| turn(node));
     for pair in line.windows(2) {
         followers[pair[0]].push(pair[1]);
         awaited[pair[1]] += 1;

@@ -58,7 +58,7 @@ pub(crate) struct JointCall<'a> {
 }
 
 pub(crate) struct Bundle {
-    pub(crate) joint: Box<dyn Joint>,
+    pub(crate) joint: Arc<dyn Joint>,
     pub(crate) specs: Vec<Spec>,
     parts: OnceLock<Vec<Weak<Node>>>,
 }
@@ -76,11 +76,16 @@ impl Performs for Bundle {
     }
 }
 
-struct Part(usize);
+#[derive(Clone, Copy)]
+pub(crate) struct Part {
+    pub(crate) index: usize,
+    /// The input of the bundle that this result is, under [`Lowering::Forward`].
+    pub(crate) forwards: Option<usize>,
+}
 
 impl Performs for Part {
     fn operation(&self) -> Operation<'_> {
-        Operation::Part(self.0)
+        Operation::Part(*self)
     }
 }
 
@@ -93,17 +98,23 @@ impl Array {
         let inputs: Inputs = inputs.into_iter().collect();
         let specs = joint.infer(&inputs)?;
         specs.iter().try_for_each(|spec| Spec::check_limits(joint.name(), &spec.shape))?;
-        let bundle = Bundle { joint: Box::new(joint), specs, parts: OnceLock::new() };
+        Ok(Self::apply_bundle(Arc::new(joint), specs, inputs))
+    }
+
+    pub(super) fn apply_bundle(joint: Arc<dyn Joint>, specs: Vec<Spec>, inputs: Inputs) -> Vec<Array> {
+        let first = if let Lowering::Forward(first) = joint.lowering() { Some(first) } else { None };
+        let bundle = Bundle { joint, specs, parts: OnceLock::new() };
         let call = Array::pending(None, bundle, Spec::new(&[][..], DType::Bool), inputs);
         let Operation::Bundle(bundle) = call.operation() else { unreachable!("it was just made") };
-        let part = |(index, spec): (_, &Spec)| {
-            Array::pending(None, Part(index), spec.clone(), smallvec![call.clone()])
+        let part = |(index, spec): (usize, &Spec)| {
+            let part = Part { index, forwards: first.map(|first| first + index) };
+            Array::pending(None, part, spec.clone(), smallvec![call.clone()])
         };
         let parts: Vec<_> = bundle.specs.iter().enumerate().map(part).collect();
         bundle.parts.get_or_init(|| parts.iter().map(|part| Arc::downgrade(&part.0)).collect());
         // A rule may need a result that the caller is about to drop.
         call.0.traces.iter().for_each(|trace| trace.keep(&parts));
-        Ok(parts)
+        parts
     }
 }
 

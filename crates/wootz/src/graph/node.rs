@@ -1,16 +1,17 @@
 //! A node: one call of a primitive, and its result once there is one.
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
 
-use super::{Bundle, Locked, Primitive, Trace, lock};
+use super::{Bundle, Locked, Lowering, Part, Primitive, Trace, lock};
 use crate::storage::Stored;
 use crate::{Array, DType, Device, Error, Result, Shape};
 
 /// What is known of an array before it is computed.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Spec {
     pub(crate) shape: Shape,
     pub(crate) dtype: DType,
@@ -51,8 +52,8 @@ pub(crate) enum Operation<'a> {
     Single(&'a dyn Primitive),
     /// The call of a primitive with several results. It never has a value itself.
     Bundle(&'a Bundle),
-    /// This result of the bundle that is its input.
-    Part(usize),
+    /// One result of the bundle that is its input.
+    Part(Part),
 }
 
 pub(crate) trait Performs: Send + Sync + 'static {
@@ -69,6 +70,8 @@ impl<P: Primitive> Performs for P {
 pub(crate) struct Node<P: ?Sized = dyn Performs> {
     pub(crate) spec: Spec,
     pub(crate) device: Device,
+    /// Counts the nodes in the order in which they were built, so it is higher than those of the inputs.
+    pub(crate) serial: u64,
     /// The transforms whose inputs this depends on.
     pub(crate) traces: SmallVec<[Trace; 2]>,
     /// Set under the lock, so that a walk sees a node either before or after its evaluation.
@@ -112,6 +115,7 @@ impl Array {
         Array(Arc::new(Node {
             spec,
             device: Device::current(),
+            serial: next_serial(),
             traces: running_traces(trace, &inputs),
             stored: OnceLock::new(),
             inputs: Locked::new(inputs),
@@ -125,6 +129,7 @@ impl Array {
         Array(Arc::new(Node {
             spec,
             device: Device::Cpu,
+            serial: next_serial(),
             traces: SmallVec::new(),
             stored: stored.into(),
             inputs: Locked::default(),
@@ -141,10 +146,30 @@ impl Array {
         self.0.performs.operation()
     }
 
-    /// See [`Primitive::turn`].
+    /// For a call that [communicates](Primitive::communicates), its place among all such calls.
     pub(crate) fn turn(&self) -> Option<u64> {
-        if let Operation::Single(primitive) = self.operation() { primitive.turn() } else { None }
+        matches!(self.operation(), Operation::Single(primitive) if primitive.communicates())
+            .then_some(self.0.serial)
     }
+
+    /// `None` for a part, which its bundle computes.
+    pub(crate) fn lowering(&self) -> Option<Lowering<'_>> {
+        match self.operation() {
+            Operation::Single(primitive) => Some(primitive.lowering()),
+            Operation::Bundle(bundle) => Some(bundle.joint.lowering()),
+            Operation::Part(_) => None,
+        }
+    }
+
+    /// Tells living nodes apart.
+    pub(crate) fn address(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+}
+
+pub(crate) fn next_serial() -> u64 {
+    static BUILT: AtomicU64 = AtomicU64::new(0);
+    BUILT.fetch_add(1, Relaxed)
 }
 
 fn running_traces(own: Option<&Trace>, inputs: &[Array]) -> SmallVec<[Trace; 2]> {

@@ -3,7 +3,7 @@
 use wootz_kernel::{Kernel, Layout, Op, View};
 
 use super::Spec;
-use crate::eval::{Epilogue, StepBuilder};
+use crate::eval::{Epilogue, Replay, StepBuilder};
 use crate::{Array, Result, Scalar};
 
 /// An op that is not a composition of others. No rule that it needs has a default, so none can be forgotten.
@@ -19,10 +19,10 @@ pub(crate) trait Primitive: Send + Sync + 'static {
     /// How evaluation computes a result that is not empty.
     fn lowering(&self) -> Lowering<'_>;
 
-    /// For a call that communicates, or whose rules do, its place among all such calls. Evaluation and the
-    /// transforms take those in that order, which is the only one that the members of a group share.
-    fn turn(&self) -> Option<u64> {
-        None
+    /// Whether it talks to other processes, or its rules do. Evaluation and the transforms take such calls in the
+    /// order in which they were made, which is the only one that the members of a group share.
+    fn communicates(&self) -> bool {
+        false
     }
 
     /// The result's tangent; `None` is zero. The result is floating-point, and some input has a tangent.
@@ -109,6 +109,10 @@ pub(crate) enum Lowering<'a> {
     Product(&'a dyn ProductRule),
     /// Kernels of its own, which may take in the elementwise ops before it.
     Kernel(&'a dyn KernelRule),
+    /// For a joint primitive: its results are its inputs from this one on, and the others need not be computed.
+    Forward(usize),
+    /// For a joint primitive: the steps that were planned for a compiled function.
+    Replay(&'a Replay),
     /// There is no way to compute it, for this reason.
     Never(&'static str),
 }

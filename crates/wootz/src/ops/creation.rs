@@ -115,7 +115,7 @@ impl Array {
 /// An array that follows from its elements' positions.
 struct Generated(Spec, Source);
 
-/// An array that comes from outside the graph: host data, or the stand-in for one entry under `vmap`.
+/// An array that comes from outside the graph: host data, or the stand-in for an argument of `vmap` or `compile`.
 pub(crate) struct Given(pub(crate) Spec);
 
 /// The rules of a primitive with no inputs, which depends on nothing that a transform varies.
@@ -158,7 +158,9 @@ impl Primitive for Given {
 
     fn lowering(&self) -> Lowering<'_> {
         // Host data is evaluated from the start, so only a stand-in gets here.
-        Lowering::Never("an array that depends on a mapped argument cannot be evaluated inside vmap")
+        Lowering::Never(
+            "an array that depends on an argument of vmap or compile has no value; return it from the function",
+        )
     }
 
     rules_without_inputs!();

@@ -23,6 +23,8 @@ pub(crate) enum Identity {
     Argument,
     StopGradient,
     Contiguous,
+    /// Copies the values unless they start where their memory does.
+    AtStart,
 }
 
 impl Primitive for Identity {
@@ -53,6 +55,11 @@ impl Primitive for Identity {
 
 impl ViewRule for Identity {
     fn layout(&self, input: &Layout) -> Option<Layout> {
-        (*self != Self::Contiguous || input.is_contiguous()).then(|| input.clone())
+        let fits = match self {
+            Self::Argument | Self::StopGradient => true,
+            Self::Contiguous => input.is_contiguous(),
+            Self::AtStart => input.offset == 0,
+        };
+        fits.then(|| input.clone())
     }
 }

@@ -18,6 +18,7 @@ mod conv;
 mod conv_settings;
 mod creation;
 mod cross_entropy;
+mod depends;
 mod factors;
 mod gather;
 mod gather_mm;

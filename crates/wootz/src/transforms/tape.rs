@@ -18,7 +18,13 @@ pub(super) struct Tape {
 }
 
 /// Ends a trace however the function leaves.
-struct Running(Trace);
+pub(super) struct Running(pub(super) Trace);
+
+impl Running {
+    pub(super) fn start() -> Running {
+        Running(Trace::start())
+    }
+}
 
 impl Drop for Running {
     fn drop(&mut self) {
@@ -33,7 +39,7 @@ impl Tape {
         arguments: &X,
         stand_in: impl Fn(&Trace, Array) -> Result<Array>,
     ) -> Result<(Y, Tape)> {
-        let running = Running(Trace::start());
+        let running = Running::start();
         let traced = arguments.arrays().into_iter().map(|array| stand_in(&running.0, array));
         let traced = traced.collect::<Result<Vec<_>>>()?;
         let outputs = f(&arguments.with_arrays(traced.iter().cloned()))?;
@@ -61,7 +67,7 @@ impl Tape {
     /// Depth first, on a stack of its own.
     fn walk(trace: &Trace, arguments: &[Array], outputs: &[Array]) -> Tape {
         // A node's mark may be another thread's claim, so places are kept aside.
-        let key = |array: &Array| std::sync::Arc::as_ptr(&array.0).addr();
+        let key = Array::address;
         let mut places: rustc_hash::FxHashMap<_, _> = arguments.iter().map(key).zip(0..).collect();
         let mut records = Vec::new();
         let graph = lock();

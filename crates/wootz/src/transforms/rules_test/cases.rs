@@ -40,6 +40,7 @@ pub(super) fn all() -> impl Iterator<Item = Case> {
         exchanges(),
         indexing(),
         complex_numbers(),
+        functions(),
     ]
     .into_iter()
     .flatten()
@@ -278,4 +279,24 @@ fn z(x: &[Array]) -> Result<Array> {
 
 fn parts(z: Array) -> Result<Array> {
     stack(&[z.real()?, z.imag()?], 0)?.astype(DType::F64)
+}
+
+fn functions() -> Vec<Case> {
+    fn layer((x, w): &(Array, Array)) -> Result<Array> {
+        x.matmul(&w.t()?)?.tanh()
+    }
+    fn sine() -> CustomFunction<Array, Array> {
+        custom_function(Array::sin)
+            .vjp(|x, cotangent, _| Ok(cotangent * x.cos()?))
+            .jvp(|x, tangents| Ok(tangents[0].as_ref().unwrap() * x.cos()?))
+            .vmap(Array::sin)
+    }
+    cases![f64::EPSILON;
+        [ANY, ANY] |x| x[0].exp()?.depends_on(&[x[1].exp()?]);
+        [ANY, ANY] |x| compile(layer)(&(x[0].clone(), x[1].clone()));
+        [ANY, ANY] |x| checkpoint(layer)(&(x[0].clone(), x[1].clone()));
+        [ANY, ANY] |x| compile(checkpoint(compile(layer)))(&(x[0].clone(), x[1].clone()));
+        [ANY, ANY] |x| compile(|y: &Array| y.matmul(&x[1].t()?))(&x[0]);
+        [ANY, ANY] |x| Ok(sine().call(&(&x[0] * &x[1]))? * &x[0]);
+    ]
 }

@@ -1,0 +1,43 @@
+//! Interrupting a long evaluation.
+//!
+//! From time to time an evaluation stops between two kernels, gives up its claim and calls a handler. What is
+//! left is then planned afresh. So the handler may do anything, even evaluate the same arrays.
+
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use crate::Result;
+
+static HANDLER: OnceLock<fn() -> Result<()>> = OnceLock::new();
+
+pub(super) const PERIOD: Duration = Duration::from_millis(100);
+/// A pause comes no sooner than this many times what planning took, which it will take again.
+const TIMES_PLANNING: u32 = 50;
+
+/// Makes long evaluations call `handler` about ten times a second. Only the first call has an effect.
+///
+/// An error from it, such as [`Error::Interrupted`](crate::Error::Interrupted), ends the evaluation, and what
+/// was not computed can be evaluated again. A kernel that has started always finishes.
+pub fn set_interrupt_handler(handler: fn() -> Result<()>) {
+    _ = HANDLER.set(handler);
+}
+
+pub(super) fn handle_interrupts() -> Result<()> {
+    HANDLER.get().map_or(Ok(()), |handler| handler())
+}
+
+/// The time of the next pause, if there is a handler.
+pub(super) struct Timer(Option<Instant>);
+
+impl Timer {
+    /// Runs `plan`, and sets a timer for what it has planned.
+    pub(super) fn after<T>(plan: impl FnOnce() -> T) -> (T, Timer) {
+        let start = HANDLER.get().map(|_| Instant::now());
+        let planned = plan();
+        (planned, Timer(start.map(|start| start + PERIOD.max(start.elapsed() * TIMES_PLANNING))))
+    }
+
+    pub(super) fn is_up(&self) -> bool {
+        self.0.is_some_and(|time| Instant::now() >= time)
+    }
+}

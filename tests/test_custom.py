@@ -1,0 +1,81 @@
+"""`custom_function` and `checkpoint`."""
+
+import numpy as np
+import pytest
+import wootz.core as mx
+from wootz import nn
+
+
+def product():
+    """`x * y`, with rules that are wrong on purpose so that each shows."""
+    f = mx.custom_function(lambda x, y: x * y)
+    f.vjp(lambda primals, cotangent, output: (cotangent * 10, output))
+    f.jvp(lambda primals, tangents: tangents[0] * (100 if tangents[1] is None else 200))
+    return f
+
+
+def test_rules_replace_the_derivatives():
+    f, x, y = product(), mx.array(2.0), mx.array(3.0)
+    assert f(x, y).item() == 6
+    for g in f, mx.compile(f):
+        assert [a.item() for a in mx.grad(g, (0, 1))(x, y)] == [10, 6]
+        assert mx.jvp(g, [x, y], [x, y])[1][0].item() == 400
+    assert mx.jvp(lambda x: f(x, y), [x], [x])[1][0].item() == 200
+    xs = mx.array([1.0, 2.0])
+    assert [a.tolist() for a in mx.grad(lambda *a: mx.vmap(f, (0, None))(*a).sum(), (0, 1))(xs, y)] == [[10, 10], 9]
+
+
+def test_a_vmap_rule_sees_which_arguments_are_mapped():
+    f, seen = product(), []
+
+    @f.vmap
+    def _(inputs, axes):
+        seen.append((axes, [a.shape for a in inputs]))
+        return (inputs[0] + inputs[1]).T, 1
+
+    assert mx.vmap(f, (1, None))(mx.ones((2, 3)), mx.ones(2)).tolist() == [[2, 2]] * 3
+    assert seen == [((0, None), [(3, 2), (2,)])]
+
+
+def test_without_a_rule_the_function_is_transformed_and_closures_are_constants():
+    def g(x, y):
+        return mx.custom_function(lambda tree, n: {"z": tree[0] ** n * y, "n": n})([x], 2)["z"]
+
+    assert [a.item() for a in mx.grad(g, (0, 1))(mx.array(2.0), mx.array(3.0))] == [12, 0]
+
+
+@pytest.mark.parametrize(
+    ("rule", "error", "message"),
+    [
+        (lambda x, c, y: (c, c), ValueError, "gave 2 arrays, not 1"),
+        (lambda x, c, y: mx.ones(2), ValueError, r"gave shape \(2,\)"),
+        (lambda x, c, y: {}["own"], KeyError, "own"),
+    ],
+)
+def test_a_bad_rule_raises(rule, error, message):
+    f = mx.custom_function(mx.sin)
+    f.vjp(rule)
+    with pytest.raises(error, match=message):
+        mx.grad(f)(mx.array(1.0))
+
+
+def test_a_checkpoint_repeats_its_random_draws():
+    def noisy(x, *, scale):
+        return (x * scale * mx.random.uniform(shape=x.shape)).square().sum()
+
+    def run(f, wrap):
+        mx.random.seed(1)
+        both = wrap(mx.value_and_grad(lambda x: f(x, scale=x)))
+        return [np.array(a) for a in (*both(mx.ones(5)), *both(mx.ones(5)), mx.random.uniform())]
+
+    want = run(noisy, lambda f: f)
+    for wrap in lambda f: f, lambda f: mx.compile(f, mx.random.state, mx.random.state):
+        assert all(np.allclose(a, b) for a, b in zip(run(mx.checkpoint(noisy), wrap), want))
+
+
+def test_a_checkpointed_module_has_gradients():
+    layer, x = nn.Linear(3, 2), mx.ones((4, 3))
+    got, want = (
+        nn.value_and_grad(layer, lambda f: f(x).square().sum())(f)[1] for f in (nn.utils.checkpoint(layer), layer)
+    )
+    assert all(np.array_equal(got[name], want[name]) and got[name].any() for name in ("weight", "bias"))
