@@ -1,5 +1,7 @@
 //! The CUDA driver, which is loaded on first use: finding devices, and safe calls on one of them.
 
+pub mod graph;
+
 use std::ffi::{CString, c_int, c_void};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -73,6 +75,13 @@ pub fn failure(index: usize, reason: impl Into<String>) -> Error {
 fn explain(error: DriverError) -> String {
     let text = error.error_string().map(|text| text.to_string_lossy()).unwrap_or_default();
     format!("{text} ({:?})", error.0)
+}
+
+fn is_ready(queried: Result<(), DriverError>) -> Result<bool, DriverError> {
+    match queried {
+        Err(DriverError(sys::CUresult::CUDA_ERROR_NOT_READY)) => Ok(false),
+        queried => queried.map(|()| true),
+    }
 }
 
 const AFTER_FORK: &str = "CUDA cannot be used in a process that was forked after it had started";
@@ -174,6 +183,12 @@ impl Driver {
         self.call(|| unsafe { result::stream::synchronize(self.stream.0) })
     }
 
+    /// Whether all that was enqueued has finished.
+    pub fn is_idle(&self) -> Result<bool> {
+        // SAFETY: the stream is valid.
+        self.call(|| is_ready(unsafe { sys::cuStreamQuery(self.stream.0) }.result()))
+    }
+
     /// Device memory, or `None` if there is not enough.
     pub fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
         // SAFETY: the memory is only ever read as plain bytes.
@@ -239,10 +254,7 @@ impl Driver {
 
     pub fn has_finished(&self, event: Event) -> Result<bool> {
         // SAFETY: the handle is valid.
-        self.call(|| match unsafe { result::event::query(event.0) } {
-            Err(DriverError(sys::CUresult::CUDA_ERROR_NOT_READY)) => Ok(false),
-            queried => queried.map(|()| true),
-        })
+        self.call(|| is_ready(unsafe { result::event::query(event.0) }))
     }
 
     pub fn wait_for(&self, event: Event) -> Result<()> {
@@ -338,11 +350,7 @@ impl Driver {
     ///
     /// `args` is the function's one parameter, and with it and `grid` the kernel keeps to live memory.
     pub unsafe fn launch(&self, function: Function, grid: Grid, args: &[u8]) -> Result<()> {
-        // SAFETY: zeros are a valid attribute, namely one to ignore.
-        let mut cluster: sys::CUlaunchAttribute = unsafe { mem::zeroed() };
-        cluster.id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-        cluster.value.clusterDim =
-            sys::CUlaunchAttributeValue_union__bindgen_ty_1 { x: grid.cluster as u32, y: 1, z: 1 };
+        let mut cluster = cluster_attribute(grid);
         let config = sys::CUlaunchConfig {
             gridDimX: grid.blocks as u32,
             gridDimY: grid.layers as u32,
@@ -361,4 +369,13 @@ impl Driver {
             sys::cuLaunchKernelEx(&config, function.0, parameters.as_mut_ptr(), ptr::null_mut()).result()
         })
     }
+}
+
+fn cluster_attribute(grid: Grid) -> sys::CUlaunchAttribute {
+    // SAFETY: zeros are a valid attribute, namely one to ignore.
+    let mut cluster: sys::CUlaunchAttribute = unsafe { mem::zeroed() };
+    cluster.id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    cluster.value.clusterDim =
+        sys::CUlaunchAttributeValue_union__bindgen_ty_1 { x: grid.cluster as u32, y: 1, z: 1 };
+    cluster
 }

@@ -1,22 +1,26 @@
 //! The back end itself: a device with its memory, its queue and the code loaded on it.
 
+mod arena;
 mod driver;
 mod memory;
 mod pool;
+mod recording;
 mod reports;
 
 use std::sync::{Arc, PoisonError, RwLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 use wootz_kernel::{
-    Backend, Bounds, Buffer, DType, Error, Kernel, Limits, MemoryLimits, MemoryUsage, PendingCheck, Result, View,
+    Backend, Bounds, Buffer, DType, Error, Kernel, Limits, MemoryLimits, MemoryUsage, PendingCheck,
+    Recording, Result, Sequence, View,
 };
 
 pub use self::driver::device_count;
 use self::driver::{Driver, Event, Function, failure, is_forked};
 use self::memory::{DeviceMemory, DevicePool};
 use self::pool::Pool;
+use self::recording::{GraphRecording, WORTH_RECORDING};
 use self::reports::{Check, Reports};
 use crate::launch::{Launch, Queue, TensorMap};
 use crate::{Compiler, Gpu, plan};
@@ -166,8 +170,27 @@ impl Backend for Cuda {
         Ok(Some(Arc::new(check)))
     }
 
+    fn record(&self, sequence: Sequence) -> Result<Option<Box<dyn Recording + '_>>> {
+        if !WORTH_RECORDING.contains(&sequence.launches.len()) {
+            return Ok(None);
+        }
+        Ok(Some(Box::new(GraphRecording::new(self, sequence)?)))
+    }
+
     fn synchronize(&self) -> Result<()> {
         self.driver.synchronize()
+    }
+
+    /// Spins, as the driver's own wait does.
+    fn synchronize_within(&self, patience: Duration) -> Result<bool> {
+        let start = Instant::now();
+        while !self.driver.is_idle()? {
+            if start.elapsed() >= patience {
+                return Ok(false);
+            }
+            std::hint::spin_loop();
+        }
+        Ok(true)
     }
 
     fn memory_usage(&self) -> MemoryUsage {

@@ -24,7 +24,7 @@ pub struct Block {
 }
 
 /// Capacities are multiples of this, so kernels may read the whole aligned vector around any element.
-const GRAIN: usize = 512;
+pub const GRAIN: usize = 512;
 /// The cache may hold this much, or as much as was ever in use at once.
 const LEAST_CACHE_LIMIT: usize = 256 << 20;
 

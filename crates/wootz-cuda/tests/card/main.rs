@@ -7,6 +7,7 @@ mod halves;
 mod huge;
 mod indexing;
 mod large;
+mod recordings;
 mod runtime;
 
 use std::io::Write;
