@@ -1,4 +1,4 @@
-//! Times every legal plan of some products and convolutions, to calibrate the cost model.
+//! Times every legal plan of some products, convolutions and attention, to calibrate the cost model.
 //!
 //! ```sh
 //! cargo run --release -p wootz-cuda --example cuda_sweep -- bench/workloads.json crates/wootz-cuda/examples/models.json
@@ -15,6 +15,7 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, fs, thread};
 
+use common::attention::Attending;
 use common::conv::{Convolution, axis};
 use common::{Ending, Problem, dense, launch, of_positions, random};
 use serde_json::Value;
@@ -103,6 +104,21 @@ fn parse_convolution(row: &Value) -> Option<Workload> {
     Some(Workload { label, kernel: conv.kernel(), dtype, counts })
 }
 
+/// Likewise for attention or its gradient, which is causal unless it has a mask.
+fn parse_attention(row: &Value) -> Option<Workload> {
+    let (number, dtype) = (|name: &str| number(&row[name]), row["dtype"].as_str()?.parse().ok()?);
+    let heads @ [batch, key_heads, group] = [number("batch")?, number("key_heads")?, number("group")?];
+    let sizes @ [queries, keys, depth] = [number("queries")?, number("keys")?, number("depth")?];
+    let (mut problem, mask) = (Attending::causal(dtype, heads, sizes), row["mask"].as_str());
+    if let Some(mask) = mask {
+        (problem.mask, problem.shape.band.ahead) = (Some(mask.parse().ok()?), queries - 1);
+    }
+    let kernel = problem.kernels().into_iter().find(|kernel| row["op"] == kernel.name())?;
+    let (name, mask) = (kernel.name(), mask.unwrap_or("causal"));
+    let label = format!("{dtype} {name} {batch}x{key_heads}x{group} {queries}x{keys}x{depth} {mask}");
+    Some(Workload { label, counts: problem.counts(std::slice::from_ref(&kernel)), kernel, dtype })
+}
+
 /// Fills the disk cache with every `shares`th program, from number `share` on.
 fn compile(cuda: &Cuda, problems: &[Workload], share: usize, shares: usize) -> Result<()> {
     let mut programs = Vec::new();
@@ -168,6 +184,7 @@ fn main() -> Result<()> {
         let workloads: Value = serde_json::from_slice(&fs::read(file)?)?;
         let rows = workloads["cuda"].as_array().ok_or("no list named cuda")?;
         problems.extend(rows.iter().filter_map(|row| parse_product(row).or_else(|| parse_convolution(row))));
+        problems.extend(rows.iter().filter_map(parse_attention));
     }
     if problems.is_empty() {
         return Err("usage: cuda_sweep WORKLOADS.json ..".into());

@@ -22,6 +22,12 @@ macro_rules! headers {
 
 /// The name and the text of each file in `kernels/`.
 const HEADERS: &[(&str, &str)] = &headers![
+    "attention",
+    "attention_engines",
+    "attention_hopper",
+    "attention_merge",
+    "attention_tiled",
+    "attention_wgmma",
     "bitonic",
     "block_diagonal",
     "channelwise",

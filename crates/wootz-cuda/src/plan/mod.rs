@@ -1,5 +1,6 @@
 //! The planners: pure functions from a kernel description and a [`Gpu`] to plans, and from a plan to launches.
 
+mod attention;
 mod conv;
 mod entries;
 mod formula;
@@ -88,7 +89,8 @@ macro_rules! with_job {
             Kernel::MaskedMatmul(_) | Kernel::GatheredMatmul(_) | Kernel::SegmentedMatmul(_) => todo!(),
             Kernel::Conv(conv) => with_job!(@ $job = conv::ConvJob::new(conv), $body),
             Kernel::WeightGradient(gradient) => with_job!(@ $job = conv::GradientJob(gradient), $body),
-            Kernel::Attention(_) | Kernel::AttentionGradient(_) => todo!(),
+            Kernel::Attention(attention) => with_job!(@ $job = attention, $body),
+            Kernel::AttentionGradient(gradient) => with_job!(@ $job = gradient, $body),
             Kernel::Gather(gather) => with_job!(@ $job = gather::GatherJob::new(gather), $body),
             Kernel::Scatter(scatter) => with_job!(@ $job = scatter, $body),
             Kernel::Sort(sort) => with_job!(@ $job = sort, $body),

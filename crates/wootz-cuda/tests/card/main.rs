@@ -1,5 +1,6 @@
 //! Tests that need a GPU. Without one, each says that it was skipped.
 
+mod attention;
 #[path = "../common/mod.rs"]
 mod common;
 mod convolutions;

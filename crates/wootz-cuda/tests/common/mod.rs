@@ -1,6 +1,7 @@
 //! Kernel descriptions for the tests and the sweep.
 #![allow(dead_code, reason = "each program that includes this uses a part of it")]
 
+pub mod attention;
 pub mod conv;
 pub mod indexing;
 

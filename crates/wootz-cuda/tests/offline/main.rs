@@ -1,5 +1,6 @@
 //! Tests that need NVRTC but no GPU. `WOOTZ_NVRTC` says where it is.
 
+mod attention;
 #[path = "../common/mod.rs"]
 mod common;
 mod compiling;

@@ -11,7 +11,7 @@ mod loaders;
 mod multistage;
 mod phases;
 mod problem;
-mod repack;
+pub mod repack;
 mod small_channel;
 mod strips;
 mod tma;
