@@ -40,20 +40,8 @@ impl Live {
     }
 
     /// Its runs, cut into pieces of at most `size`.
-    #[inline(always)]
     pub fn pieces(self, length: usize, size: usize) -> impl Iterator<Item = Range<usize>> {
-        let (mut runs, mut run) = (self.runs(length), 0..0);
-        std::iter::from_fn(
-            #[inline(always)]
-            move || {
-                if run.is_empty() {
-                    run = runs.next()?;
-                }
-                let piece = run.start..run.end.min(run.start + size);
-                run.start = piece.end;
-                Some(piece)
-            },
-        )
+        self.runs(length).flat_map(move |run| chunks(run, size))
     }
 }
 

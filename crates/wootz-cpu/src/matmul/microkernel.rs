@@ -5,6 +5,7 @@ use wootz_kernel::{DType, c64};
 use super::live::Live;
 use crate::data::{Matrix, MatrixMut};
 use crate::number::with_number;
+use crate::runtime::chunks;
 use crate::simd::{AnySimd, Baseline, Lanes, Plain, Simd, prefetch, with_simd};
 
 /// The most rows that any tile has.
@@ -104,22 +105,33 @@ impl<L: Lanes> Microkernel for L {
     }
 
     fn multiply(&self, call: &mut Call) {
-        let [rows, columns] = call.sums.view().shape();
-        let multiply = match (rows <= L::TILE_ROWS / 2, columns.div_ceil(L::LANES)) {
-            (true, 1) => multiply_tile::<L, true, 1>,
-            (false, 1) => multiply_tile::<L, false, 1>,
-            (true, 2) => multiply_tile::<L, true, 2>,
-            (false, 2) => multiply_tile::<L, false, 2>,
-            (true, 3) if const { L::TILE_VECTORS == 3 } => multiply_tile::<L, true, 3>,
-            (false, 3) if const { L::TILE_VECTORS == 3 } => multiply_tile::<L, false, 3>,
-            _ => unreachable!("{columns} columns do not fit a tile"),
-        };
-        multiply(*self, call);
+        match call.live == Live::ALL {
+            true => choose_tile::<L, true>(*self, call),
+            false => choose_tile::<L, false>(*self, call),
+        }
     }
 }
 
+/// A dense product is `WHOLE`, and gets loops of its own that keep no account of runs.
+fn choose_tile<L: Lanes, const WHOLE: bool>(lanes: L, call: &mut Call) {
+    let [rows, columns] = call.sums.view().shape();
+    let multiply = match (rows <= L::TILE_ROWS / 2, columns.div_ceil(L::LANES)) {
+        (true, 1) => multiply_tile::<L, true, 1, WHOLE>,
+        (false, 1) => multiply_tile::<L, false, 1, WHOLE>,
+        (true, 2) => multiply_tile::<L, true, 2, WHOLE>,
+        (false, 2) => multiply_tile::<L, false, 2, WHOLE>,
+        (true, 3) if const { WHOLE && L::TILE_VECTORS == 3 } => multiply_tile::<L, true, 3, true>,
+        (false, 3) if const { WHOLE && L::TILE_VECTORS == 3 } => multiply_tile::<L, false, 3, true>,
+        _ => unreachable!("{columns} columns do not fit a tile"),
+    };
+    multiply(lanes, call);
+}
+
 /// Needs `rows · VECTORS + VECTORS + 1` registers: 28 of 32 for AVX-512 and NEON, 15 of 16 for AVX2.
-fn multiply_tile<L: Lanes, const HALF: bool, const VECTORS: usize>(lanes: L, call: &mut Call) {
+fn multiply_tile<L: Lanes, const HALF: bool, const VECTORS: usize, const WHOLE: bool>(
+    lanes: L,
+    call: &mut Call,
+) {
     lanes.run(
         #[inline(always)]
         move || {
@@ -128,7 +140,7 @@ fn multiply_tile<L: Lanes, const HALF: bool, const VECTORS: usize>(lanes: L, cal
             assert!(call.left.shape()[0] == rows && rows <= height && columns > (VECTORS - 1) * L::LANES);
             assert!(sums.dtype().size() == size_of::<L::Element>() && sums.strides()[1] == 1);
 
-            let tile = multiply_panels::<L, VECTORS>(lanes, height, call);
+            let tile = multiply_panels::<L, VECTORS, WHOLE>(lanes, height, call);
             if [rows, columns] == [height, VECTORS * L::LANES] {
                 for (row, vectors) in tile.iter().enumerate().take(height) {
                     for (index, &vector) in vectors.iter().enumerate() {
@@ -151,7 +163,7 @@ fn multiply_tile<L: Lanes, const HALF: bool, const VECTORS: usize>(lanes: L, cal
 }
 
 #[inline(always)]
-fn multiply_panels<L: Lanes, const VECTORS: usize>(
+fn multiply_panels<L: Lanes, const VECTORS: usize, const WHOLE: bool>(
     lanes: L,
     height: usize,
     call: &Call,
@@ -169,38 +181,42 @@ fn multiply_panels<L: Lanes, const VECTORS: usize>(
     }
     let mut tile = [[lanes.splat(L::Element::default()); VECTORS]; MAX_ROWS];
     let (per_stretch, mut fetched) = (if depth < MAX_ROWS * STRETCH { 2 } else { 1 }, 0);
-    for steps in call.live.pieces(depth, STRETCH) {
-        let [mut column, mut row] = [left, right].map(|side| side.address::<L::Element>(0, steps.start));
-        // A little at a time, as a burst of prefetches would stall the loop.
-        for row in fetched..rows.min(fetched + per_stretch) {
-            if let Some(destination) = &call.destination {
-                destination.prefetch_row(row);
-            }
-            call.sums.view().prefetch_row(row);
-        }
-        fetched += per_stretch;
-        // Staggered, these cover the next panel's cache lines whichever way it is dense.
-        for (index, offset) in offsets.iter().enumerate().take(height) {
-            prefetch::<2>(column.wrapping_offset(next_left + offset + 2 * index as isize * left_step).cast());
-        }
-        for _ in steps {
-            let mut vectors = tile[0];
-            for (index, vector) in vectors.iter_mut().enumerate() {
-                let first = row.wrapping_add(index * L::LANES);
-                // SAFETY: by the assertions, these are dense elements of `right` at this step.
-                *vector = lanes.load(unsafe { std::slice::from_raw_parts(first, L::LANES) });
-                if (index * size_of::<L::Vector>()).is_multiple_of(64) {
-                    prefetch::<1>(first.wrapping_offset(AHEAD * right_step).cast());
+    for run in if WHOLE { Live::ALL } else { call.live }.runs(depth) {
+        let [mut column, mut row] = [left, right].map(|side| side.address::<L::Element>(0, run.start));
+        for steps in chunks(run, STRETCH) {
+            // A little at a time, as a burst of prefetches would stall the loop.
+            for row in fetched..rows.min(fetched + per_stretch) {
+                if let Some(destination) = &call.destination {
+                    destination.prefetch_row(row);
                 }
+                call.sums.view().prefetch_row(row);
             }
-            for (sums, &offset) in tile.iter_mut().zip(&offsets).take(height) {
-                // SAFETY: by the assertions, this is the element of a row of `left` at this step.
-                let factor = lanes.splat(unsafe { *column.offset(offset) });
-                for (sum, &vector) in sums.iter_mut().zip(&vectors) {
-                    *sum = lanes.mul_add(factor, vector, *sum);
+            fetched += per_stretch;
+            // Staggered, these cover the next panel's cache lines whichever way it is dense.
+            for (index, offset) in offsets.iter().enumerate().take(height) {
+                prefetch::<2>(
+                    column.wrapping_offset(next_left + offset + 2 * index as isize * left_step).cast(),
+                );
+            }
+            for _ in steps {
+                let mut vectors = tile[0];
+                for (index, vector) in vectors.iter_mut().enumerate() {
+                    let first = row.wrapping_add(index * L::LANES);
+                    // SAFETY: by the assertions, these are dense elements of `right` at this step.
+                    *vector = lanes.load(unsafe { std::slice::from_raw_parts(first, L::LANES) });
+                    if (index * size_of::<L::Vector>()).is_multiple_of(64) {
+                        prefetch::<1>(first.wrapping_offset(AHEAD * right_step).cast());
+                    }
                 }
+                for (sums, &offset) in tile.iter_mut().zip(&offsets).take(height) {
+                    // SAFETY: by the assertions, this is the element of a row of `left` at this step.
+                    let factor = lanes.splat(unsafe { *column.offset(offset) });
+                    for (sum, &vector) in sums.iter_mut().zip(&vectors) {
+                        *sum = lanes.mul_add(factor, vector, *sum);
+                    }
+                }
+                (column, row) = (column.wrapping_offset(left_step), row.wrapping_offset(right_step));
             }
-            (column, row) = (column.wrapping_offset(left_step), row.wrapping_offset(right_step));
         }
     }
     tile

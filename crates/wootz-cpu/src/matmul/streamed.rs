@@ -9,12 +9,14 @@ use super::Task;
 use super::live::{Live, alike};
 use super::plan::{Method, Plan};
 use super::sink::Sink;
-use super::sparse::{Pattern, scale};
+use super::sparse::Pattern;
 use super::streams::{Run, Stream};
 use crate::data::{Matrix, MatrixMut, copy};
 use crate::kernels::folder;
 use crate::runtime::{carve, chunks, scratch_bytes};
 use crate::simd::AnySimd;
+
+type Runs = SmallVec<[Run; Live::MOST]>;
 
 /// What the tasks of one launch have in common.
 pub struct Streamed<'a, 's> {
@@ -62,10 +64,7 @@ impl<'a, 's> Streamed<'a, 's> {
                     self.masked_dots(pattern, &part, [x, w], scaled, out)
                 }
                 (Some(pattern), part) => self.masked_axpys(pattern, &part, [x, w], out),
-                (None, _) => {
-                    let runs = &Run::whole(w.shape()[usize::from(method == Method::Dots)]);
-                    Stream { x, w, runs }.multiply(self.simd, method, out, shape[1]);
-                }
+                (None, _) => Stream { x, w, runs: None }.multiply(self.simd, method, out, shape[1]),
             }
             if !is_first {
                 folder(self.simd, ReduceOp::Sum, DType::F32).accumulate(&latest[..bytes], &mut sums[..bytes]);
@@ -90,23 +89,25 @@ impl<'a, 's> Streamed<'a, 's> {
         let Task { rows, columns, depth, .. } = part;
         let live = |columns| pattern.live(rows.clone(), columns, depth.clone());
         for (lines, live) in groups(pattern, columns.clone(), live) {
-            let (runs, mut x) =
-                (runs(pattern, part, live, depth.len(), |step| [lines.start, depth.start + step]), x);
-            if runs.iter().any(|run| run.factor != 1.0) {
-                let mut into = MatrixMut::new(scaled, DType::F32, x.shape(), depth.len());
-                for Run { range, factor } in &runs {
-                    copy(
-                        self.simd,
-                        x.part(0..rows.len(), range.clone()),
-                        into.part_mut(0..rows.len(), range.clone()),
-                    );
-                    scale(self.simd, into.part_mut(0..rows.len(), range.clone()), f64::from(*factor), false);
+            let mut x = x;
+            if is_scaled(pattern) {
+                let values = bytemuck::cast_slice_mut::<_, f32>(scaled);
+                for Run { range, factor } in
+                    runs(pattern, part, live, depth.len(), |step| [lines.start, depth.start + step])
+                {
+                    for row in 0..rows.len() {
+                        let pairs = values[row * depth.len()..][range.clone()]
+                            .iter_mut()
+                            .zip(&x.row::<f32>(row)[range.clone()]);
+                        pairs.for_each(|(value, x)| *value = x * factor);
+                    }
                 }
                 x = Matrix::new(scaled, DType::F32, x.shape(), depth.len());
             }
+            let runs: Runs = live.runs(depth.len()).map(Run::plain).collect();
             let lines = lines.start - columns.start..lines.end - columns.start;
             let (out, w) = (&mut out[lines.start..], w.part(lines, 0..depth.len()));
-            Stream { x, w, runs: &runs }.multiply(self.simd, Method::Dots, out, columns.len());
+            Stream { x, w, runs: Some(&runs) }.multiply(self.simd, Method::Dots, out, columns.len());
         }
     }
 
@@ -119,7 +120,7 @@ impl<'a, 's> Streamed<'a, 's> {
                 runs(pattern, part, live, columns.len(), |column| [columns.start + column, steps.start]);
             let steps = steps.start - depth.start..steps.end - depth.start;
             let (x, w) = (x.part(0..rows.len(), steps.clone()), w.part(0..columns.len(), steps));
-            Stream { x, w, runs: &runs }.multiply(self.simd, Method::Axpys, out, columns.len());
+            Stream { x, w, runs: Some(&runs) }.multiply(self.simd, Method::Axpys, out, columns.len());
         }
     }
 }
@@ -146,9 +147,9 @@ fn runs(
     live: Live,
     length: usize,
     locate: impl Fn(usize) -> [usize; 2],
-) -> SmallVec<[Run; Live::MOST]> {
+) -> Runs {
     if !is_scaled(pattern) {
-        return live.runs(length).map(|range| Run { range, factor: 1.0 }).collect();
+        return live.runs(length).map(Run::plain).collect();
     }
     let scaled = live.pieces(length, live.grain).map(|range| {
         let [line, step] = locate(range.start);

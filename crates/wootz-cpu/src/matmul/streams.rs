@@ -25,6 +25,14 @@ pub struct Run {
     pub factor: f32,
 }
 
+impl Run {
+    /// One that is not scaled.
+    #[inline(always)]
+    pub fn plain(range: Range<usize>) -> Run {
+        Run { range, factor: 1.0 }
+    }
+}
+
 /// `x × wᵀ`, over some runs of `w`. No other part of it is read.
 #[derive(Clone, Copy)]
 pub struct Stream<'a> {
@@ -32,8 +40,8 @@ pub struct Stream<'a> {
     pub x: Matrix<'a>,
     /// A line for each column of the result.
     pub w: Matrix<'a>,
-    /// In order.
-    pub runs: &'a [Run],
+    /// In order. A dense product has none, and gets loops of its own, since short rows feel every instruction.
+    pub runs: Option<&'a [Run]>,
 }
 
 impl Stream<'_> {
@@ -45,28 +53,23 @@ impl Stream<'_> {
             _ => multiply::<_, f32>(simd, method, self, out, pitch),
         });
     }
-
-    /// Whether one run covers all, as it is. Loops are compiled for that case, since short rows feel every instruction.
-    fn is_whole(&self, length: usize) -> bool {
-        assert!(self.runs.iter().all(|run| run.range.start <= run.range.end && run.range.end <= length));
-        matches!(self.runs, [only] if only.range.len() == length && only.factor == 1.0)
-    }
 }
 
-impl Run {
-    /// All of an axis, as it is.
-    #[inline(always)]
-    pub fn whole(length: usize) -> [Run; 1] {
-        [Run { range: 0..length, factor: 1.0 }]
-    }
+/// The runs of a stream, which must lie within `all`.
+#[inline(always)]
+fn checked<'r, const WHOLE: bool>(runs: Option<&'r [Run]>, all: &'r [Run; 1]) -> &'r [Run] {
+    let runs = runs.filter(|_| !WHOLE).unwrap_or(all);
+    assert!(runs.iter().all(|run| run.range.start <= run.range.end && run.range.end <= all[0].range.end));
+    runs
 }
 
 /// The bytes from an element of `w`, whose rows are dense, to one that is worth fetching when it is read.
 ///
-/// Beyond a run's end lies what is left out, but the same run of the row that is `rows` further on is needed.
+/// Beyond a run's end lies what is left out, but the same run of the row that is `rows` or more further on is needed.
 #[inline(always)]
 fn ahead<const WHOLE: bool>(w: Matrix, rows: usize) -> isize {
-    if WHOLE { AHEAD } else { w.strides()[0] * (rows * w.dtype().size()) as isize }
+    let pitch = w.strides()[0] * w.dtype().size() as isize;
+    if WHOLE { AHEAD } else { pitch * (rows as isize).max(AHEAD / pitch.abs().max(1)) }
 }
 
 fn multiply<S: Simd, T: Widen>(simd: S, method: Method, stream: Stream, out: &mut [f32], pitch: usize) {
@@ -86,11 +89,10 @@ fn multiply_rows<S: Simd, T: Widen, const ROWS: usize>(
     out: &mut [f32],
     pitch: usize,
 ) {
-    let [columns, depth] = stream.w.shape();
     let kernel = match method {
-        Method::Dots if stream.is_whole(depth) => dots::<S, T, ROWS, true>,
+        Method::Dots if stream.runs.is_none() => dots::<S, T, ROWS, true>,
         Method::Dots => dots::<S, T, ROWS, false>,
-        _ if stream.is_whole(columns) => axpys::<S, T, ROWS, true>,
+        _ if stream.runs.is_none() => axpys::<S, T, ROWS, true>,
         _ => axpys::<S, T, ROWS, false>,
     };
     kernel(simd, stream, out, pitch);
@@ -108,8 +110,8 @@ fn dots<S: Simd, T: Widen, const ROWS: usize, const WHOLE: bool>(
         #[inline(always)]
         move || {
             let [columns, depth] = w.shape();
-            let (all, ahead) = (Run::whole(depth), ahead::<WHOLE>(w, 1));
-            let runs = if WHOLE { &all } else { runs };
+            let (all, ahead) = ([Run::plain(0..depth)], ahead::<WHOLE>(w, 1));
+            let runs = checked::<WHOLE>(runs, &all);
             let x: [&[f32]; ROWS] = std::array::from_fn(|row| &x.row(row)[..depth]);
             // The lines are far apart, so that each reads on through memory from one round to the next.
             let rounds = columns.div_ceil(LINES);
@@ -120,7 +122,7 @@ fn dots<S: Simd, T: Widen, const ROWS: usize, const WHOLE: bool>(
                 for Run { range, .. } in runs {
                     let whole = range.end - range.len() % S::LANES;
                     for start in (range.start..whole).step_by(S::LANES) {
-                        // SAFETY: every slice has `depth` elements, and `is_whole` checked the runs against that.
+                        // SAFETY: every slice has `depth` elements, and the runs were checked against that.
                         unsafe { add_products(simd, &mut sums, x, lines, start..start + S::LANES, ahead) };
                     }
                     if whole < range.end {
@@ -192,17 +194,17 @@ fn axpys<S: Simd, T: Widen, const ROWS: usize, const WHOLE: bool>(
     simd.run(
         #[inline(always)]
         move || {
-            let (w, all) = (stream.w.transposed(), Run::whole(columns));
-            let stream = Stream { w, runs: if WHOLE { &all } else { stream.runs }, ..stream };
+            let (w, all) = (stream.w.transposed(), [Run::plain(0..columns)]);
+            let (x, runs) = (stream.x, checked::<WHOLE>(stream.runs, &all));
             let (depth, ahead) = (w.shape()[0], ahead::<WHOLE>(w, STEPS));
             let whole = depth - depth % STEPS;
             for first in (0..whole).step_by(STEPS) {
-                // SAFETY: by the assertion, and since `is_whole` checked the runs.
-                unsafe { add_steps::<S, T, ROWS, STEPS>(simd, stream, first, ahead, out) };
+                // SAFETY: by the assertion, and since the runs were checked.
+                unsafe { add_steps::<S, T, ROWS, STEPS>(simd, [x, w], runs, first, ahead, out) };
             }
             for first in whole..depth {
                 // SAFETY: as above.
-                unsafe { add_steps::<S, T, ROWS, 1>(simd, stream, first, ahead, out) };
+                unsafe { add_steps::<S, T, ROWS, 1>(simd, [x, w], runs, first, ahead, out) };
             }
         },
     );
@@ -214,7 +216,8 @@ fn axpys<S: Simd, T: Widen, const ROWS: usize, const WHOLE: bool>(
 #[inline(always)]
 unsafe fn add_steps<S: Simd, T: Widen, const ROWS: usize, const COUNT: usize>(
     simd: S,
-    Stream { x, w, runs }: Stream,
+    [x, w]: [Matrix; 2],
+    runs: &[Run],
     first: usize,
     ahead: isize,
     out: &mut [f32],

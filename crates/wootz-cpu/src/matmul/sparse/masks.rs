@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use wootz_kernel::{DType, MaskedMatmul, Result, View, bf16, f16};
 
-use super::scale;
+use super::scaling::scale;
 use crate::data::{Array, Matrix, MatrixMut};
 use crate::matmul::live::Live;
 use crate::matmul::{Plan, Problem, Task};
@@ -14,7 +14,7 @@ use crate::simd::AnySimd;
 
 const WORD: usize = Live::MOST;
 /// The words that a task fills when a mask is read.
-const WORDS_PER_TASK: usize = 256;
+const WORDS_PER_TASK: usize = 128;
 
 /// One mask, as a matrix for each product of the batch.
 struct Mask<'a> {
@@ -63,7 +63,7 @@ impl<'a> Mask<'a> {
 
 /// The masks of the left side and of the right, as lines by `k`, and that of the result.
 pub struct Masks<'a> {
-    /// The lines in a block.
+    /// The lines in a block: a power of two.
     pub block: usize,
     /// The steps in a block.
     pub grain: usize,
@@ -136,7 +136,6 @@ impl Pattern<'_> {
     /// The blocks of `steps`, at most [`Live::MOST`], that take part in any of these sums.
     pub fn live(&self, rows: Range<usize>, columns: Range<usize>, steps: Range<usize>) -> Live {
         let Masks { block, grain, .. } = *self.masks;
-        // Both are powers of two.
         let blocks = |range: Range<usize>, size: usize| {
             range.start >> size.ilog2()..(range.end + size - 1) >> size.ilog2()
         };
@@ -190,7 +189,7 @@ impl Pattern<'_> {
 
     /// What the block of a side that has this line and this step is multiplied by, if it is on.
     pub fn factor(&self, side: usize, line: usize, step: usize) -> f64 {
-        self.entry(side, line / self.masks.block, step / self.masks.grain)
+        self.entry(side, line >> self.masks.block.ilog2(), step >> self.masks.grain.ilog2())
     }
 
     fn entry(&self, mask: usize, row: usize, column: usize) -> f64 {

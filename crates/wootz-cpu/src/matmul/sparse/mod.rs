@@ -11,7 +11,7 @@ mod segmented;
 pub use gathered::{gathered_matmul, gathered_plan};
 pub use masked::{masked_matmul, masked_plan};
 pub use masks::{Masks, Pattern};
-pub use scaling::{Scaled, scale};
+pub use scaling::Scaled;
 pub use segmented::{segmented_matmul, segmented_plan};
 
 use super::{Machine, Plan, Problem, ranked_plan};
