@@ -16,6 +16,7 @@ use std::time::Duration;
 use std::{env, fs, thread};
 
 use common::conv::{Convolution, axis};
+use common::sparse::{Pattern, Sparse};
 use common::{Ending, Problem, dense, launch, of_positions, random};
 use serde_json::Value;
 use wootz_cuda::Cuda;
@@ -34,6 +35,8 @@ struct Workload {
     dtype: DType,
     /// The elements in each buffer.
     counts: [usize; 4],
+    /// What the last buffer holds, if not random numbers: masks, indices or segments.
+    entries: Option<Vec<u8>>,
 }
 
 fn number(value: &Value) -> Option<usize> {
@@ -61,7 +64,46 @@ fn parse_product(row: &Value) -> Option<Workload> {
         if allow_tf32 { "tf32" } else { dtype.name() },
         row["layout"].as_str()?
     );
-    Some(Workload { label, kernel: problem.kernel(), dtype, counts: problem.counts() })
+    Some(Workload { label, kernel: problem.kernel(), dtype, counts: problem.counts(), entries: None })
+}
+
+/// Likewise for a masked, gathered or segmented product.
+fn parse_sparse(row: &Value) -> Option<Workload> {
+    let (number, dtype) = (|name: &str| number(&row[name]), row["dtype"].as_str()?.parse().ok()?);
+    let (sizes, layout) = ([number("m").unwrap_or(1), number("n")?, number("k")?], row["layout"].as_str());
+    let (problem, [m, n, k]) = (Problem::new(dtype, sizes, layout.unwrap_or("nt")), sizes);
+    let (sparse, how) = match row["op"].as_str()? {
+        "block_masked_mm" => {
+            let (names, block) = (row["mask"].as_str()?, number("block")?);
+            let pattern = match (row["family"].as_str()?, row["density"].as_f64()) {
+                (_, None) => Pattern::Causal,
+                ("masked_band", Some(share)) => Pattern::Banded(share),
+                (_, Some(chance)) => Pattern::Random(chance),
+            };
+            let masks = names.replace("lhs", "a").replace("rhs", "b");
+            (Sparse::masked(problem, &masks, block, pattern), format!("{names} {block} {pattern:?}"))
+        }
+        "gather_mm" => {
+            let (tokens, experts) = (number("tokens")?, number("experts")?);
+            (
+                Sparse::gathered(problem, tokens, experts, row["sorted"] != false),
+                format!("{tokens} of {experts}"),
+            )
+        }
+        "segmented_mm" => {
+            (Sparse::segmented(problem, number("segments")?), format!("in {}", row["segments"]))
+        }
+        _ => return None,
+    };
+    let (label, [a, b, output]) =
+        (format!("{dtype} {m}x{n}x{k} {} {how}", layout.unwrap_or("nt")), sparse.counts());
+    Some(Workload {
+        label,
+        kernel: sparse.kernel(),
+        dtype,
+        counts: [a, b, output, 1],
+        entries: Some(sparse.entry_bytes()),
+    })
 }
 
 /// Likewise for a convolution, a transposed one, or either gradient.
@@ -98,10 +140,12 @@ fn parse_convolution(row: &Value) -> Option<Workload> {
     let counts @ [input, weight, output, _] = conv.counts();
     if row["wrt"] == "weight" {
         let (label, kernel) = (label + ", of the weight", conv.weight_gradient());
-        return Some(Workload { label, kernel, dtype, counts: [input, output, weight, 1] });
+        return Some(Workload { label, kernel, dtype, counts: [input, output, weight, 1], entries: None });
     }
-    Some(Workload { label, kernel: conv.kernel(), dtype, counts })
+    Some(Workload { label, kernel: conv.kernel(), dtype, counts, entries: None })
 }
+
+const PARSERS: [fn(&Value) -> Option<Workload>; 3] = [parse_product, parse_sparse, parse_convolution];
 
 /// Fills the disk cache with every `shares`th program, from number `share` on.
 fn compile(cuda: &Cuda, problems: &[Workload], share: usize, shares: usize) -> Result<()> {
@@ -126,13 +170,15 @@ fn time(cuda: &mut Cuda, kernel: &Kernel, plan: usize, sets: &[[Buffer; 4]]) -> 
     let prologue = of_positions(&shape, |_, position| position);
     let delay = Kernel::Reduce(Reduce { op, prologue, shape: shape.into(), axes: 0..1, output });
     let (sum, mut turns) = ([cuda.allocate(8)?], sets.iter().cycle());
+    // SAFETY: `launch` has accepted the same kernel and sizes. Unlike it, this does not wait for a check of indices.
+    let enqueue =
+        |cuda: &Cuda, buffers: &[Buffer; 4]| unsafe { cuda.launch(kernel, buffers, plan) }.map(drop);
+    launch(cuda, kernel, &sets[0], plan);
     let mut burst = |rounds: usize| -> Result<f64> {
         launch(cuda, &delay, &sum, 0);
-        launch(cuda, kernel, turns.next().expect("there is a set"), plan);
-        let elapsed = cuda.time(|cuda| {
-            turns.by_ref().take(rounds).for_each(|buffers| launch(cuda, kernel, buffers, plan));
-            Ok(())
-        })?;
+        enqueue(cuda, turns.next().expect("there is a set"))?;
+        let elapsed =
+            cuda.time(|cuda| turns.by_ref().take(rounds).try_for_each(|buffers| enqueue(cuda, buffers)))?;
         thread::sleep(elapsed.min(Duration::from_millis(10))); // heavy work lowers the clock
         Ok(elapsed.as_secs_f64() * 1e6 / rounds as f64)
     };
@@ -142,14 +188,16 @@ fn time(cuda: &mut Cuda, kernel: &Kernel, plan: usize, sets: &[[Buffer; 4]]) -> 
 
 /// Returns the speed of the cost model's pick over that of the fastest plan.
 fn sweep(cuda: &mut Cuda, workload: &Workload) -> Result<f64> {
-    let &Workload { ref label, ref kernel, dtype, counts: [a, b, output, further] } = workload;
+    let &Workload { ref label, ref kernel, dtype, counts: [a, b, output, further], ref entries } = workload;
     let output = cuda.allocate(output * dtype.size())?;
+    let entries = entries.as_ref().map(|bytes| cuda.upload(bytes)).transpose()?;
     let set = |seed| {
         let [a, b, further] = [a, b, further].map(|count| random(cuda, dtype, count, seed + count));
-        [a, b, output.clone(), further]
+        [a, b, output.clone(), entries.clone().unwrap_or(further)]
     };
-    let sets: Vec<_> =
-        (0..ROTATION_BYTES.div_ceil((a + b + further) * dtype.size()).min(24)).map(set).collect();
+    // A sparse product may read only a small part of its operands.
+    let rotation = ROTATION_BYTES * if entries.is_some() { 8 } else { 1 };
+    let sets: Vec<_> = (0..rotation.div_ceil((a + b + further) * dtype.size()).min(24)).map(set).collect();
     let mut times = Vec::new();
     for (plan, name) in cuda.plans(kernel).into_iter().enumerate() {
         let microseconds = time(cuda, kernel, plan, &sets)?;
@@ -167,7 +215,7 @@ fn main() -> Result<()> {
     for file in &files {
         let workloads: Value = serde_json::from_slice(&fs::read(file)?)?;
         let rows = workloads["cuda"].as_array().ok_or("no list named cuda")?;
-        problems.extend(rows.iter().filter_map(|row| parse_product(row).or_else(|| parse_convolution(row))));
+        problems.extend(rows.iter().filter_map(|row| PARSERS.iter().find_map(|parse| parse(row))));
     }
     if problems.is_empty() {
         return Err("usage: cuda_sweep WORKLOADS.json ..".into());

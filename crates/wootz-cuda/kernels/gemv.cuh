@@ -18,14 +18,27 @@ template <class T> struct Lines {
   const T* row(u32 i) const { return data + min(i, u32(rows) - 1) * row_stride; }
 };
 
-// A step's sum(x, w, column, first, end, to) has a whole warp add its share of those depths into to[ROWS][COLUMNS].
+// The depths that a block sums over, numbered from `first` to `end`. Calling it turns a number into a depth.
+// Those of gemv_walks.cuh leave some out, and may scale the others.
+struct AllDepths {
+  static constexpr bool SCALES = false, STREAMS = true;
+  u32 first, end;
+
+  static AllDepths of(Range depths) { return {u32(depths.first), u32(depths.first + depths.count)}; }
+  u32 operator()(u32 at) const { return at; }
+  u64 operator()(u32 at, int further) const { return u64(at) + further; }
+  static auto scaled(auto value, u32) { return value; }
+};
+
+// A step's sum(x, w, column, depths, to) has a whole warp add its share of those depths into to[ROWS][COLUMNS].
 
 // For half types with K contiguous. A dot product does not care how K is ordered, so 16-byte loads go straight into
 // mma.sync fragments: no conversions, and eight rows of x for the price of one.
 template <class T, int UNROLL> struct TensorDots {
   static constexpr int ROWS = 8, COLUMNS = 16;
 
-  static __forceinline__ void sum(Lines<T> x, Lines<T> w, u32 column, u32 first, u32 end, auto& to) {
+  template <class Depths> static __forceinline__ void sum(Lines<T> x, Lines<T> w, u32 column, Depths depths, auto& to) {
+    const u32 first = depths.first, end = depths.end;
     const u32 row = lane_id() / 4, quarter = lane_id() % 4;
     const T *const upper = w.row(column + row), *const lower = w.row(column + row + 8), *const input = x.row(row);
     float sums[4] = {};
@@ -36,14 +49,18 @@ template <class T, int UNROLL> struct TensorDots {
 #pragma unroll
       for (int u = 0; u < 2 * UNROLL; ++u) {
         const bool exists = 32 * u < int(end - at);
-        a[u] = bit_cast<uint4>(load_if<8, true>(upper + at + 32 * u, exists));
-        b[u] = bit_cast<uint4>(load_if<8, true>(lower + at + 32 * u, exists));
-        v[u] = bit_cast<uint4>(load_if<8>(input + at + 32 * u, exists));
+        const auto depth = depths(at, 32 * u);
+        a[u] = bit_cast<uint4>(load_if<8, Depths::STREAMS>(upper + depth, exists));
+        b[u] = bit_cast<uint4>(load_if<8, Depths::STREAMS>(lower + depth, exists));
+        v[u] = bit_cast<uint4>(load_if<8>(input + depth, exists));
       }
 #pragma unroll
       for (int u = 0; u < 2 * UNROLL; ++u) {
-        mma<T>(sums, {a[u].x, b[u].x, a[u].y, b[u].y}, {v[u].x, v[u].y});
-        mma<T>(sums, {a[u].z, b[u].z, a[u].w, b[u].w}, {v[u].z, v[u].w});
+        float unscaled[4] = {};
+        mma<T>(Depths::SCALES ? unscaled : sums, {a[u].x, b[u].x, a[u].y, b[u].y}, {v[u].x, v[u].y});
+        mma<T>(Depths::SCALES ? unscaled : sums, {a[u].z, b[u].z, a[u].w, b[u].w}, {v[u].z, v[u].w});
+#pragma unroll
+        for (int i = 0; i < 4 * Depths::SCALES; ++i) sums[i] += depths.scaled(unscaled[i], k + 32 * u);
       }
     }
 #pragma unroll
@@ -62,26 +79,29 @@ template <int FIRST, class W> __forceinline__ W sum_lanes(W sum) {
 template <class T, int ROWS_, int WIDTH, int UNROLL> struct Dots {
   static constexpr int ROWS = ROWS_, COLUMNS = 4;
 
-  static __forceinline__ void sum(Lines<T> x, Lines<T> w, u32 column, u32 first, u32 end, auto& to) {
+  template <class Depths> static __forceinline__ void sum(Lines<T> x, Lines<T> w, u32 column, Depths depths, auto& to) {
+    const u32 first = depths.first, end = depths.end;
     Wide<T> sums[ROWS][COLUMNS] = {};
     for (u32 k = first + threadIdx.x * WIDTH; k < end; k += UNROLL * blockDim.x * WIDTH) {
       Vector<T, WIDTH> weights[UNROLL][COLUMNS], inputs[UNROLL][ROWS];
 #pragma unroll
       for (int u = 0; u < UNROLL; ++u) {
-        const u32 at = k + u * blockDim.x * WIDTH;
+        const u32 at = k + u * blockDim.x * WIDTH, depth = depths(at);
 #pragma unroll
         for (int c = 0; c < COLUMNS; ++c)
-          weights[u][c] = load_if<WIDTH, true>(w.row(column + c) + at * (WIDTH > 1 ? 1 : w.k_stride), at < end);
+          weights[u][c] =
+              load_if<WIDTH, Depths::STREAMS>(w.row(column + c) + depth * (WIDTH > 1 ? 1 : w.k_stride), at < end);
 #pragma unroll
         for (int r = 0; r < ROWS; ++r)
-          inputs[u][r] = load_if<WIDTH>(x.row(r) + at * (WIDTH > 1 ? 1 : x.k_stride), at < end);
+          inputs[u][r] = load_if<WIDTH>(x.row(r) + depth * (WIDTH > 1 ? 1 : x.k_stride), at < end);
       }
 #pragma unroll
       for (int i = 0; i < UNROLL * WIDTH; ++i)
 #pragma unroll
         for (int j = 0; j < ROWS * COLUMNS; ++j) {
           const int u = i / WIDTH, r = j / COLUMNS, c = j % COLUMNS;
-          sums[r][c] = multiply_add(widen(inputs[u][r][i % WIDTH]), widen(weights[u][c][i % WIDTH]), sums[r][c]);
+          const Wide<T> input = depths.scaled(widen(inputs[u][r][i % WIDTH]), k + u * blockDim.x * WIDTH);
+          sums[r][c] = multiply_add(input, widen(weights[u][c][i % WIDTH]), sums[r][c]);
         }
     }
 #pragma unroll
@@ -97,19 +117,21 @@ template <class T, int ROWS_, int WIDTH, int UNROLL> struct Dots {
 template <class T, int ROWS_, int WIDTH, int LANES, int DEPTH> struct ScaledLines {
   static constexpr int ROWS = ROWS_, COLUMNS = WIDTH * LANES;
 
-  static __forceinline__ void sum(Lines<T> x, Lines<T> w, u32 column, u32 first, u32 end, auto& to) {
+  template <class Depths> static __forceinline__ void sum(Lines<T> x, Lines<T> w, u32 column, Depths depths, auto& to) {
+    const u32 first = depths.first, end = depths.end;
     const u32 in_strip = threadIdx.x % LANES * WIDTH;
     const T* const strip = w.row(column + in_strip < u32(w.rows) ? column + in_strip : column);
     Wide<T> sums[ROWS][WIDTH] = {};
     for (u32 k = first + threadIdx.x / LANES * DEPTH; k < end; k += blockDim.x / LANES * DEPTH) {
       Vector<T, WIDTH> weights[DEPTH];
       Vector<T, 1> inputs[DEPTH][ROWS];
-      const T* line = strip + k * w.k_stride;
+      const u32 depth = depths(k);
+      const T* line = strip + depth * w.k_stride;
 #pragma unroll
       for (int d = 0; d < DEPTH; ++d, line += w.k_stride) weights[d] = load_if<WIDTH, true>(line, k + d < end);
 #pragma unroll
       for (int r = 0; r < ROWS; ++r) {
-        const T* input = x.row(r) + k * x.k_stride;
+        const T* input = x.row(r) + depth * x.k_stride;
 #pragma unroll
         for (int d = 0; d < DEPTH; ++d, input += x.k_stride) inputs[d][r] = load_if<1>(input, k + d < end);
       }
@@ -118,7 +140,7 @@ template <class T, int ROWS_, int WIDTH, int LANES, int DEPTH> struct ScaledLine
 #pragma unroll
         for (int j = 0; j < ROWS * WIDTH; ++j) {
           const int r = j / WIDTH, c = j % WIDTH;
-          sums[r][c] = multiply_add(widen(inputs[d][r][0]), widen(weights[d][c]), sums[r][c]);
+          sums[r][c] = multiply_add(depths.scaled(widen(inputs[d][r][0]), k + d), widen(weights[d][c]), sums[r][c]);
         }
     }
 #pragma unroll
@@ -129,14 +151,28 @@ template <class T, int ROWS_, int WIDTH, int LANES, int DEPTH> struct ScaledLine
   }
 };
 
-template <class T, class Step, int BATCH_RANK, class Epilogue> struct Gemv {
+// What a block sums: which matrices, and which of their depths.
+template <class Depths> struct StripSum {
+  int x_matrix, w_matrix;
+  Depths depths;
+  static auto finished(auto sum) { return sum; }
+};
+
+// A walk's open(batch, split, column) gives that, and is called by the whole block.
+struct WholeSplits : DenseWalk {
+  __forceinline__ StripSum<AllDepths> open(int batch, int split, u32) const {
+    return {batch, batch, AllDepths::of(depths({.split = split}))};
+  }
+};
+
+template <class T, class Step, int BATCH_RANK, class Walk, class Epilogue> struct Gemv {
   static constexpr int THREADS = 512, RESIDENT = 1;
 
   Lines<T> x;
   Batches<BATCH_RANK> x_batches;
   Lines<T> w;
   Batches<BATCH_RANK> w_batches;
-  DenseWalk walk;
+  Walk walk;
   Epilogue epilogue;
   Divisor strips, batches;
   u32 transposed;  // whether x is the product's second operand, so that its rows are the output's columns
@@ -146,13 +182,13 @@ template <class T, class Step, int BATCH_RANK, class Epilogue> struct Gemv {
     const u32 first_column = strips.peel(plane) * Step::COLUMNS;
     u32 split = plane;
     const int batch = batches.peel(split);
-    const Range depths = walk.depths({.split = int(split)});
+    const auto mine = walk.open(batch, split, first_column);
     Lines<T> my_x = x, my_w = w;
-    my_x.data += x_batches.offset(batch), my_w.data += w_batches.offset(batch);
+    my_x.data += x_batches.offset(mine.x_matrix), my_w.data += w_batches.offset(mine.w_matrix);
 
     using Sums = Wide<T>[Step::ROWS][Step::COLUMNS];
     Sums* const by_warp = &shared_at<Sums>(dynamic_shared());
-    Step::sum(my_x, my_w, first_column, depths.first, depths.first + depths.count, by_warp[threadIdx.x / 32]);
+    Step::sum(my_x, my_w, first_column, mine.depths, by_warp[threadIdx.x / 32]);
     __syncthreads();
 
 #pragma unroll 1
@@ -163,7 +199,7 @@ template <class T, class Step, int BATCH_RANK, class Epilogue> struct Gemv {
       for (u32 warp = 1; warp < blockDim.x / 32; ++warp) sum = op::Add::of(sum, by_warp[warp][row][in_strip]);
       const int column = first_column + in_strip;
       const Place place = {int(plane), transposed ? column : row, transposed ? row : column};
-      epilogue.finish(place, splat<1>(sum));
+      epilogue.finish(place, splat<1>(mine.finished(sum)));
     }
   }
 };

@@ -78,11 +78,13 @@ template <class Loader, class Tile, int THREADS> struct Fetcher {
       : at_depth(loader.template open<Mine>(batch, Range{0, loader.rows}.after(tile_row + Mine::row()))) {}
 
   // Starts one of `parts` parts of the tile at the front of `depths`. Loads into registers all go with the first.
-  __forceinline__ void start(u32 tile, Range depths, int part, int parts) {
+  // A row of the tile is read only if is_live(row).
+  __forceinline__ void start(u32 tile, Range depths, int part, int parts, auto is_live) {
     if (!ASYNC && part > 0) return;
     const auto locate = at_depth(depths.after(Mine::k()));
     Mine::for_each(tile, part, ASYNC ? parts : 1, [&](int i, int j, u32 to) {
-      const Source<T> from = locate(i, j);
+      Source<T> from = locate(i, j);
+      from.exists &= is_live(Mine::row() + (Mine::K_MAJOR ? i * Mine::LINE_STEP : j * Mine::SPAN_STEP));
       const int count = from.exists ? min(from.count, Loader::WIDTH) : 0;
       if constexpr (Loader::RAGGED) copy_async_part(to, from.address, count * sizeof(T));
       else if constexpr (ASYNC) copy_async<sizeof(Copy)>(to, from.address, from.exists);

@@ -1,11 +1,11 @@
 // The multiply steps of multistage.cuh. A step owns the sums, and the layout of its tiles in shared memory.
 //
-// load(a, b, k) reads the fragments of a slice SLICE deep, multiply() adds their product, and
-// unload(slab, to) writes rows 16 * slab to 16 * slab + 15 of the warp's part of the result.
+// load(a, b, k) reads the fragments of a slice SLICE deep, and multiply(fragments, rows, columns) adds their product
+// to those of the warp's sums: constant multiples of 16 and 32. unload(slab, to) writes 16 rows from 16 * slab on.
 // The next tile's copies are spread over the first COPY_PARTS slices.
 // In a tile, moved(offset(r, k), dr, dk) is offset(r + dr, k + dk), for constant steps that cause no carry.
 #pragma once
-#include "ptx.cuh"
+#include "schedule.cuh"
 
 template <class T_, int M_, int N_, int K_, int WARPS_M, int WARPS_N, int STAGES_, int RESIDENT_> struct Tiling {
   using T = T_;
@@ -56,13 +56,14 @@ template <class C, bool A_K_MAJOR, bool B_K_MAJOR> struct Fma : C {
     return f;
   }
 
-  __forceinline__ void multiply(const Fragments& f) {
+  __forceinline__ void multiply(const Fragments& f, Range rows, Range columns) {
 #pragma unroll
     for (int i = 0; i < ROWS; ++i)
 #pragma unroll
       for (int step = 0; step < COLUMNS; ++step) {
         const int j = i % 2 ? COLUMNS - 1 - step : step;  // back and forth, so that each FMA reuses an operand
-        sums[i][j] = multiply_add(widen(f.a[i / 4][i % 4]), widen(f.b[j / 4][j % 4]), sums[i][j]);
+        if (rows.holds(4 * i) && columns.holds(8 * j))
+          sums[i][j] = multiply_add(widen(f.a[i / 4][i % 4]), widen(f.b[j / 4][j % 4]), sums[i][j]);
       }
   }
 
@@ -140,14 +141,14 @@ template <class C, bool A_K_MAJOR, bool B_K_MAJOR> struct Mma : C {
     return f;
   }
 
-  __forceinline__ void multiply(const Fragments& f) {
+  __forceinline__ void multiply(const Fragments& f, Range rows, Range columns) {
 #pragma unroll
     for (int i = 0; i < ROWS; ++i)
 #pragma unroll
       for (int step = 0; step < COLUMNS; ++step) {
         const int j = i % 2 ? COLUMNS - 1 - step : step;
         const uint4 b = f.b[j / 2];
-        mma<T>(sums[i][j], f.a[i], j % 2 ? uint2{b.z, b.w} : uint2{b.x, b.y});
+        if (rows.holds(16 * i) && columns.holds(8 * j)) mma<T>(sums[i][j], f.a[i], j % 2 ? uint2{b.z, b.w} : uint2{b.x, b.y});
       }
   }
 

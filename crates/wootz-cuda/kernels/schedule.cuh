@@ -27,6 +27,7 @@ struct TileOrder {
 struct Range {
   int first, count;
   Range after(int skipped) const { return {int(u32(first) + skipped), count - skipped}; }
+  constexpr bool holds(int i) const { return i >= first && i - first < count; }
 };
 
 // A walk says which depths a tile sums over. This one takes its whole split, which the host never leaves empty.

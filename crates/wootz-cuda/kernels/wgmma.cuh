@@ -74,10 +74,94 @@ template <class C> struct Pipeline {
   }
 };
 
+// Issues sums (+)= a * b for one stage, as one wgmma group.
+template <class C, class A, class B, class Multiply = typename C::Multiply>
+__forceinline__ void multiply_stage(auto& sums, u64 a, u64 b, bool accumulate) {
+  wgmma_fence();
+#pragma unroll
+  for (int k = 0; k < C::K; k += 16)
+#pragma unroll
+    for (int slab = 0; slab < C::SLABS; ++slab)
+      Multiply::template issue<A::TRANSPOSED, B::TRANSPOSED>(sums[slab], advance(a, A::template offset<C::K>(64 * slab, k)),
+                                                             advance(b, B::template offset<C::K>(0, k)), accumulate || k > 0);
+  wgmma_commit();
+}
+
+// The consumers' loop. Its schedule has
+//   for_each_sum(ring, visit)  calls visit(corner, steps) for each of the block's tiles
+//   multiply(sums, a, b, stage, warp, accumulate)  issues a step
+//   SKIPS   whether a step may leave sums alone, which must then start as zeros
+//   DRAINS  whether multiply waits for its step, and uses the registers in which a finished tile could wait
+template <class C, class A, class B, class Schedule, class Epilogue>
+__forceinline__ void consume(const Pipeline<C>& pipe, const Schedule& schedule, const Epilogue& epilogue, int warp) {
+  constexpr int WORDS = Epilogue::INPUT_WORDS;
+  constexpr bool DEFERS =
+      C::TEAM == 2 && C::ROOMY && !Schedule::DRAINS && Half<typename Epilogue::Value> && Epilogue::LIGHT && WORDS <= 8;
+  // Beside the sums there is room for the inputs of fewer vectors.
+  constexpr int AHEAD = WORDS <= (DEFERS ? 0 : 8) ? 4 : WORDS <= (DEFERS ? 4 : 16) ? 2 : 1;
+  const int me = warp / 4, first_row = C::PINGPONG ? 0 : me * C::SLABS * 64;
+  const u64 first_a = A::template descriptor<C::K>(pipe.tile_a(0) + A::template offset<C::K>(first_row, 0));
+  const u64 first_b = B::template descriptor<C::K>(pipe.tile_b(0));
+  Ring<C::STAGES> ring;
+  u32 tiles_seen = 0;
+  float sums[C::SLABS][C::N / 2];
+  Results<C, Epilogue> results = {epilogue, pipe.staging(warp)};
+  if constexpr (DEFERS) clear_registers(sums);  // or NVRTC 12.4 serialises the multiplies
+
+  schedule.for_each_sum(ring, [&](Place of_tile, int steps) {
+    const u32 index = tiles_seen++;
+    if (C::PINGPONG && index % 2 != me) return ring.skip(steps);
+
+    const Place corner = {of_tile.plane, of_tile.row + first_row + warp % 4 * 16, of_tile.column};
+    if constexpr (!DEFERS) results.open(corner);
+    // Even where the first multiply ignores the sums, only this frees their registers for the epilogue before it.
+    if constexpr (!DEFERS || Schedule::SKIPS) clear_registers(sums);
+    // Also what keeps this warpgroup within one lap of the ring, as a parity wait requires.
+    if constexpr (C::PINGPONG) pipe.turn[me].wait((index / 2 + me + 1) % 2);
+
+    u32 previous = 0;
+#pragma unroll 1
+    for (int step = 0; step < steps; ++step, ring.next()) {
+      pipe.full[ring.stage].wait(ring.parity);
+      const u32 stage = ring.stage * C::STAGE_BYTES;
+      schedule.multiply(sums, advance(first_a, stage), advance(first_b, stage), ring.stage, warp, step > 0);
+      if constexpr (!Schedule::DRAINS) wgmma_wait<1>();
+      if (Schedule::DRAINS || step > 0) pipe.release(Schedule::DRAINS ? ring.stage : previous);
+      previous = ring.stage;
+      if constexpr (DEFERS)
+        if (results.stored < results.CHUNKS) results.template store_chunk<AHEAD>();
+    }
+    if (C::PINGPONG && lane_id() == 0) pipe.turn[1 - me].arrive();
+    if constexpr (DEFERS) results.template store_rest<AHEAD>(), results.open(corner);
+    results.take(sums, [&] { if (!Schedule::DRAINS) pipe.release(previous); });
+    if constexpr (!DEFERS) results.template store_rest<AHEAD>();
+  });
+  if constexpr (DEFERS) results.template store_rest<AHEAD>();
+}
+
+// Starts the consumers, and calls assist(0) to assist(3) in the warps of the last warpgroup.
+template <class C, class A, class B>
+__forceinline__ void run_roles(const Pipeline<C>& pipe, const A& a, const B& b, const auto& schedule,
+                               const auto& epilogue, auto assist) {
+  const int warp = warp_id();
+  if (threadIdx.x == 0) pipe.init();
+  if (threadIdx.x == 32) a.map.prefetch(), b.map.prefetch();
+  if constexpr (C::CLUSTER > 1) cluster_sync();
+  else __syncthreads();
+
+  if (warp >= 4 * C::CONSUMERS) {
+    if constexpr (C::MOVES_REGISTERS) shrink_registers<40>();
+    assist(warp - 4 * C::CONSUMERS);
+  } else {
+    if constexpr (C::MOVES_REGISTERS) grow_registers<232>();
+    consume<C, A, B>(pipe, schedule, epilogue, warp);
+  }
+}
+
+// The schedule of a dense product: tiles in a fixed order, and all of each. wgmma_items.cuh has the sparse one.
 template <class C, class A, class B, class Walk, class Epilogue, int SHARED_BYTES> struct Wgmma {
   static constexpr int THREADS = 128 * (C::CONSUMERS + 1), RESIDENT = 1;
-  static constexpr bool DEFERS =
-      C::TEAM == 2 && C::ROOMY && Half<typename Epilogue::Value> && Epilogue::LIGHT && Epilogue::INPUT_WORDS <= 8;
+  static constexpr bool SKIPS = false, DRAINS = false;
   static_assert(SHARED_BYTES >= Pipeline<C>::BYTES);
 
   A a;
@@ -124,80 +208,18 @@ template <class C, class A, class B, class Walk, class Epilogue, int SHARED_BYTE
       for (int s = 0; s < C::STAGES; ++s, ring.next()) pipe.empty[ring.stage].wait(ring.parity ^ 1);
   }
 
-  // Issues sums (+)= a * b for one stage, as one wgmma group.
-  static __forceinline__ void multiply(float (&sums)[C::SLABS][C::N / 2], u64 a, u64 b, bool accumulate) {
-    wgmma_fence();
-#pragma unroll
-    for (int k = 0; k < C::K; k += 16)
-#pragma unroll
-      for (int slab = 0; slab < C::SLABS; ++slab)
-        C::Multiply::template issue<A::TRANSPOSED, B::TRANSPOSED>(
-            sums[slab], advance(a, A::template offset<C::K>(64 * slab, k)), advance(b, B::template offset<C::K>(0, k)),
-            accumulate || k > 0);
-    wgmma_commit();
+  __forceinline__ void for_each_sum(const Ring<C::STAGES>&, auto visit) const {
+    for_each_tile([&](Tile tile, int row, int column) {
+      visit(Place{tile.plane, row, column}, walk.template count<C::K>(tile));
+    });
   }
 
-  __forceinline__ void consume(const Pipeline<C>& pipe, int warp) const {
-    // Beside the sums there is room for the inputs of fewer vectors.
-    constexpr int WORDS = Epilogue::INPUT_WORDS;
-    constexpr int AHEAD = WORDS <= (DEFERS ? 0 : 8) ? 4 : WORDS <= (DEFERS ? 4 : 16) ? 2 : 1;
-    const int me = warp / 4, first_row = C::PINGPONG ? 0 : me * C::SLABS * 64;
-    const u64 first_a = A::template descriptor<C::K>(pipe.tile_a(0) + A::template offset<C::K>(first_row, 0));
-    const u64 first_b = B::template descriptor<C::K>(pipe.tile_b(0));
-    Ring<C::STAGES> ring;
-    u32 tiles_seen = 0;
-    float sums[C::SLABS][C::N / 2];
-    Results<C, Epilogue> results = {epilogue, pipe.staging(warp)};
-    if constexpr (DEFERS) clear_registers(sums);  // or NVRTC 12.4 serialises the multiplies
-
-    for_each_tile([&](Tile tile, int row, int column) {
-      const int steps = walk.template count<C::K>(tile);
-      const u32 index = tiles_seen++;
-      if (C::PINGPONG && index % 2 != me) return ring.skip(steps);
-
-      const Place corner = {tile.plane, row + first_row + warp % 4 * 16, column};
-      if constexpr (!DEFERS) {
-        results.open(corner);
-        // The first multiply ignores the sums, but only this frees their registers for the epilogue before it.
-        clear_registers(sums);
-      }
-      // Also what keeps this warpgroup within one lap of the ring, as a parity wait requires.
-      if constexpr (C::PINGPONG) pipe.turn[me].wait((index / 2 + me + 1) % 2);
-
-      u32 previous = 0;
-#pragma unroll 1
-      for (int step = 0; step < steps; ++step, ring.next()) {
-        pipe.full[ring.stage].wait(ring.parity);
-        const u32 stage = ring.stage * C::STAGE_BYTES;
-        multiply(sums, advance(first_a, stage), advance(first_b, stage), step > 0);
-        wgmma_wait<1>();
-        if (step > 0) pipe.release(previous);
-        previous = ring.stage;
-        if constexpr (DEFERS)
-          if (results.stored < results.CHUNKS) results.template store_chunk<AHEAD>();
-      }
-      if (C::PINGPONG && lane_id() == 0) pipe.turn[1 - me].arrive();
-      if constexpr (DEFERS) results.template store_rest<AHEAD>(), results.open(corner);
-      results.take(sums, [&] { pipe.release(previous); });
-      if constexpr (!DEFERS) results.template store_rest<AHEAD>();
-    });
-    if constexpr (DEFERS) results.template store_rest<AHEAD>();
+  static __forceinline__ void multiply(float (&sums)[C::SLABS][C::N / 2], u64 a, u64 b, int, int, bool accumulate) {
+    multiply_stage<C, A, B>(sums, a, b, accumulate);
   }
 
   __forceinline__ void run() const {
     const Pipeline<C> pipe = {};
-    const int warp = warp_id();
-    if (threadIdx.x == 0) pipe.init();
-    if (threadIdx.x == 32) a.map.prefetch(), b.map.prefetch();
-    if constexpr (C::CLUSTER > 1) cluster_sync();
-    else __syncthreads();
-
-    if (warp >= 4 * C::CONSUMERS) {
-      if constexpr (C::MOVES_REGISTERS) shrink_registers<40>();
-      if (warp == 4 * C::CONSUMERS) produce(pipe);
-    } else {
-      if constexpr (C::MOVES_REGISTERS) grow_registers<232>();
-      consume(pipe, warp);
-    }
+    run_roles(pipe, a, b, *this, epilogue, [&](int warp) { if (warp == 0) produce(pipe); });
   }
 };

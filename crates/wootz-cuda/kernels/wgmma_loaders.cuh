@@ -32,22 +32,23 @@ template <int BATCH_RANK> struct KMajorMatrix {
   }
 };
 
-// A matrix with M or N contiguous. Map (row, k, batch), box (64, DEPTH / PARTS, 1).
-// In shared memory: [row / 64][k][row % 64] under the 128-byte swizzle.
-template <int BATCH_RANK> struct MnMajorMatrix {
+// A matrix with M or N contiguous. Map (row, k, batch), box (LINE, DEPTH / PARTS, 1).
+// In shared memory: [row / LINE][k][row % LINE], each line one swizzle span.
+template <int BATCH_RANK, int LINE = 64> struct MnMajorMatrix {
   static constexpr bool TRANSPOSED = true;
   TensorMap map;
   Batches<BATCH_RANK> batches;
 
-  template <int DEPTH> static u64 descriptor(u32 tile) { return matrix_descriptor<128>(tile, DEPTH * 128, 8 * 128); }
-  template <int DEPTH> static constexpr u32 offset(int row, int k) { return (row / 64 * DEPTH + k) * 128; }
+  static constexpr int SPAN = 2 * LINE;
+  template <int DEPTH> static u64 descriptor(u32 tile) { return matrix_descriptor<SPAN>(tile, DEPTH * SPAN, 8 * SPAN); }
+  template <int DEPTH> static constexpr u32 offset(int row, int k) { return (row / LINE * DEPTH + k) * SPAN; }
 
   template <class S> __forceinline__ auto open(S slice, int row, int batch) const {
-    static_assert(S::ROWS % 64 == 0);
+    static_assert(S::ROWS % LINE == 0);
     const int first = slice.part * (S::DEPTH / S::PARTS), matrix = batches.offset(batch);
     return [=, this](int k, auto to) {
 #pragma unroll
-      for (int r = 0; r < S::ROWS; r += 64) map.load(to + offset<S::DEPTH>(r, first), row + r, k + first, matrix);
+      for (int r = 0; r < S::ROWS; r += LINE) map.load(to + offset<S::DEPTH>(r, first), row + r, k + first, matrix);
     };
   }
 };

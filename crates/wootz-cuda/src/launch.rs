@@ -143,7 +143,7 @@ impl Grid {
     }
 }
 
-/// A tensor of 16-bit elements, of rank 3 to 5, that TMA reads under the 128-byte swizzle.
+/// A tensor of 16-bit elements, of rank 3 to 5, that TMA reads in swizzled lines of 32 or 64.
 pub struct TensorMap<'a> {
     pub address: u64,
     /// Innermost first.

@@ -31,10 +31,15 @@ const HEADERS: &[(&str, &str)] = &headers![
     "formula",
     "gather",
     "gemv",
+    "gemv_walks",
     "indices",
+    "items",
+    "listing",
     "map",
+    "masks",
     "multistage",
     "multistage_conv",
+    "multistage_items",
     "multistage_loaders",
     "multistage_steps",
     "operands",
@@ -59,6 +64,7 @@ const HEADERS: &[(&str, &str)] = &headers![
     "wgmma",
     "wgmma_conv",
     "wgmma_gradient",
+    "wgmma_items",
     "wgmma_loaders",
     "wgmma_results"
 ];

@@ -25,6 +25,7 @@ use std::thread::LocalKey;
 use smallvec::SmallVec;
 use wootz_kernel::{Error, Kernel, Result};
 
+use self::matmul::sparse;
 use crate::Gpu;
 use crate::launch::{Key, Queue};
 
@@ -84,7 +85,9 @@ macro_rules! with_job {
             Kernel::Scan(scan) => with_job!(@ $job = scan, $body),
             Kernel::Rows(rows) => with_job!(@ $job = rows, $body),
             Kernel::Matmul(matmul) => with_job!(@ $job = matmul::MatmulJob::new(matmul), $body),
-            Kernel::MaskedMatmul(_) | Kernel::GatheredMatmul(_) | Kernel::SegmentedMatmul(_) => todo!(),
+            Kernel::MaskedMatmul(masked) => with_job!(@ $job = sparse::MaskedJob::new(masked), $body),
+            Kernel::GatheredMatmul(gathered) => with_job!(@ $job = sparse::GatheredJob::new(gathered), $body),
+            Kernel::SegmentedMatmul(segments) => with_job!(@ $job = sparse::SegmentedJob::new(segments), $body),
             Kernel::Conv(conv) => with_job!(@ $job = conv::ConvJob::new(conv), $body),
             Kernel::WeightGradient(gradient) => with_job!(@ $job = conv::GradientJob(gradient), $body),
             Kernel::Gather(gather) => with_job!(@ $job = gather::GatherJob::new(gather), $body),

@@ -282,7 +282,10 @@ impl Driver {
             (list(map.lengths, |&n| n as u64, 1), list(map.strides, |&n| 2 * n as u64, 0));
         let element = sys::CUtensorMapDataType::CU_TENSOR_MAP_DATA_TYPE_UINT16;
         let interleave = sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE;
-        let swizzle = sys::CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_128B;
+        let swizzle = match map.copies {
+            Copies::Boxes([32, ..]) => sys::CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_64B,
+            _ => sys::CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_128B,
+        };
         let promotion = sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
         let fill = sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE;
         // SAFETY: each list is as long as the highest rank asks for, and the address is only written down.

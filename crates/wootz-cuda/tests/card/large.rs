@@ -9,17 +9,17 @@ use crate::{NEWEST, on_card};
 
 /// Rows of `a` and columns of `b` repeat with these periods, so every output has a known value. They are
 /// primes, so no tile looks like its neighbour.
-const PERIODS: [usize; 2] = [61, 67];
+pub const PERIODS: [usize; 2] = [61, 67];
 
 /// A whole number from -3 to 3, of which sums are exact in any order.
-fn element(operand: usize, line: usize, k: usize) -> i64 {
+pub fn element(operand: usize, line: usize, k: usize) -> i64 {
     let mixed =
         ((line % PERIODS[operand] + 100 * operand) * 1_000_003 + k).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     ((mixed ^ mixed >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 40) as i64 % 7 - 3
 }
 
 /// The bytes of a dense or transposed view whose element in a batch, row and column is `value` of those.
-fn bytes_of(view: &View, value: impl Fn(usize, usize, usize) -> f64) -> Vec<u8> {
+pub fn bytes_of(view: &View, value: impl Fn(usize, usize, usize) -> f64) -> Vec<u8> {
     let ([batch, rows, columns], size) = (view.layout.shape[..].try_into().unwrap(), view.dtype.size());
     let mut bytes = vec![0; view.bytes()];
     for (b, row) in (0..batch).flat_map(|b| (0..rows).map(move |row| (b, row))) {
@@ -40,6 +40,22 @@ pub fn result(cuda: &Cuda, kernel: &Kernel, buffers: &mut [Buffer], plan: usize)
     launch(cuda, kernel, buffers, plan);
     cuda.download(&buffers[2], 0, &mut bytes).unwrap();
     bytes
+}
+
+/// The plans whose output differs from `want`, each with the first place.
+pub fn faults(cuda: &Cuda, kernel: &Kernel, buffers: &mut [Buffer], want: &[u8]) -> Vec<String> {
+    let View { dtype, layout, .. } = &kernel.outputs()[0];
+    let (size, n) = (dtype.size(), layout.shape[2]);
+    // Whether a mask scales a sum of zero or its parts decides its sign.
+    let is_scaled = matches!(kernel, Kernel::MaskedMatmul(masked) if masked.output_mask.is_some());
+    let is_zero = |bytes: &[u8]| bytes[size - 1] << 1 == 0 && bytes[..size - 1].iter().all(|&byte| byte == 0);
+    let differs = |(x, y): (&[u8], &[u8])| x != y && !(is_scaled && is_zero(x) && is_zero(y));
+    let faults = cuda.plans(kernel).into_iter().enumerate().filter_map(|(plan, name)| {
+        let got = Some(result(cuda, kernel, buffers, plan)).filter(|got| got != want)?;
+        let position = got.chunks(size).zip(want.chunks(size)).position(differs)?;
+        Some(format!("{name}: line {}, column {}", position / n, position % n))
+    });
+    faults.collect()
 }
 
 /// The epilogue as a kernel of its own, on the product in buffer 4.
@@ -68,14 +84,7 @@ fn every_plan_is_exact(cuda: &Cuda, problem: Problem) {
     let mut buffers = [&a, &b, &product, &c, &product].map(|bytes| cuda.upload(bytes).unwrap());
 
     let want = result(cuda, &epilogue_alone(&matmul), &mut buffers, 0);
-    let kernel = Kernel::Matmul(matmul);
-    let faults = cuda.plans(&kernel).into_iter().enumerate().filter_map(|(plan, name)| {
-        let got = result(cuda, &kernel, &mut buffers, plan);
-        let first = (got != want).then(|| got.iter().zip(&want).take_while(|(x, y)| x == y).count())?;
-        let position = first / problem.dtype.size();
-        Some(format!("{name}: line {}, column {}", position / n, position % n))
-    });
-    assert_eq!(faults.collect::<Vec<_>>(), [""; 0], "{problem:?}");
+    assert_eq!(faults(cuda, &Kernel::Matmul(matmul), &mut buffers, &want), [""; 0], "{problem:?}");
 }
 
 macro_rules! exact {

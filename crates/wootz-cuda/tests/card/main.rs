@@ -8,6 +8,7 @@ mod huge;
 mod indexing;
 mod large;
 mod runtime;
+mod sparse;
 
 use std::io::Write;
 

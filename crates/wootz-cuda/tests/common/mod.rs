@@ -3,6 +3,7 @@
 
 pub mod conv;
 pub mod indexing;
+pub mod sparse;
 
 use wootz_kernel::BinaryOp::{Add, Max, Mul};
 use wootz_kernel::{

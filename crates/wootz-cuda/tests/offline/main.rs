@@ -9,6 +9,7 @@ mod indexing;
 mod narrow;
 mod planning;
 mod scratch;
+mod sparse;
 
 use std::collections::HashSet;
 

@@ -1,6 +1,7 @@
 //! Plans for gemv.cuh.
 
 use std::fmt;
+use std::hash::Hash;
 
 use smallvec::{SmallVec, smallvec};
 use wootz_kernel::{DType, Result};
@@ -26,7 +27,7 @@ enum Step {
 
 impl Step {
     /// Those that can multiply the few rows of `x` by `w`.
-    fn candidates(dtype: DType, x: &Matrix, w: &Matrix, gpu: &Gpu) -> SmallVec<[Step; 3]> {
+    fn candidates(dtype: DType, x: &Matrix, w: &Matrix, is_masked: bool, gpu: &Gpu) -> SmallVec<[Step; 4]> {
         let (rows, width) = (x.rows.next_power_of_two(), vector_width(dtype));
         let has_vectors =
             |matrix: &Matrix, k_major| matrix.aligned_lines(width).is_some_and(|l| l.k_major == k_major);
@@ -41,10 +42,14 @@ impl Step {
         }
         if !(has_vectors(w, true) && has_vectors(x, true) && w.depth.is_multiple_of(width)) {
             smallvec![Step::Dots { rows, width: 1, unroll: if dtype.size() < 8 { 4 } else { 1 } }]
-        } else if dtype.is_half() && gpu.has_mma() && rows > 2 {
-            [1, 2, 4].into_iter().map(|unroll| Step::TensorDots { unroll }).collect()
         } else {
-            smallvec![Step::Dots { rows, width, unroll: 1 }]
+            // Its wider strips also spread the cost of reading a mask.
+            let has_tensor = dtype.is_half() && gpu.has_mma() && (rows > 2 || is_masked);
+            let tensor =
+                [1, 2, 4].into_iter().filter(|_| has_tensor).map(|unroll| Step::TensorDots { unroll });
+            tensor
+                .chain((!has_tensor || rows <= 2).then_some(Step::Dots { rows, width, unroll: 1 }))
+                .collect()
         }
     }
 
@@ -100,29 +105,61 @@ pub struct Gemv {
     step: Step,
     warps: usize,
     /// Whether the few rows are `b`'s.
-    transposed: bool,
+    pub transposed: bool,
 }
 
-pub(super) fn offer_plans(product: &Product, gpu: &Gpu, offer: &mut impl FnMut(MatmulPlan)) {
+/// Calls `visit` with each way to do `product`, if it is a GEMV. A masked one says how few splits it can do with.
+pub fn for_each_candidate(
+    product: &Product,
+    masked: Option<Splits>,
+    gpu: &Gpu,
+    mut visit: impl FnMut(Gemv, Splits),
+) {
     let transposed = product.b.rows < product.a.rows;
     let [x, w] = product.operands(transposed);
     if x.rows > MOST_ROWS {
         return;
     }
-    let memory = cost::of_memory(product, gpu);
-    for step in Step::candidates(product.dtype, x, w, gpu) {
-        let strips = w.rows.div_ceil(step.shape()[1]) * product.batch.size();
+    for step in Step::candidates(product.dtype, x, w, masked.is_some(), gpu) {
+        let gemv = Gemv { step, warps: 1, transposed };
+        // Masks leave some strips with little or nothing to do.
+        let busy = gemv.strips(product).div_ceil(if masked.is_some() { 4 } else { 1 });
         // A split has to keep a block's warps busy, so only a long K has any.
         let slots = if w.depth >= 32 * step.depth() { 2 * gpu.sms } else { 0 };
-        for splits in Splits::candidates(product, strips, slots, 64) {
+        let finer = |splits: &Splits| masked.is_none_or(|fewest| splits.count > fewest.count);
+        for splits in masked.into_iter().chain(Splits::candidates(product, busy, slots, 64).filter(finer)) {
             let most_warps = splits.depth.div_ceil(step.depth()).next_power_of_two().min(16);
             for warps in [most_warps, most_warps / 2, most_warps / 4].into_iter().filter(|&warps| warps > 0) {
-                let gemv = Gemv { step, warps, transposed };
-                let cycles = gemv.cycles(product.dtype, strips * splits.count, splits.depth, memory, gpu);
-                offer(MatmulPlan { path: Path::Gemv(gemv), splits, repacks: [false; 2], cycles });
+                visit(Gemv { warps, ..gemv }, splits);
             }
         }
     }
+}
+
+pub(super) fn offer_plans(product: &Product, gpu: &Gpu, offer: &mut impl FnMut(MatmulPlan)) {
+    let memory = cost::of_memory(product, gpu);
+    for_each_candidate(product, None, gpu, |gemv, splits| {
+        let cycles = gemv.cycles(
+            product.dtype,
+            (gemv.strips(product) * splits.count, splits.depth),
+            Masking::default(),
+            memory,
+            gpu,
+        );
+        offer(MatmulPlan { path: Path::Gemv(gemv), splits, repacks: [false; 2], cycles });
+    });
+}
+
+/// All that the code of a walk depends on. It prints as the C++ type.
+pub trait Walk: Hash + fmt::Display {
+    /// As for a [`Variant`].
+    const NAME: &str;
+    const HEADER: &str;
+}
+
+impl Walk for &str {
+    const NAME: &'static str = "gemv";
+    const HEADER: &'static str = "gemv.cuh";
 }
 
 const ROUND_TRIP: f64 = 1520.0;
@@ -135,28 +172,79 @@ const EACH_INSTRUCTION: f64 = 2.13;
 const NARROW_READS: f64 = 0.0198;
 /// The share of a block's life for which the last ones to start leave memory idle.
 const LAST_BLOCKS: f64 = 0.454;
+/// Listing the live blocks along K, and the share of a block's life by which the busiest of a single wave ends later.
+const LISTING: f64 = 1300.0;
+const BUSIEST_BLOCK: f64 = 0.13;
+/// What memory loses when neighbours that share cache lines across K fall out of step.
+const UNSHARED_LINES: f64 = 0.105;
+
+/// What masks do to the blocks of a launch.
+#[derive(Clone, Copy, Default)]
+pub struct Masking {
+    /// Whether they have to list their depths.
+    pub lists: bool,
+    /// Whether some have more to do than others.
+    pub is_uneven: bool,
+}
 
 impl Gemv {
-    fn cycles(self, dtype: DType, blocks: usize, depth: usize, memory: f64, gpu: &Gpu) -> f64 {
+    /// The outputs of a block along each row of `x`.
+    pub fn columns(self) -> usize {
+        self.step.shape()[1]
+    }
+
+    /// The blocks of one split.
+    pub fn strips(self, product: &Product) -> usize {
+        product.operands(self.transposed)[1].rows.div_ceil(self.columns()) * product.batch.size()
+    }
+
+    pub fn cycles(
+        self,
+        dtype: DType,
+        (blocks, depth): (usize, usize),
+        masking: Masking,
+        memory: f64,
+        gpu: &Gpu,
+    ) -> f64 {
         let (per_sm, columns) = (blocks.div_ceil(gpu.sms), self.step.shape()[1]);
         let trips = depth.div_ceil(self.warps * self.step.depth());
         let waves = per_sm.div_ceil(self.step.resident_warps() / self.warps);
-        let lifetime = trips as f64 * ROUND_TRIP + EACH_BLOCK + self.warps as f64 * EACH_WARP;
+        let lifetime = trips as f64 * ROUND_TRIP
+            + EACH_BLOCK
+            + self.warps as f64 * EACH_WARP
+            + LISTING * f64::from(masking.lists);
         let each =
             (dtype.size() as f64 / SM_BANDWIDTH).max(self.step.instructions() * EACH_INSTRUCTION / 128.0);
         let is_narrow = self.step.run() * dtype.size() < 128;
-        let memory = memory * if is_narrow { 1.0 + NARROW_READS } else { 1.0 }
+        let shares_lines = is_narrow && matches!(self.step, Step::ScaledLines { .. });
+        let unshared = UNSHARED_LINES * f64::from(shares_lines && (masking.lists || masking.is_uneven));
+        let memory = memory * if is_narrow { 1.0 + NARROW_READS + unshared } else { 1.0 }
             + if waves > 1 { LAST_BLOCKS * lifetime } else { 0.0 };
         cost::with_memory(
             cost::overlapped(waves as f64 * lifetime, (per_sm * depth * columns) as f64 * each),
             memory,
-        )
+        ) + BUSIEST_BLOCK * lifetime * f64::from(masking.is_uneven && waves == 1)
     }
 
     pub fn enqueue(
         self,
         product: &Product,
         splits: Splits,
+        epilogue: &Epilogue,
+        queue: &mut dyn Queue,
+    ) -> Result<()> {
+        let walk = |args: &mut Args, _: &dyn Queue| {
+            splits.write(product, args);
+            "WholeSplits"
+        };
+        self.enqueue_walk(product, splits.count, walk, epilogue, queue)
+    }
+
+    pub fn enqueue_walk<W: Walk>(
+        self,
+        product: &Product,
+        splits: usize,
+        write_walk: impl FnOnce(&mut Args, &dyn Queue) -> W,
         epilogue: &Epilogue,
         queue: &mut dyn Queue,
     ) -> Result<()> {
@@ -169,13 +257,13 @@ impl Gemv {
             args.index(matrix.row_stride, true).index(matrix.k_stride, true).wide(matrix.rows);
             product.write_batches(matrix, 1, &mut args);
         }
-        splits.write(product, &mut args);
+        let walk = write_walk(&mut args, queue);
         let epilogue = epilogue.write(1, &mut args, queue);
         args.divisor(strips).divisor(batches).narrow(self.transposed.into());
         let shared_bytes = self.warps * rows * columns * dtype.widened().size();
-        let grid = Grid { shared_bytes, ..Grid::new(strips * batches * splits.count, 32 * self.warps) };
+        let grid = Grid { shared_bytes, ..Grid::new(strips * batches * splits, 32 * self.warps) };
         queue.launch(
-            &GemvVariant { dtype, step: self.step, batch_rank: product.batch.len(), epilogue },
+            &GemvVariant { dtype, step: self.step, batch_rank: product.batch.len(), walk, epilogue },
             grid,
             &mut args,
         )
@@ -194,16 +282,17 @@ impl fmt::Display for Gemv {
 }
 
 #[derive(Hash)]
-struct GemvVariant<'a> {
+struct GemvVariant<'a, W> {
     dtype: DType,
     step: Step,
     batch_rank: usize,
+    walk: W,
     epilogue: EpilogueType<'a>,
 }
 
-impl Variant for GemvVariant<'_> {
-    const NAME: &'static str = "gemv";
-    const HEADER: &'static str = "gemv.cuh";
+impl<W: Walk> Variant for GemvVariant<'_, W> {
+    const NAME: &'static str = W::NAME;
+    const HEADER: &'static str = W::HEADER;
 
     fn source(&self) -> String {
         let element = type_name(self.dtype);
@@ -215,9 +304,10 @@ impl Variant for GemvVariant<'_> {
             }
         };
         format!(
-            "{}using Kernel = Gemv<{element}, {step}, {}, Ending>;",
+            "{}using Kernel = Gemv<{element}, {step}, {}, {}, Ending>;",
             self.epilogue.render(),
-            self.batch_rank
+            self.batch_rank,
+            self.walk
         )
     }
 }

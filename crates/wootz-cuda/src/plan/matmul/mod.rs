@@ -8,6 +8,7 @@ mod gemv;
 pub mod multistage;
 pub mod product;
 pub mod schedule;
+pub mod sparse;
 pub mod wgmma;
 
 use std::fmt;
@@ -123,11 +124,15 @@ impl fmt::Display for MatmulPlan {
             Path::Wgmma(tile) => tile.fmt(f)?,
         }
         self.splits.fmt(f)?;
-        f.write_str(match self.repacks {
-            [false, false] => "",
-            [true, false] => ", a repacked",
-            [false, true] => ", b repacked",
-            [true, true] => ", a and b repacked",
-        })
+        write_repacks(self.repacks, f)
     }
+}
+
+fn write_repacks(repacks: [bool; 2], f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    f.write_str(match repacks {
+        [false, false] => "",
+        [true, false] => ", a repacked",
+        [false, true] => ", b repacked",
+        [true, true] => ", a and b repacked",
+    })
 }

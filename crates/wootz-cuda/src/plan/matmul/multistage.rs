@@ -62,13 +62,13 @@ const FLOAT_TILES: &[Multistage] = &[
     tile(Step::Fma, [32, 32, 32], [2, 1], 4, 4),
 ];
 /// For the other types and for older cards, where copies may need registers.
-const GENERAL_TILES: &[Multistage] = &[
+pub const GENERAL_TILES: &[Multistage] = &[
     tile(Step::Fma, [128, 128, 8], [4, 2], 2, 1),
     tile(Step::Fma, [64, 64, 8], [2, 2], 2, 2),
     tile(Step::Fma, [32, 32, 8], [2, 1], 2, 4),
 ];
 
-fn tiles_for(product: &Product, gpu: &Gpu) -> &'static [Multistage] {
+pub fn tiles_for(product: &Product, gpu: &Gpu) -> &'static [Multistage] {
     match product.dtype {
         _ if !gpu.has_mma() => &GENERAL_TILES[usize::from(product.dtype.size() == 8)..],
         DType::F16 | DType::BF16 => HALF_TILES,

@@ -11,6 +11,7 @@ use crate::plan::map::MapJob;
 use crate::plan::space::Space;
 
 /// An operand. Its rows run along M for `a` and along N for `b`.
+#[derive(Clone)]
 pub struct Matrix {
     pub buffer: usize,
     pub offset: usize,
@@ -40,6 +41,27 @@ pub struct Lines {
 }
 
 impl Matrix {
+    /// The first matrix of `view`, with its last axis as the depth.
+    pub fn of(view: &View) -> Matrix {
+        let Layout { shape, strides, offset } = &view.layout;
+        let (row, k) = (shape.len() - 2, shape.len() - 1);
+        Matrix {
+            buffer: view.buffer,
+            offset: *offset,
+            rows: shape[row],
+            depth: shape[k],
+            row_stride: strides[row],
+            k_stride: strides[k],
+            batch_strides: Strides::from_slice(&[0]),
+        }
+    }
+
+    /// Its transpose.
+    pub fn turned(&self) -> Matrix {
+        let &Matrix { rows, depth, row_stride, k_stride, .. } = self;
+        Matrix { rows: depth, depth: rows, row_stride: k_stride, k_stride: row_stride, ..self.clone() }
+    }
+
     /// Its lines, unless neither axis is contiguous.
     pub fn lines(&self) -> Option<Lines> {
         let is_contiguous = self.k_stride == 1 || self.row_stride == 1 || self.depth == 1 || self.rows == 1;
@@ -82,7 +104,7 @@ impl Matrix {
 }
 
 /// `[batch.., m, k] × [batch.., k, n]`, with the batch axes collapsed.
-#[derive(Hash)]
+#[derive(Clone, Hash)]
 pub struct Product {
     pub dtype: DType,
     pub allow_tf32: bool,
@@ -94,17 +116,7 @@ pub struct Product {
 
 impl Product {
     pub fn new(matmul: &Matmul) -> Product {
-        let ([m, n, k], rank) = (matmul.sizes(), matmul.batch().len());
-        let matrix = |view: &View, rows, row_axis: usize, k_axis: usize| Matrix {
-            buffer: view.buffer,
-            offset: view.layout.offset,
-            rows,
-            depth: k,
-            row_stride: view.layout.strides[row_axis],
-            k_stride: view.layout.strides[k_axis],
-            batch_strides: Strides::from_slice(&[0]),
-        };
-        let (a, b) = (matrix(&matmul.a, m, rank, rank + 1), matrix(&matmul.b, n, rank + 1, rank));
+        let (a, b, rank) = (Matrix::of(&matmul.a), Matrix::of(&matmul.b).turned(), matmul.batch().len());
         let mut product =
             Product { dtype: matmul.a.dtype, allow_tf32: matmul.allow_tf32, batch: [1].into(), a, b };
         if matmul.batch().iter().any(|&length| length > 1) {
@@ -146,7 +158,7 @@ impl Product {
     }
 
     /// The batch shape without the axes along which `matrix` repeats.
-    fn distinct_batch(&self, matrix: &Matrix) -> impl Iterator<Item = usize> {
+    pub fn distinct_batch(&self, matrix: &Matrix) -> impl Iterator<Item = usize> {
         self.batch
             .iter()
             .zip(&matrix.batch_strides)
@@ -172,30 +184,43 @@ impl Product {
         }
     }
 
+    /// Scratch memory for a copy of `matrix` in aligned lines, which are its rows if `k_major`.
+    pub fn allocate_like(&self, matrix: &Matrix, k_major: bool, queue: &mut dyn Queue) -> Result<Matrix> {
+        let (count, length) = if k_major { (matrix.rows, matrix.depth) } else { (matrix.depth, matrix.rows) };
+        let size = self.dtype.size();
+        // Whole cache lines are quicker to fetch, where the padding costs little.
+        let pitch = length.next_multiple_of(if length * size >= 512 { 128 } else { 16 } / size);
+        let padded =
+            Layout::contiguous(&self.distinct_batch(matrix).chain([count, pitch]).collect::<Shape>());
+        let buffer = queue.scratch(padded.size() * size)?;
+        let (row_stride, k_stride) = if k_major { (pitch as isize, 1) } else { (1, pitch as isize) };
+        let batch = padded.axes().take(self.batch.len());
+        let batch_strides = batch.map(|(length, stride)| if length == 1 { 0 } else { stride }).collect();
+        Ok(Matrix { buffer, offset: 0, row_stride, k_stride, batch_strides, ..*matrix })
+    }
+
     /// Enqueues a copy of `matrix` into aligned lines, which run the same way.
     pub fn repack(&self, matrix: &Matrix, gpu: &Gpu, queue: &mut dyn Queue) -> Result<Matrix> {
-        let (lines, size, batch_rank) = (matrix.likeliest_lines(), self.dtype.size(), self.batch.len());
-        // Whole cache lines are quicker to fetch, where the padding costs little.
-        let pitch = lines.length.next_multiple_of(if lines.length * size >= 512 { 128 } else { 16 } / size);
-        let padded: Shape = self.distinct_batch(matrix).chain([lines.count, pitch]).collect();
-        let mut to = Layout::contiguous(&padded);
-        to.shape[batch_rank + 1] = lines.length;
-        let turned = |pair: [isize; 2]| if lines.k_major { pair } else { [pair[1], pair[0]] };
-        let strides = matrix
-            .batch_strides
-            .iter()
-            .copied()
-            .chain(turned([matrix.row_stride, matrix.k_stride]))
-            .collect();
-        let from = Layout { shape: to.shape.clone(), strides, offset: matrix.offset };
+        self.repack_along(matrix, matrix.is_k_major(), gpu, queue)
+    }
 
-        let buffer = queue.scratch(padded.size() * size)?;
-        let [row_stride, k_stride] = turned([pitch as isize, 1]);
-        let batch_strides =
-            to.axes().take(batch_rank).map(|(length, stride)| if length == 1 { 0 } else { stride }).collect();
-        let formula = Formula::copy_of(View { buffer: matrix.buffer, dtype: self.dtype, layout: from });
-        let copy = Map { formula, outputs: vec![View { buffer, dtype: self.dtype, layout: to }] };
-        MapJob::new(&copy).run(0, gpu, queue)?;
-        Ok(Matrix { buffer, offset: 0, row_stride, k_stride, batch_strides, ..*matrix })
+    /// Likewise into lines that are its rows if `k_major`.
+    pub fn repack_along(
+        &self,
+        matrix: &Matrix,
+        k_major: bool,
+        gpu: &Gpu,
+        queue: &mut dyn Queue,
+    ) -> Result<Matrix> {
+        let copy = self.allocate_like(matrix, k_major, queue)?;
+        let [from, to] = [matrix, &copy].map(|matrix| {
+            let Matrix { buffer, offset, rows, depth, row_stride, k_stride, batch_strides } =
+                if k_major { matrix.clone() } else { matrix.turned() };
+            let shape = self.distinct_batch(&copy).chain([rows, depth]).collect();
+            let strides = batch_strides.into_iter().chain([row_stride, k_stride]).collect();
+            View { buffer, dtype: self.dtype, layout: Layout { shape, strides, offset } }
+        });
+        MapJob::new(&Map { formula: Formula::copy_of(from), outputs: vec![to] }).run(0, gpu, queue)?;
+        Ok(copy)
     }
 }

@@ -20,7 +20,7 @@ impl Splits {
     const LEAST_DEPTH: usize = 256;
 
     /// About `wanted` parts, each a multiple of `block` deep.
-    fn new(k: usize, wanted: usize, block: usize) -> Splits {
+    pub fn new(k: usize, wanted: usize, block: usize) -> Splits {
         let depth = k.div_ceil(wanted).next_multiple_of(block).min(k);
         Splits { count: k.div_ceil(depth), depth }
     }

@@ -110,13 +110,24 @@ pub fn write_matrix(
     args: &mut Args,
     queue: &dyn Queue,
 ) -> Result<()> {
+    write_boxes(product, matrix, [64, if matrix.is_k_major() { rows } else { DEPTH } / parts], args, queue)
+}
+
+/// Writes the loader that copies `boxes` of `matrix`: so many elements of so many lines.
+pub fn write_boxes(
+    product: &Product,
+    matrix: &Matrix,
+    boxes: [usize; 2],
+    args: &mut Args,
+    queue: &dyn Queue,
+) -> Result<()> {
     let Mapped { lines, batch_stride, batch_length } =
         Mapped::new(product, matrix).expect("other operands are repacked");
     let map = TensorMap {
         address: queue.address(matrix.buffer, product.dtype, matrix.offset),
         lengths: &[lines.length, lines.count, batch_length],
         strides: &[lines.pitch as usize, batch_stride],
-        copies: Copies::Boxes(&[64, if lines.k_major { rows } else { DEPTH } / parts]),
+        copies: Copies::Boxes(&boxes),
     };
     product.write_batches(matrix, batch_stride, args.tensor_map(queue.encode(&map)?));
     args.align(64);
@@ -173,7 +184,7 @@ const UNDEFERRED: f64 = 0.651;
 const PARTIAL_WAVE: f64 = 0.196;
 
 impl Wgmma {
-    fn consumers(self) -> usize {
+    pub fn consumers(self) -> usize {
         if self.pingpong || self.m > 64 { 2 } else { 1 }
     }
 
@@ -319,10 +330,15 @@ impl Wgmma {
 
     /// Defines `Shape`.
     pub fn render(self, dtype: DType, stages: usize) -> String {
+        self.render_deep(dtype, DEPTH, stages)
+    }
+
+    /// Likewise for stages of any depth.
+    pub fn render_deep(self, dtype: DType, depth: usize, stages: usize) -> String {
         let (Wgmma { m, n, pingpong, cluster: [high, wide], swap }, consumers) = (self, self.consumers());
         format!(
-            "{}using Shape = Tiling<Multiply, {m}, {n}, {DEPTH}, {stages}, {consumers}, {pingpong}, {high}, {wide}, {swap}>;\n",
-            render_multiply(dtype, n)
+            "{}using Shape = Tiling<Multiply, {m}, {n}, {depth}, {stages}, {consumers}, {pingpong}, {high}, {wide}, {swap}>;\n",
+            render_multiply("Multiply", dtype, n)
         )
     }
 }
@@ -353,14 +369,14 @@ struct WgmmaVariant<'a> {
     shared_bytes: usize,
 }
 
-/// Defines `Multiply`. The instruction names every accumulator register, so each N needs its own text.
-fn render_multiply(dtype: DType, n: usize) -> String {
+/// Defines the instruction as `name`. It names every accumulator register, so each N needs its own text.
+pub fn render_multiply(name: &str, dtype: DType, n: usize) -> String {
     let (element, count) = (type_name(dtype), n / 2);
     let list = |item: fn(usize) -> String| (0..count).map(item).collect::<Vec<_>>().join(",");
     let (registers, operands) = (list(|i| format!("%{i}")), list(|i| format!("\"+f\"(d[{i}])")));
     let [accumulate, a, b, transpose_a, transpose_b] = [0, 1, 2, 3, 4].map(|i| count + i);
     format!(
-        r#"struct Multiply {{
+        r#"struct {name} {{
   template <int TRANSPOSE_A, int TRANSPOSE_B>
   static __forceinline__ void issue(float (&d)[{count}], u64 a, u64 b, bool accumulate) {{
     asm volatile("{{ .reg .pred p; setp.ne.u32 p, %{accumulate}, 0;"
