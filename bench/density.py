@@ -9,6 +9,7 @@ Times are taken as in race.py, and given as a share of wootz's own dense product
 
 import argparse
 import json
+import statistics
 from pathlib import Path
 
 DENSITIES = [0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0]
@@ -35,17 +36,21 @@ def measure(device: str, path: Path) -> None:
         mx.eval(a, b, mask)
         if device == "cuda":
             return race.device_seconds([call], mx.synchronize, rounds=8)
-        return min(race.wall_seconds(call) for _ in range(2))
+        return race.wall_seconds(call, budget=0.05)
+
+    def share(a: mx.array, b: mx.array, block: int, mask: mx.array) -> float:
+        """The two take turns, since a machine's speed drifts."""
+        turns = range(1 if device == "cuda" else 5)
+        return statistics.median(seconds(a, b, block, mask) / seconds(a, b, block, None) for _ in turns)
 
     panels = {}
     for kind, (rows, side) in problems.items():
         a, b = (mx.random.normal((count, side), dtype) for count in (rows, side))
-        dense = min(seconds(a, b, 64, None) for _ in range(2))
         lines = panels[f"{kind}, {rows} × {side} × {side}"] = {}
         for pattern, block in MASKS:
             steps = mx.arange(side // block) / (side // block)
             levels = (steps - steps[:, None]) % 1 if pattern == "banded" else mx.random.uniform(shape=steps.shape * 2)
-            lines[f"{pattern}, blocks of {block}"] = [seconds(a, b, block, levels < d) / dense for d in DENSITIES]
+            lines[f"{pattern}, blocks of {block}"] = [share(a, b, block, levels < d) for d in DENSITIES]
     name = torch.cuda.get_device_name() if device == "cuda" else "CPU"
     path.write_text(json.dumps({"title": f"{name}, {PROBLEMS[device][0]}", "panels": panels}, indent=1))
     print(panels)
