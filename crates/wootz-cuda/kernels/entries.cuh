@@ -42,6 +42,7 @@ template <class Entry_> struct Stored : Unchecked {
   u64 length;
 
   __forceinline__ Entry load(u32 row, u32 i) const { return load_global(entries + row * length + i); }
+  __forceinline__ void prefetch(u32 i) const { prefetch_to_l2(entries + i); }
 };
 
 // The lines of a strided array: its elements as they are or, for their PLACES, their order and where they stand.
@@ -81,6 +82,11 @@ template <class Key_, class Carried, class Indices> struct Targets {
     const Key key = move.valid ? Key(unmoved.first) + Key(unmoved.strides.offset(at)) + Key(move.offset) : Key(skipped);
     if constexpr (CARRIES) return {key, load_global(updates.address(at))};
     else return {key, position};
+  }
+
+  __forceinline__ void prefetch(u32 position) const requires CARRIES {
+    const auto at = indices.axes.locate(position);
+    indices.prefetch(at), prefetch_to_l2(updates.address(at));
   }
 
   bool is_bad(Entry entry) const { return entry.key == Key(skipped); }

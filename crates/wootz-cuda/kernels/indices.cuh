@@ -11,6 +11,8 @@ template <class T> __forceinline__ T load_global(const T* from) {
   return bit_cast<T>(*reinterpret_cast<const Word*>(from));
 }
 
+inline void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 // Four words of host memory that start as all ones. Each takes the index's rank in its high bits and a quarter of its
 // value in the low ones, so that all four minima come from the same index.
 struct Report {
@@ -74,6 +76,12 @@ template <class Index_, int RANK_, class... T> struct Indices {
       sum = {Index(Unsigned<Index>(sum.offset) + Unsigned<Index>(move.offset)), sum.valid && move.valid};
     });
     return sum;
+  }
+
+  __forceinline__ void prefetch(Point<Index, RANK> at) const {
+    unrolled<COUNT>([&]<int J>() {
+      prefetch_to_l2(static_cast<const typename Nth<J, T...>::Type*>(arrays[J].data) + arrays[J].strides.offset(at));
+    });
   }
 
   // Reports the bad indices at a position, if it has any. Any number of threads may do so.

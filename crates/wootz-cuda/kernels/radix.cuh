@@ -112,58 +112,70 @@ template <class Pass> struct ScanCounts {
 // Sorts a tile in shared memory, so that the entries of each digit leave as one contiguous piece.
 template <class Pass, class Source, class Out> struct MoveEntries {
   static constexpr int THREADS = Pass::THREADS, RESIDENT = 1024 / THREADS, ITEMS = Pass::ITEMS, DIGITS = Pass::DIGITS;
-  static constexpr int WARPS = THREADS / 32, OWNED = ceil_div(DIGITS, THREADS);
+  static constexpr int WARPS = THREADS / 32, PAIRS = DIGITS / 2, OWNED = ceil_div(PAIRS, THREADS);
   using Entry = typename Source::Entry;
 
   Pass pass;
   Source source;
   Out* output;
 
-  struct Occurrences { u32 in_earlier_tiles, in_row; };
+  // Of the two digits of a pair.
+  struct Occurrences { uint2 in_earlier_tiles, in_row; };
 
-  __forceinline__ Occurrences occurrences(u32 row, u32 tile, u32 digit) const {
-    const u32* const counts = pass.counts + u64(blockIdx.x - tile) * DIGITS + digit;
-    if (pass.totals) return {counts[tile * DIGITS], pass.totals[u64(row) * DIGITS + digit]};
+  __forceinline__ Occurrences occurrences(u32 row, u32 tile, u32 pair) const {
+    const uint2* const counts = reinterpret_cast<const uint2*>(pass.counts) + u64(blockIdx.x - tile) * PAIRS + pair;
+    if (pass.totals) return {counts[tile * PAIRS], reinterpret_cast<const uint2*>(pass.totals)[u64(row) * PAIRS + pair]};
     Occurrences sum = {};
-#pragma unroll 8
+#pragma unroll 4
     for (u32 other = 0; other < u32(pass.tiles.value); ++other) {
-      const u32 there = counts[other * DIGITS];
-      sum = {sum.in_earlier_tiles + (other < tile ? there : 0), sum.in_row + there};
+      const uint2 there = counts[other * PAIRS];
+      sum.in_row.x += there.x, sum.in_row.y += there.y;
+      if (other < tile) sum.in_earlier_tiles = sum.in_row;
     }
     return sum;
   }
 
   // Turns each warp's count of a digit into its first slot, and finds how far the digit's slots lie from the output's.
-  __forceinline__ void allot(u32 row, u32 tile, u16 (&seen)[WARPS][DIGITS], u32 (&displacements)[DIGITS]) const {
-    const u32 first_digit = threadIdx.x * OWNED;
+  // Two digits share a word of `seen`, and are added at once.
+  __forceinline__ void allot(u32 row, u32 tile, u32 (&seen)[WARPS][PAIRS], u32 (&displacements)[DIGITS]) const {
+    const u32 first_pair = threadIdx.x * OWNED;
     // One scan over the digits serves twice: its low half counts in this tile, and its high half in the row.
-    u64 sizes[OWNED] = {}, size = 0;
-    u32 in_earlier_tiles[OWNED];
+    u64 size = 0;
+    u32 in_tile[OWNED] = {};
+    Occurrences found[OWNED] = {};
 #pragma unroll
-    for (int d = 0; d < OWNED; ++d)
-      if (first_digit < DIGITS) {
-        const Occurrences found = occurrences(row, tile, first_digit + d);
-        u32 here = 0;
-        for (int warp = 0; warp < WARPS; ++warp) here += seen[warp][first_digit + d];
-        size += sizes[d] = u64(found.in_row) << 32 | here;
-        in_earlier_tiles[d] = found.in_earlier_tiles;
+    for (int i = 0; i < OWNED; ++i)
+      if (first_pair < PAIRS) {
+        found[i] = occurrences(row, tile, first_pair + i);
+        for (int warp = 0; warp < WARPS; ++warp) in_tile[i] += seen[warp][first_pair + i];
+        size += u64(found[i].in_row.x + found[i].in_row.y) << 32 | (u16(in_tile[i]) + (in_tile[i] >> 16));
       }
-    u64 before = sum_before<1>(size);
+    const u64 before = sum_before<1>(size);
+    u32 slot = before, place = before >> 32;
 #pragma unroll
-    for (int d = 0; d < OWNED; before += sizes[d++])
-      if (first_digit < DIGITS) {
-        u32 slot = u32(before);
-        displacements[first_digit + d] = u32(before >> 32) + in_earlier_tiles[d] - slot;
+    for (int i = 0; i < OWNED; ++i)
+      if (first_pair < PAIRS) {
+        const auto [in_earlier_tiles, in_row] = found[i];
+        const u32 pair = first_pair + i, second_slot = slot + u16(in_tile[i]);
+        displacements[2 * pair] = place + in_earlier_tiles.x - slot;
+        displacements[2 * pair + 1] = place + in_row.x + in_earlier_tiles.y - second_slot;
+        u32 slots = second_slot << 16 | slot;
         for (int warp = 0; warp < WARPS; ++warp) {
-          const u32 here = seen[warp][first_digit + d];
-          seen[warp][first_digit + d] = slot;
-          slot += here;
+          const u32 here = seen[warp][pair];
+          seen[warp][pair] = slots;
+          slots += here;
         }
+        slot = slots >> 16, place += in_row.x + in_row.y;
       }
   }
 
   __forceinline__ void run() const {
-    __shared__ union { u16 seen[WARPS][DIGITS]; Entry sorted[Pass::TILE]; } shared;
+    __shared__ union {
+      u16 seen[WARPS][DIGITS];
+      u32 seen_pairs[WARPS][PAIRS];
+      uint4 seen_vectors[WARPS][DIGITS / 8];
+      Entry sorted[Pass::TILE];
+    } shared;
     __shared__ u32 displacements[DIGITS];
     u16* const seen = shared.seen[threadIdx.x / 32];
     u32 row = blockIdx.x;
@@ -175,7 +187,7 @@ template <class Pass, class Source, class Out> struct MoveEntries {
 #pragma unroll
     for (int i = 0; i < ITEMS; ++i) entries[i] = source.load(row, min(first + 32 * i, pass.length - 1));
 #pragma unroll
-    for (int digit = 0; digit < DIGITS; digit += 32) seen[digit + lane_id()] = 0;
+    for (int i = 0; i < DIGITS / 8; i += 32) shared.seen_vectors[threadIdx.x / 32][i + lane_id()] = {};
 #pragma unroll
     for (int i = 0; i < ITEMS; ++i) {
       const u32 digit = first + 32 * i < pass.length ? pass.digit_of(entries[i]) : DIGITS - 1;
@@ -187,7 +199,7 @@ template <class Pass, class Source, class Out> struct MoveEntries {
       slots[i] = digit << 16 | slot;
     }
     __syncthreads();
-    allot(row, tile, shared.seen, displacements);
+    allot(row, tile, shared.seen_pairs, displacements);
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < ITEMS; ++i) slots[i] = u16(slots[i]) + seen[slots[i] >> 16];
@@ -224,7 +236,10 @@ template <class Source, class Out> struct CountRanks {
       keys[i + threadIdx.x] = ordered(source.load(row, min(i + threadIdx.x, last)).key);
     __syncthreads();
     u32 rank = 0;
-    for (u32 i = lane_id(); i <= last; i += 32) rank += keys[i] < key || (keys[i] == key && i < mine);
+#pragma unroll 8
+    for (u32 i = lane_id(); i < min(mine, last); i += 32) rank += keys[i] <= key;
+#pragma unroll 8
+    for (u32 i = mine + lane_id(); i <= last; i += 32) rank += keys[i] < key;
 #pragma unroll
     for (int distance = 1; distance < 32; distance *= 2) rank += shuffle_xor(rank, distance);
     if (mine > last || lane_id() > 0) return;

@@ -21,7 +21,7 @@ template <class Op, class T, class Source_, int BITS_> struct Bins {
   Source source;
   Table<T> table;
   Sum* partials;  // [piece][bin]
-  uint2* spans;   // the pieces that each bucket has partial results in, from x to y
+  uint2* spans;   // the pieces that each bucket has partial results in, from x to y; null if there is one piece
   u32 count, piece, elements, buckets;
 
   // Changes nothing, not even the sign of a zero.
@@ -92,15 +92,16 @@ template <class Bins, int COPIES, bool IS_SORTED> struct FillBins : Bins {
   }
 
   // Pieces are aligned runs of entries. A bucket's own block goes to the end of the first piece that starts in the
-  // bucket. Each further piece that does so has a block too; these come first in the grid.
+  // bucket. Each further piece that does so has a block too; these come last in the grid.
   __forceinline__ bool find_share(Share& share) const {
-    const u32 further = gridDim.x - this->buckets, first = (blockIdx.x + 1) * piece;
-    const u32 bucket = blockIdx.x < further ? bucket_at(first) : blockIdx.x - further;
-    if (blockIdx.x < further && bucket_at(first - piece) != bucket) return false;
+    const bool is_further = blockIdx.x >= this->buckets;
+    const u32 number = blockIdx.x - this->buckets + 1, first = number * piece;
+    const u32 bucket = is_further ? bucket_at(first) : blockIdx.x;
+    if (is_further && bucket_at(first - piece) != bucket) return false;
     const auto [begin, end] = entries_of(bucket);
-    if (blockIdx.x < further) return share = {bucket, first, min(first + piece, end), blockIdx.x + 1, false}, true;
+    if (is_further) return share = {bucket, first, min(first + piece, end), number, false}, true;
     const u32 slot = (begin + piece - 1) / piece, last = (slot + 1) * piece;
-    if (threadIdx.x == 0 && further > 0) this->spans[bucket] = {slot, end <= last ? slot : (end + piece - 1) / piece};
+    if (threadIdx.x == 0 && this->spans) this->spans[bucket] = {slot, end <= last ? slot : (end + piece - 1) / piece};
     return share = {bucket, begin, min(end, last), slot, end <= last}, true;
   }
 
@@ -138,6 +139,10 @@ template <class Bins, int COPIES, bool IS_SORTED> struct FillBins : Bins {
       typename Bins::Source::Entry entries[ITEMS];
 #pragma unroll
       for (int i = 0; i < ITEMS; ++i) entries[i] = source.load(0, min(begin + i * THREADS + threadIdx.x, end - 1));
+      // The bins leave room for too few threads to hide the latency of memory.
+#pragma unroll
+      for (int i = 0; i < ITEMS; i += 8)
+        source.prefetch(min(begin + THREADS * (ITEMS + i) + lesser(ITEMS, 8) * threadIdx.x, end - 1));
       __syncwarp();  // keeps ptxas from moving each load down to its use
       u32 any_key = 0;
 #pragma unroll
@@ -176,13 +181,15 @@ template <class Bins, int COPIES, bool IS_SORTED> struct FillBins : Bins {
   }
 
   __forceinline__ void run() const {
-    constexpr int BATCH = COPIES > 1 ? 1 : 8;
+    constexpr int BATCH = BY_LANE ? 1 : lesser((1 << BITS) / THREADS, sizeof(Sum) > 4 || Bins::SETS ? 8 : 16);
     const u32 shared = dynamic_shared();
     u32* const claims = &shared_at<u32>(shared) + threadIdx.x / 32 * CLAIMS;
     Sum* const sums = &shared_at<Sum>(shared + (BY_LANE ? 0 : THREADS / 32 * CLAIMS * 4));
     Share share;
     if (!find_share(share)) return;
     const u32 bins = this->bins_of(share.bucket), first_element = share.bucket << BITS;
+    if (IS_SORTED && share.is_whole && this->table.step && !this->table.is_in_place())
+      for (u32 i = 8 * threadIdx.x; i < bins; i += 8 * THREADS) prefetch_to_l2(this->table.source + first_element + i);
     for (u32 i = threadIdx.x; i < (BY_LANE ? 32 * bins : COPIES << BITS); i += THREADS) sums[i] = Bins::neutral();
     for (u32 i = lane_id(); !BY_LANE && i < CLAIMS; i += 32) claims[i] = 0;
     __syncthreads();
@@ -209,7 +216,7 @@ template <class Bins, int COPIES, bool IS_SORTED> struct FillBins : Bins {
 template <class Bins> struct MergeBins : Bins {
   using typename Bins::Join;
   using typename Bins::Sum;
-  static constexpr int THREADS = 256, RESIDENT = 4, BATCH = 16, BITS = Bins::BITS;
+  static constexpr int THREADS = 64, RESIDENT = 16, BATCH = 16, BITS = Bins::BITS;
   u64 strip_bits;
 
   __forceinline__ void merge(u32 bucket, uint2 span) const {

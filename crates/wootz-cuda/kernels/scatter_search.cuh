@@ -10,7 +10,7 @@
 
 template <class Op, class Targets, class Updates, int WARPS> struct Search {
   static constexpr int THREADS = 32 * WARPS, RESIDENT = 1024 / THREADS / (WARPS > 1 ? 1 : 2), N = Updates::N;
-  static constexpr int LONGEST = 1024, KEYS = 8, BATCH = sizeof(typename Updates::Sum) > 16 ? 4 : 8;
+  static constexpr int LONGEST = 512, KEYS = 8, BATCH = sizeof(typename Updates::Sum) > 16 ? 4 : 8;
   using T = typename Updates::T;
   using Count = typename Updates::Count;
   using Sum = typename Updates::Sum;
@@ -31,6 +31,10 @@ template <class Op, class Targets, class Updates, int WARPS> struct Search {
       Key keys[KEYS];
 #pragma unroll
       for (int i = 0; i < KEYS; ++i) keys[i] = targets.load(0, min(begin + done + 32 * i, count - 1)).key;
+      bool has_hit = false;
+#pragma unroll
+      for (int i = 0; i < KEYS; ++i) has_hit |= keys[i] == target;
+      if (!__any_sync(ALL_LANES, has_hit)) continue;
 #pragma unroll
       for (int i = 0; i < KEYS; ++i) {
         const u32 position = begin + done + 32 * i;

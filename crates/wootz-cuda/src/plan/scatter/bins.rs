@@ -15,6 +15,7 @@ use crate::plan::render::type_name;
 use crate::plan::space::NARROW_LIMIT;
 
 const THREADS: usize = 256;
+const MERGE_THREADS: usize = 64;
 const WARPS: usize = THREADS / 32;
 /// The entries that a block loads at once, or a multiple of that.
 const BATCH: usize = 2048;
@@ -82,16 +83,19 @@ impl BinsPlan {
         (sizes.count * sizes.width).div_ceil(pieces).max(2 << self.bits).next_multiple_of(BATCH)
     }
 
-    /// The constants are fitted to an H100.
+    /// The constants are a multiprocessor's cycles for an entry or a bin, on an H200.
     pub(super) fn cycles(self, sizes: Sizes, gpu: &Gpu) -> f64 {
         let (entries, elements) = (sizes.count * sizes.width, sizes.targets * sizes.width);
-        let piece = self.piece(sizes, gpu).min(entries);
-        let one_block = piece as f64 * if self.is_by_lane() { 1.5 } else { 1.2 }
-            + (self.copies << self.bits) as f64 * 0.2;
-        let all_blocks = cost::spread(entries, if self.is_by_lane() { 0.65 } else { 0.8 }, gpu);
+        let (piece, bins) = (self.piece(sizes, gpu).min(entries), elements.min(1 << self.bits));
+        let turns = (WARPS / self.copies) as f64;
+        let [alone, among_others] =
+            if self.is_by_lane() { [2.5, 0.7] } else { [1.0 + turns / 8.0, 0.8 + turns / 20.0] };
+        let one_block = piece as f64 * alone + bins as f64 * 1.5;
+        let written_bins = elements.max(entries / piece * bins);
+        let all_blocks = cost::spread(entries, among_others, gpu) + cost::spread(written_bins, 0.7, gpu);
         self.sorting.map_or(0.0, |sorting| cost::sorting(sorting, entries, gpu))
             + LAUNCH * if piece < entries { 2.0 } else { 1.0 }
-            + (all_blocks + cost::spread(elements, 0.4, gpu)).max(one_block)
+            + all_blocks.max(one_block)
     }
 
     pub(super) fn enqueue(
@@ -135,12 +139,14 @@ impl BinsPlan {
             return Ok(());
         }
 
-        // As many lanes to a bin as fill the card, unless they would have too few partial results to share.
-        let (threads, bins_in_use) = (gpu.sms * 1024, elements.min(1 << bits));
-        let strip_bits = (threads / bins_in_use).min(pieces.div_ceil(buckets)).clamp(4, 32).ilog2() as usize;
-        let blocks = (bins_in_use << strip_bits).div_ceil(THREADS);
+        // Lanes that share a bin read less of each sector, so they do only if it is likely to have many partial
+        // results, or could have very many, and only as far as the card has room.
+        let bins_in_use = elements.min(1 << bits);
+        let strips = (pieces / buckets / 8).max(pieces / 256).min(gpu.sms * 256 / bins_in_use);
+        let strip_bits = strips.clamp(1, 32).ilog2() as usize;
+        let blocks = (bins_in_use << strip_bits).div_ceil(MERGE_THREADS);
         let grid =
-            Grid { layers: (threads / THREADS / blocks).clamp(1, buckets), ..Grid::new(blocks, THREADS) };
+            Grid { layers: (16 * gpu.sms / blocks).clamp(1, buckets), ..Grid::new(blocks, MERGE_THREADS) };
         queue.launch(&MergeVariant(&bins), grid, args.wide(strip_bits))
     }
 }

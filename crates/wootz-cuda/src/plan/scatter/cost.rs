@@ -1,12 +1,12 @@
-//! The costs that the methods share, in clock cycles. They are fitted to an H100.
+//! The costs that the methods share, in clock cycles. They are fitted to an H200.
 
 use crate::Gpu;
 use crate::plan::radix::Sorting;
 
 /// A launch whose threads each wait for one or two loads.
-pub const LAUNCH: f64 = 3500.0;
+pub const LAUNCH: f64 = 4000.0;
 /// A multiprocessor's time for one entry in one pass of a sort.
-const PASS: f64 = 1.75;
+const PASS: f64 = 2.0;
 
 /// Work that all the multiprocessors share, of which one would take `each` for an item.
 pub fn spread(items: usize, each: f64, gpu: &Gpu) -> f64 {
@@ -20,7 +20,7 @@ pub fn scattered_rows(rows: usize, row_bytes: usize, gpu: &Gpu) -> f64 {
 
 pub fn sorting(sorting: Sorting, entries: usize, gpu: &Gpu) -> f64 {
     match sorting {
-        Sorting::Ranks => 1.5 * LAUNCH,
+        Sorting::Ranks => LAUNCH + 1.5 * entries as f64,
         Sorting::Digits { bits, passes, .. } => {
             passes as f64 * (3.0 * LAUNCH + spread(entries, PASS * 1.2f64.powi(bits as i32 - 8), gpu))
         }

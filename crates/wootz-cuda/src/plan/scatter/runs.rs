@@ -44,7 +44,7 @@ impl RunsPlan {
     pub(super) fn cycles(self, sizes: Sizes, gpu: &Gpu) -> f64 {
         let rows = sizes.count + 2 * sizes.targets.min(sizes.count);
         // Where runs are long, a thread folds dozens of updates or nodes at each level.
-        let per_level = if sizes.count > 16 * sizes.targets { 3.0 } else { 1.0 };
+        let per_level = if sizes.count > 16 * sizes.targets { 3.0 } else { 0.5 };
         cost::sorting(self.sorting, sizes.count, gpu)
             + LAUNCH * (1.0 + per_level * (1 + levels(sizes).len()) as f64)
             + cost::scattered_rows(rows, sizes.row_bytes(), gpu)

@@ -13,8 +13,10 @@ use crate::plan::entries::SourceType;
 
 /// If all of them have one target, one block folds them. More would take it longer than a sort.
 const MOST_POSITIONS: usize = 4096;
-/// A multiprocessor's cycles to search one position, and to start and end a warp, on an H100.
-const PER_POSITION: f64 = 0.12;
+/// The most positions that a warp searches.
+const SEGMENT: usize = 512;
+/// A multiprocessor's cycles to search one position, and to start and end a warp, on an H200.
+const PER_POSITION: f64 = 0.17;
 const PER_WARP: f64 = 60.0;
 
 #[derive(Clone, Copy)]
@@ -35,7 +37,7 @@ impl SearchPlan {
         // Idle blocks are cheaper than a launch for the copy, as long as all run at once.
         let is_by_target =
             targets <= count || (!in_place && targets * blocks_per_row(sizes) * count <= 1 << 21);
-        let warps = count.div_ceil(512).next_power_of_two();
+        let warps = count.div_ceil(SEGMENT).next_power_of_two();
         (count <= MOST_POSITIONS).then_some(SearchPlan { warps, is_by_target })
     }
 
@@ -44,7 +46,7 @@ impl SearchPlan {
         let block = sizes.count as f64 * PER_POSITION + self.warps as f64 * PER_WARP;
         // With few targets, each warp folds many updates, eight to a trip to memory.
         let trips = (sizes.count / rows / self.warps / 8) as f64;
-        LAUNCH * (1.0 + 0.3 * trips)
+        LAUNCH * (1.0 + 0.15 * trips)
             + cost::spread(rows * blocks_per_row(sizes), block, gpu)
             + cost::scattered_rows(sizes.count + 2 * rows, sizes.row_bytes(), gpu)
     }
