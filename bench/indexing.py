@@ -65,13 +65,13 @@ def sorts(rows: int, length: int) -> Iterator[Case]:
 def series(group: str, scale: int) -> Iterator[Iterator[Case]]:
     """`scale` divides the large sizes."""
     million = 1_000_000 // scale
-    large = [(200_000, 64, 4 * million), (32_000, 1024, 65_536 // scale), (256, 1, 16 * million)]
+    large = [(50_000, 64, million), (32_000, 1024, 65_536 // scale), (256, 1, 16 * million)]
     scalars = [(8 * million, 1, 8 * million), (100_000, 1, 16 * million)]
     if group == "skew":
         for sizes in large + scalars:
             yield (scatter("add", *sizes, spread) for spread in ("uniform", "Zipf", "half on one"))
     elif group == "scale":
-        for rows, width, count in [(20_000, 64, million), (100_000, 1, 8 * million)]:
+        for rows, width, count in [(20_000, 64, million // 4), (100_000, 1, 4 * million)]:
             yield (scatter("add", rows, width, n) for n in (count, 10 * count))
     elif group == "small":
         for sizes in [(100, 1, 1000), (1000, 64, 200), (1000, 64, 4096), (200_000, 64, 10_000)]:

@@ -42,7 +42,6 @@ template <class Entry_> struct Stored : Unchecked {
   u64 length;
 
   __forceinline__ Entry load(u32 row, u32 i) const { return load_global(entries + row * length + i); }
-  __forceinline__ void prefetch(u32 i) const { prefetch_to_l2(entries + i); }
 };
 
 // The lines of a strided array: its elements as they are or, for their PLACES, their order and where they stand.

@@ -55,7 +55,8 @@ template <int BITS_, int THREADS_, int ITEMS_> struct Pass {
 };
 
 template <class Pass, class Source> struct CountDigits {
-  static constexpr int THREADS = Pass::THREADS, RESIDENT = 1024 / THREADS, ITEMS = Pass::ITEMS, DIGITS = Pass::DIGITS;
+  static constexpr int THREADS = lesser(Pass::THREADS, 512), RESIDENT = 1024 / THREADS;
+  static constexpr int ITEMS = Pass::TILE / THREADS, DIGITS = Pass::DIGITS;
   Pass pass;
   Source source;
 
@@ -119,6 +120,14 @@ template <class Pass, class Source, class Out> struct MoveEntries {
   Source source;
   Out* output;
 
+  // In dynamic shared memory.
+  union Shared {
+    u16 seen[WARPS][DIGITS];
+    u32 seen_pairs[WARPS][PAIRS];
+    uint4 seen_vectors[WARPS][DIGITS / 8];
+    Entry sorted[Pass::TILE];
+  };
+
   // Of the two digits of a pair.
   struct Occurrences { uint2 in_earlier_tiles, in_row; };
 
@@ -170,12 +179,7 @@ template <class Pass, class Source, class Out> struct MoveEntries {
   }
 
   __forceinline__ void run() const {
-    __shared__ union {
-      u16 seen[WARPS][DIGITS];
-      u32 seen_pairs[WARPS][PAIRS];
-      uint4 seen_vectors[WARPS][DIGITS / 8];
-      Entry sorted[Pass::TILE];
-    } shared;
+    Shared& shared = shared_at<Shared>(dynamic_shared());
     __shared__ u32 displacements[DIGITS];
     u16* const seen = shared.seen[threadIdx.x / 32];
     u32 row = blockIdx.x;

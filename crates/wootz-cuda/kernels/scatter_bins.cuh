@@ -139,10 +139,10 @@ template <class Bins, int COPIES, bool IS_SORTED> struct FillBins : Bins {
       typename Bins::Source::Entry entries[ITEMS];
 #pragma unroll
       for (int i = 0; i < ITEMS; ++i) entries[i] = source.load(0, min(begin + i * THREADS + threadIdx.x, end - 1));
-      // The bins leave room for too few threads to hide the latency of memory.
+      if constexpr (BY_LANE) {  // whose bins leave room for too few threads to hide the latency of memory
 #pragma unroll
-      for (int i = 0; i < ITEMS; i += 8)
-        source.prefetch(min(begin + THREADS * (ITEMS + i) + lesser(ITEMS, 8) * threadIdx.x, end - 1));
+        for (int i = 0; i < ITEMS; i += 8) source.prefetch(min(begin + THREADS * (ITEMS + i) + 8 * threadIdx.x, end - 1));
+      }
       __syncwarp();  // keeps ptxas from moving each load down to its use
       u32 any_key = 0;
 #pragma unroll
@@ -181,15 +181,13 @@ template <class Bins, int COPIES, bool IS_SORTED> struct FillBins : Bins {
   }
 
   __forceinline__ void run() const {
-    constexpr int BATCH = BY_LANE ? 1 : lesser((1 << BITS) / THREADS, sizeof(Sum) > 4 || Bins::SETS ? 8 : 16);
+    constexpr int BATCH = BY_LANE ? 1 : lesser((1 << BITS) / THREADS, 8);
     const u32 shared = dynamic_shared();
     u32* const claims = &shared_at<u32>(shared) + threadIdx.x / 32 * CLAIMS;
     Sum* const sums = &shared_at<Sum>(shared + (BY_LANE ? 0 : THREADS / 32 * CLAIMS * 4));
     Share share;
     if (!find_share(share)) return;
     const u32 bins = this->bins_of(share.bucket), first_element = share.bucket << BITS;
-    if (IS_SORTED && share.is_whole && this->table.step && !this->table.is_in_place())
-      for (u32 i = 8 * threadIdx.x; i < bins; i += 8 * THREADS) prefetch_to_l2(this->table.source + first_element + i);
     for (u32 i = threadIdx.x; i < (BY_LANE ? 32 * bins : COPIES << BITS); i += THREADS) sums[i] = Bins::neutral();
     for (u32 i = lane_id(); !BY_LANE && i < CLAIMS; i += 32) claims[i] = 0;
     __syncthreads();

@@ -34,7 +34,7 @@ template <class Op, class Targets, class Updates, int WARPS> struct Search {
       bool has_hit = false;
 #pragma unroll
       for (int i = 0; i < KEYS; ++i) has_hit |= keys[i] == target;
-      if (!__any_sync(ALL_LANES, has_hit)) continue;
+      if (WARPS > 2 && !__any_sync(ALL_LANES, has_hit)) continue;  // which pays only in a long search
 #pragma unroll
       for (int i = 0; i < KEYS; ++i) {
         const u32 position = begin + done + 32 * i;

@@ -62,20 +62,22 @@ impl Sorting {
             }
         }
 
+        let counting = Grid::new(rows * tiles, pass.threads.min(512));
+        let shared_bytes = (pass.threads * pass.items * entry.size()).max((pass.threads / 32 * 2) << bits);
+        let moving = Grid { shared_bytes, ..Grid::new(rows * tiles, pass.threads) };
         for (done, left) in (0..passes).rev().enumerate() {
-            let (grid, to) =
-                (Grid::new(rows * tiles, pass.threads), if left == 0 { output } else { turns[left % 2] });
+            let to = if left == 0 { output } else { turns[left % 2] };
             let mut args = Args::default();
             args.divisor(tiles).pointer(counts).pointer(totals).narrow(length).narrow(shift + done * bits);
             let mut scanning = args.clone();
             args.nested(&source.fields);
-            queue.launch(&CountVariant { pass, source: &source.signature }, grid, &mut args)?;
+            queue.launch(&CountVariant { pass, source: &source.signature }, counting, &mut args)?;
             if tiles > MOST_UNSCANNED {
                 queue.launch(&ScanVariant { pass }, Grid::new((rows << bits) / 8, 1024), &mut scanning)?;
             }
             let variant =
                 MoveVariant { pass, source: &source.signature, drops_keys: drops_keys && left == 0 };
-            queue.launch(&variant, grid, args.pointer(to))?;
+            queue.launch(&variant, moving, args.pointer(to))?;
             source = Source::stored(entry, to, length);
         }
         Ok(())
@@ -101,7 +103,7 @@ struct PassType {
 }
 
 impl PassType {
-    /// A large tile fills the 48 KB of static shared memory, or else the registers.
+    /// A large tile fills the 48 KB of shared memory that any kernel may have, or else the registers.
     fn new(bits: usize, entry_bytes: usize, entries: usize) -> PassType {
         if entries <= MOST_IN_SMALL_TILES {
             return PassType { bits, threads: 256, items: 4 };

@@ -19,7 +19,11 @@ fn hash(number: usize) -> usize {
 fn skewed_indices(rows: Rows) -> Vec<u32> {
     let targets = rows.table[0];
     let index = |p| {
-        if hash(3 * p) % 2 == 0 { targets / 3 } else { (hash(3 * p + 1) % targets) >> (hash(3 * p + 2) % 16) }
+        if hash(3 * p).is_multiple_of(2) {
+            targets / 3
+        } else {
+            (hash(3 * p + 1) % targets) >> (hash(3 * p + 2) % 16)
+        }
     };
     (0..rows.count).map(|p| index(p) as u32).collect()
 }
