@@ -55,8 +55,7 @@ template <int BITS_, int THREADS_, int ITEMS_> struct Pass {
 };
 
 template <class Pass, class Source> struct CountDigits {
-  static constexpr int THREADS = lesser(Pass::THREADS, 512), RESIDENT = 1024 / THREADS;
-  static constexpr int ITEMS = Pass::TILE / THREADS, DIGITS = Pass::DIGITS;
+  static constexpr int THREADS = Pass::THREADS, RESIDENT = 1024 / THREADS, ITEMS = Pass::ITEMS, DIGITS = Pass::DIGITS;
   Pass pass;
   Source source;
 
@@ -133,7 +132,8 @@ template <class Pass, class Source, class Out> struct MoveEntries {
 
   __forceinline__ Occurrences occurrences(u32 row, u32 tile, u32 pair) const {
     const uint2* const counts = reinterpret_cast<const uint2*>(pass.counts) + u64(blockIdx.x - tile) * PAIRS + pair;
-    if (pass.totals) return {counts[tile * PAIRS], reinterpret_cast<const uint2*>(pass.totals)[u64(row) * PAIRS + pair]};
+    if (pass.totals)
+      return {counts[tile * PAIRS], reinterpret_cast<const uint2*>(pass.totals)[u64(row) * PAIRS + pair]};
     Occurrences sum = {};
 #pragma unroll 4
     for (u32 other = 0; other < u32(pass.tiles.value); ++other) {

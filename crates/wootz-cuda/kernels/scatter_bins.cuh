@@ -141,7 +141,8 @@ template <class Bins, int COPIES, bool IS_SORTED> struct FillBins : Bins {
       for (int i = 0; i < ITEMS; ++i) entries[i] = source.load(0, min(begin + i * THREADS + threadIdx.x, end - 1));
       if constexpr (BY_LANE) {  // whose bins leave room for too few threads to hide the latency of memory
 #pragma unroll
-        for (int i = 0; i < ITEMS; i += 8) source.prefetch(min(begin + THREADS * (ITEMS + i) + 8 * threadIdx.x, end - 1));
+        for (int i = 0; i < ITEMS; i += 8)
+          source.prefetch(min(begin + THREADS * (ITEMS + i) + 8 * threadIdx.x, end - 1));
       }
       __syncwarp();  // keeps ptxas from moving each load down to its use
       u32 any_key = 0;
@@ -202,8 +203,10 @@ template <class Bins, int COPIES, bool IS_SORTED> struct FillBins : Bins {
         const u32 bin = min(first + i * THREADS, bins - 1);
         totals[i] = sums[place(bin % COPIES, bin)];
 #pragma unroll
-        for (int copy = 1; copy < COPIES; ++copy) totals[i] = Join::of(totals[i], sums[place((bin + copy) % COPIES, bin)]);
-        if (!share.is_whole) store_if(this->partials + (u64(share.slot) << BITS) + bin, totals[i], first + i * THREADS < bins);
+        for (int copy = 1; copy < COPIES; ++copy)
+          totals[i] = Join::of(totals[i], sums[place((bin + copy) % COPIES, bin)]);
+        if (!share.is_whole)
+          store_if(this->partials + (u64(share.slot) << BITS) + bin, totals[i], first + i * THREADS < bins);
       }
       if (share.is_whole) this->finish(totals, first_element + first, THREADS, first_element + bins);
     }
@@ -226,12 +229,14 @@ template <class Bins> struct MergeBins : Bins {
       Sum parts[BATCH];
 #pragma unroll
       for (int i = 0; i < BATCH; ++i)
-        parts[i] = load_global(this->partials + (u64(min(first + i * strips, span.y - 1)) << BITS) + min(bin, bins - 1));
+        parts[i] =
+            load_global(this->partials + (u64(min(first + i * strips, span.y - 1)) << BITS) + min(bin, bins - 1));
 #pragma unroll
       for (int i = 0; i < BATCH; ++i)
         if (first + i * strips < span.y) sum[0] = Join::of(sum[0], parts[i]);
     }
-    for (u32 distance = side_by_side; distance < 32; distance *= 2) sum[0] = Join::of(sum[0], shuffle_xor(sum[0], distance));
+    for (u32 distance = side_by_side; distance < 32; distance *= 2)
+      sum[0] = Join::of(sum[0], shuffle_xor(sum[0], distance));
     if (strip == 0) this->finish(sum, first_element + bin, 0, first_element + bins);
   }
 

@@ -80,7 +80,8 @@ template <class Op, class Key, class Updates, int BATCH> struct Runs {
 
   // Folds some nodes of one level into `sum`. Level 0 is the entries.
   __forceinline__ void fold(Sum& sum, u32 level, u32 begin, u32 end, Count column) const {
-    if (level == 0) return updates.template fold<Op, BATCH>(sum, begin, end, column, [&](u32 i) { return sorted.position(i); });
+    if (level == 0)
+      return updates.template fold<Op, BATCH>(sum, begin, end, column, [&](u32 i) { return sorted.position(i); });
     const Sum* const first = node(level, 0, column);
 #pragma unroll 4
     for (u32 i = begin; i < end; ++i) sum = each<Op>(sum, first[offset(i, 0)]);
@@ -115,7 +116,7 @@ template <class Op, class Key, class Updates, int BATCH> struct Runs {
     *node(level, i, column) = sum;
   }
 
-  // A thread for each vector of the table, so the copy comes free. A small problem saves a launch by having no `starts`.
+  // A thread for each vector of the table, so the copy comes free. Without `starts` it finds its run itself.
   __forceinline__ void apply_by_target(Table<T> table, const u32* starts) const {
     const auto [target, column] = my_cell();
     if (target >= Count(sorted.targets)) return;

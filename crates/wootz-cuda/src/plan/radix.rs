@@ -62,9 +62,9 @@ impl Sorting {
             }
         }
 
-        let counting = Grid::new(rows * tiles, pass.threads.min(512));
+        let counting = Grid::new(rows * tiles, pass.threads);
         let shared_bytes = (pass.threads * pass.items * entry.size()).max((pass.threads / 32 * 2) << bits);
-        let moving = Grid { shared_bytes, ..Grid::new(rows * tiles, pass.threads) };
+        let moving = Grid { shared_bytes, ..counting };
         for (done, left) in (0..passes).rev().enumerate() {
             let to = if left == 0 { output } else { turns[left % 2] };
             let mut args = Args::default();
