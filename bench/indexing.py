@@ -98,7 +98,9 @@ def measure(case: Case, device: str) -> tuple[float, float, int]:
             raise ValueError(f"{case.label}: wrong result, error {error:.1e}")
 
     def seconds(call: Callable[[], Any]) -> float:
-        return race.device_seconds([call], mx.synchronize, rounds=6) if device == "cuda" else race.wall_seconds(call)
+        if device == "cuda":
+            return float(race.device_seconds([call], mx.synchronize, rounds=6))
+        return float(race.wall_seconds(call))
 
     return seconds(lambda: mx.eval(case.ours(*arrays))), seconds(functools.partial(case.peer, *case.inputs)), memory
 
