@@ -7,6 +7,7 @@
 
 constexpr int CELL = 32;  // the side of the least block of a mask
 constexpr int MOST_STRIPS = 8;
+constexpr u32 THIN = 1u << 31;  // among an item's parts: most of its steps lack a strip
 
 // How a tile of M x N is cut: its rows into bands, and its columns into strips. Both are parts, and have a bit each.
 // Each step of DEPTH fetches the parts that are live, and multiplies every live band by every live strip.
@@ -91,7 +92,8 @@ template <class Inner, class Cut, class Mask, bool SWAP> struct ItemEpilogue {
   template <int N> __forceinline__ Target inputs(Place in_tile) const {
     const Item& item = items[in_tile.plane];
     const int down = SWAP ? in_tile.column : in_tile.row, across = SWAP ? in_tile.row : in_tile.column;
-    const int row = down < item.rows.count ? item.rows.first + down : greatest<int>(), column = item.column<Cut>(across);
+    const int row = down < item.rows.count ? item.rows.first + down : greatest<int>();
+    const int column = item.column<Cut>(across);
     Target target = {{item.plane, SWAP ? column : row, SWAP ? row : column}, true};
     if constexpr (Mask::EXISTS) target.is_on = item.cells >> Cut::cell_at(down, across) & 1;
     if constexpr (Mask::SCALES) target.factor = mask.factor(item.matrices[0], row, column);

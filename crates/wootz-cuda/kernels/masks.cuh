@@ -95,7 +95,7 @@ template <class Cut, class MaskA, class MaskB, class MaskOut> struct ListMasked 
   __forceinline__ void list_visits(Tile tile, Item& item) const {
     Visit* const mine = visits + tile.plane * plane_stride + tile.m * row_stride + tile.n * column_stride;
     const bool writes = (row_stride || tile.m == 0) && (column_stride || tile.n == 0);
-    int steps = 0, missing = 0;
+    int steps = 0, whole_steps = 0, missing = 0;
     for (Range rest = item.depths; rest.count > 0; rest = rest.after(AHEAD * 32 * Cut::DEPTH)) {
       const auto step = [&](int i) { return rest.after((32 * i + lane_id()) * Cut::DEPTH); };
       u32 parts[AHEAD];
@@ -108,8 +108,10 @@ template <class Cut, class MaskA, class MaskB, class MaskOut> struct ListMasked 
         if (is_live && writes) mine[steps + count_before(live)] = {step(i).first, parts[i]};
         if (__any_sync(ALL_LANES, is_live && step(i).count < Cut::DEPTH)) missing = -item.depths.count & Cut::DEPTH - 1;
         steps += __popc(live);
+        whole_steps += __popc(__ballot_sync(ALL_LANES, is_live && !(~parts[i] & Cut::ALL_STRIPS)));
       }
     }
+    if (2 * whole_steps < steps) item.parts |= THIN;
     item.steps = steps, item.depths = {0, int(u32(steps) * Cut::DEPTH - missing)}, item.visits = mine;
   }
 
@@ -161,7 +163,8 @@ template <class T, class Mask, int BLOCK, int BATCH_RANK> struct CopyLiveBlocks 
     const auto at = distinct.locate(matrix);
     int batch = 0;
 #pragma unroll
-    for (int axis = 0; axis < BATCH_RANK; ++axis) batch = batch * int(to_batches.axes.lengths[axis].value) + at.along[axis];
+    for (int axis = 0; axis < BATCH_RANK; ++axis)
+      batch = batch * int(to_batches.axes.lengths[axis].value) + at.along[axis];
 
     const auto factor = mask.factor(batch, first, along);
     if (factor == 0 || along >= length) return;

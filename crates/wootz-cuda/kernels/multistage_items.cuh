@@ -11,7 +11,8 @@ template <class Matrix, class Cut> struct PackedMatrix : Matrix {
 
   template <class Share> __forceinline__ auto open(int batch, Range) const {
     constexpr bool K_MAJOR = Matrix::K_MAJOR;
-    constexpr int COUNT = K_MAJOR ? Share::LINES : Share::PER_LINE, STEP = K_MAJOR ? Share::LINE_STEP : Share::SPAN_STEP;
+    constexpr int COUNT = K_MAJOR ? Share::LINES : Share::PER_LINE;
+    constexpr int STEP = K_MAJOR ? Share::LINE_STEP : Share::SPAN_STEP;
     struct { int at[COUNT]; } rows;
 #pragma unroll
     for (int i = 0; i < COUNT; ++i) rows.at[i] = item->column<Cut>(u32(Share::row() + i * STEP) % Cut::N);
@@ -67,7 +68,8 @@ template <class Step, class Cut> struct LiveDepths : Range {
   }
 };
 
-template <class Step, class A, class B, class Cut, class Mask, class Epilogue, int SHARED_BYTES> struct MultistageItems {
+template <class Step, class A, class B, class Cut, class Mask, class Epilogue, int SHARED_BYTES>
+struct MultistageItems {
   static constexpr int THREADS = Step::THREADS, RESIDENT = Step::RESIDENT;
 
   A a;

@@ -148,7 +148,8 @@ template <class C, bool A_K_MAJOR, bool B_K_MAJOR> struct Mma : C {
       for (int step = 0; step < COLUMNS; ++step) {
         const int j = i % 2 ? COLUMNS - 1 - step : step;
         const uint4 b = f.b[j / 2];
-        if (rows.holds(16 * i) && columns.holds(8 * j)) mma<T>(sums[i][j], f.a[i], j % 2 ? uint2{b.z, b.w} : uint2{b.x, b.y});
+        if (rows.holds(16 * i) && columns.holds(8 * j))
+          mma<T>(sums[i][j], f.a[i], j % 2 ? uint2{b.z, b.w} : uint2{b.x, b.y});
       }
   }
 

@@ -13,7 +13,9 @@ inline int lane_id() { return threadIdx.x % 32; }
 inline int warp_id() { return __shfl_sync(ALL_LANES, threadIdx.x / 32, 0); }
 
 // As __syncthreads, which has barrier 0, but for the WARPS warps that name barrier ID.
-template <int ID, int WARPS> void sync_warps() { asm volatile("bar.sync %0, %1;" ::"n"(ID), "n"(32 * WARPS) : "memory"); }
+template <int ID, int WARPS> void sync_warps() {
+  asm volatile("bar.sync %0, %1;" ::"n"(ID), "n"(32 * WARPS) : "memory");
+}
 
 // How many of the lanes in a ballot come before this one.
 inline int count_before(u32 ballot) { return __popc(ballot & (1u << lane_id()) - 1); }

@@ -74,29 +74,32 @@ template <class C> struct Pipeline {
   }
 };
 
-// Issues sums (+)= a * b for one stage, as one wgmma group.
-template <class C, class A, class B, class Multiply = typename C::Multiply>
-__forceinline__ void multiply_stage(auto& sums, u64 a, u64 b, bool accumulate) {
+// Issues sums (+)= a * b for one stage. `Multiply` may cover only COUNT of a slab's registers, from FIRST on.
+template <class C, class A, class B, class Multiply = typename C::Multiply, int COUNT = C::N / 2, int FIRST = 0>
+__forceinline__ void issue_stage(auto& sums, u64 a, u64 b, bool accumulate) {
   wgmma_fence();
 #pragma unroll
   for (int k = 0; k < C::K; k += 16)
 #pragma unroll
     for (int slab = 0; slab < C::SLABS; ++slab)
-      Multiply::template issue<A::TRANSPOSED, B::TRANSPOSED>(sums[slab], advance(a, A::template offset<C::K>(64 * slab, k)),
-                                                             advance(b, B::template offset<C::K>(0, k)), accumulate || k > 0);
+      Multiply::template issue<A::TRANSPOSED, B::TRANSPOSED>(
+          reinterpret_cast<float(&)[COUNT]>(sums[slab][FIRST]), advance(a, A::template offset<C::K>(64 * slab, k)),
+          advance(b, B::template offset<C::K>(0, k)), accumulate || k > 0);
   wgmma_commit();
 }
 
 // The consumers' loop. Its schedule has
-//   for_each_sum(ring, visit)  calls visit(corner, steps) for each of the block's tiles
-//   multiply(sums, a, b, stage, warp, accumulate)  issues a step
+//   for_each_sum(ring, visit)  calls visit(corner, steps, stepper) for each of the block's tiles
 //   SKIPS   whether a step may leave sums alone, which must then start as zeros
-//   DRAINS  whether multiply waits for its step, and uses the registers in which a finished tile could wait
+//   CROWDS  whether a step may use the registers in which a finished tile could wait
+// and a stepper has
+//   multiply(sums, a, b, stage, warp, accumulate)  issues a step, as at least one wgmma group
+//   DRAINS  whether that also waits for the step
 template <class C, class A, class B, class Schedule, class Epilogue>
 __forceinline__ void consume(const Pipeline<C>& pipe, const Schedule& schedule, const Epilogue& epilogue, int warp) {
   constexpr int WORDS = Epilogue::INPUT_WORDS;
   constexpr bool DEFERS =
-      C::TEAM == 2 && C::ROOMY && !Schedule::DRAINS && Half<typename Epilogue::Value> && Epilogue::LIGHT && WORDS <= 8;
+      C::TEAM == 2 && C::ROOMY && !Schedule::CROWDS && Half<typename Epilogue::Value> && Epilogue::LIGHT && WORDS <= 8;
   // Beside the sums there is room for the inputs of fewer vectors.
   constexpr int AHEAD = WORDS <= (DEFERS ? 0 : 8) ? 4 : WORDS <= (DEFERS ? 4 : 16) ? 2 : 1;
   const int me = warp / 4, first_row = C::PINGPONG ? 0 : me * C::SLABS * 64;
@@ -108,7 +111,7 @@ __forceinline__ void consume(const Pipeline<C>& pipe, const Schedule& schedule, 
   Results<C, Epilogue> results = {epilogue, pipe.staging(warp)};
   if constexpr (DEFERS) clear_registers(sums);  // or NVRTC 12.4 serialises the multiplies
 
-  schedule.for_each_sum(ring, [&](Place of_tile, int steps) {
+  schedule.for_each_sum(ring, [&]<class Stepper>(Place of_tile, int steps, const Stepper& stepper) {
     const u32 index = tiles_seen++;
     if (C::PINGPONG && index % 2 != me) return ring.skip(steps);
 
@@ -124,16 +127,16 @@ __forceinline__ void consume(const Pipeline<C>& pipe, const Schedule& schedule, 
     for (int step = 0; step < steps; ++step, ring.next()) {
       pipe.full[ring.stage].wait(ring.parity);
       const u32 stage = ring.stage * C::STAGE_BYTES;
-      schedule.multiply(sums, advance(first_a, stage), advance(first_b, stage), ring.stage, warp, step > 0);
-      if constexpr (!Schedule::DRAINS) wgmma_wait<1>();
-      if (Schedule::DRAINS || step > 0) pipe.release(Schedule::DRAINS ? ring.stage : previous);
+      stepper.multiply(sums, advance(first_a, stage), advance(first_b, stage), ring.stage, warp, step > 0);
+      if constexpr (!Stepper::DRAINS) wgmma_wait<1>();
+      if (Stepper::DRAINS || step > 0) pipe.release(Stepper::DRAINS ? ring.stage : previous);
       previous = ring.stage;
       if constexpr (DEFERS)
         if (results.stored < results.CHUNKS) results.template store_chunk<AHEAD>();
     }
     if (C::PINGPONG && lane_id() == 0) pipe.turn[1 - me].arrive();
     if constexpr (DEFERS) results.template store_rest<AHEAD>(), results.open(corner);
-    results.take(sums, [&] { if (!Schedule::DRAINS) pipe.release(previous); });
+    results.take(sums, [&] { if (!Stepper::DRAINS) pipe.release(previous); });
     if constexpr (!DEFERS) results.template store_rest<AHEAD>();
   });
   if constexpr (DEFERS) results.template store_rest<AHEAD>();
@@ -161,7 +164,7 @@ __forceinline__ void run_roles(const Pipeline<C>& pipe, const A& a, const B& b, 
 // The schedule of a dense product: tiles in a fixed order, and all of each. wgmma_items.cuh has the sparse one.
 template <class C, class A, class B, class Walk, class Epilogue, int SHARED_BYTES> struct Wgmma {
   static constexpr int THREADS = 128 * (C::CONSUMERS + 1), RESIDENT = 1;
-  static constexpr bool SKIPS = false, DRAINS = false;
+  static constexpr bool SKIPS = false, CROWDS = false, DRAINS = false;
   static_assert(SHARED_BYTES >= Pipeline<C>::BYTES);
 
   A a;
@@ -210,12 +213,12 @@ template <class C, class A, class B, class Walk, class Epilogue, int SHARED_BYTE
 
   __forceinline__ void for_each_sum(const Ring<C::STAGES>&, auto visit) const {
     for_each_tile([&](Tile tile, int row, int column) {
-      visit(Place{tile.plane, row, column}, walk.template count<C::K>(tile));
+      visit(Place{tile.plane, row, column}, walk.template count<C::K>(tile), *this);
     });
   }
 
   static __forceinline__ void multiply(float (&sums)[C::SLABS][C::N / 2], u64 a, u64 b, int, int, bool accumulate) {
-    multiply_stage<C, A, B>(sums, a, b, accumulate);
+    issue_stage<C, A, B>(sums, a, b, accumulate);
   }
 
   __forceinline__ void run() const {

@@ -1,11 +1,11 @@
 // A sparse product on wgmma.cuh: the schedule that follows a list of items (items.cuh).
-// Work:     a block claims one item after another, so none idles while there is work. Its producers tell the consumers of
-//           each item and step through shared memory. Items that are all zeros are written beside the pipeline.
+// Work:     a block claims one item after another, so none idles while there is work. Its producers tell the consumers
+//           of each item and step through shared memory. Items that are all zeros are written beside the pipeline.
 // Cost:     a step with few live parts is bound by L2, as its operands are used less often.
 // Requires: whole bands for each consumer; neither clusters nor pingpong.
 #pragma once
 #include "masks.cuh"
-#include "wgmma.cuh"
+#include "wgmma_steppers.cuh"
 
 // The depths from a step on. Most loaders need only the first.
 struct Front : Range {
@@ -24,17 +24,10 @@ struct SegmentedMatrix : MnMajorMatrix<1> {
   }
 };
 
-// It follows the pipeline in shared memory.
-struct Board {
-  static constexpr int SLOTS = 32, END = -1;  // END stands for the steps of what is no item
-  Item items[SLOTS];
-  u32 parts[SLOTS];  // of each stage
-};
-
-// With `OneStrip`, the wgmma instruction for a single strip, the product of a dead part never reaches the sums.
-// Without it, that holds only for a consumer whose rows are all dead: an output mask drops the rest.
+// `OneStrip` is void if an output mask drops the products of dead parts, or if there are none.
 template <class C, class A, class B, class Cut, class OneStrip, int PRODUCERS> struct ItemSchedule {
-  static constexpr bool SKIPS = true, DRAINS = !is_same<OneStrip, void>;
+  using Steps = PartedSteps<C, A, B, Cut, OneStrip>;
+  static constexpr bool SKIPS = true, CROWDS = !is_same<OneStrip, void>;
   static constexpr int MOST_CLAIMED = 4;
   static_assert(Cut::DEPTH == C::K && C::CLUSTER == 1 && !C::PINGPONG);
   static_assert(PRODUCERS <= C::STAGES, "or a producer could be two laps ahead, which a parity cannot tell");
@@ -50,8 +43,10 @@ template <class C, class A, class B, class Cut, class OneStrip, int PRODUCERS> s
     const u32 i = lane_id() / PIECES, piece = lane_id() % PIECES;
     if (i >= count) return;
     Item& item = board.items[(slot + i) % Board::SLOTS];
-    if (first + i < live) reinterpret_cast<uint4*>(&item)[piece] = reinterpret_cast<const uint4*>(&list[first + i])[piece];
-    else if (piece == 0) item.steps = Board::END;
+    if (first + i < live)
+      reinterpret_cast<uint4*>(&item)[piece] = reinterpret_cast<const uint4*>(&list[first + i])[piece];
+    else if (piece == 0)
+      item.steps = Board::END;
   }
 
   __forceinline__ void fetch(const A& a, const B& b, const Item& item, Front depths, u32 parts, int stage) const {
@@ -124,39 +119,12 @@ template <class C, class A, class B, class Cut, class OneStrip, int PRODUCERS> s
       pipe.full[ring.stage].wait(ring.parity);
       const int steps = shuffle_from(board.items[slot].steps, 0);
       if (steps == Board::END) return;
-      visit(Place{slot, 0, 0}, max(steps, 1));
+      const auto sum_with = [&](auto stepper) { visit(Place{slot, 0, 0}, max(steps, 1), stepper); };
+      if constexpr (is_same<OneStrip, void>) sum_with(WholeRows<Steps>{board});
+      else if constexpr (Steps::BANDS > 1) sum_with(WholeOrStrips<Steps>{board});
+      else if (shuffle_from(board.items[slot].parts, 0) & THIN) sum_with(SingleStrips<Steps>{board});
+      else sum_with(WholeOrStrips<Steps>{board});
     }
-  }
-
-  // By way of other registers. So a warp can drop its rows, which also lets a band be lower than the instruction.
-  // And ptxas would serialise every wgmma if two shapes shared their accumulators.
-  template <int STRIP>
-  static __forceinline__ void add_strip(float (&sums)[C::SLABS][C::N / 2], u64 a, u64 b, u32 parts, int row) {
-    constexpr int COUNT = Cut::STRIP / 2;
-    float product[C::SLABS][COUNT];
-    multiply_stage<C, A, B, OneStrip>(product, a, advance(b, B::template offset<C::K>(STRIP * Cut::STRIP, 0)), false);
-    wgmma_wait<0>();
-    pin_registers(product);
-#pragma unroll
-    for (int slab = 0; slab < C::SLABS; ++slab) {
-      if (Cut::BANDS > C::CONSUMERS && !(parts & Cut::band_at(row + 64 * slab))) continue;
-#pragma unroll
-      for (int i = 0; i < COUNT; ++i) sums[slab][STRIP * COUNT + i] += product[slab][i];
-    }
-  }
-
-  __forceinline__ void multiply(float (&sums)[C::SLABS][C::N / 2], u64 a, u64 b, int stage, int warp, bool) const {
-    const int first_row = warp / 4 * C::SLABS * 64;
-    const u32 bands = Cut::band_at(first_row) * ((1 << Cut::BANDS / C::CONSUMERS) - 1);
-    const u32 parts = shuffle_from(board.parts[stage], 0);
-    if (!(parts & bands)) return wgmma_commit();  // an empty group, as every step has one
-    if constexpr (DRAINS)
-      if (~parts & (bands | Cut::ALL_STRIPS))
-        return unrolled<Cut::STRIPS>([&]<int strip>() {
-          if (parts >> strip & 1) add_strip<strip>(sums, a, b, parts, first_row + warp % 4 * 16);
-        });
-    multiply_stage<C, A, B>(sums, a, b, true);
-    if constexpr (DRAINS) wgmma_wait<0>();
   }
 };
 

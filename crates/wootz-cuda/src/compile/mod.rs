@@ -66,7 +66,8 @@ const HEADERS: &[(&str, &str)] = &headers![
     "wgmma_gradient",
     "wgmma_items",
     "wgmma_loaders",
-    "wgmma_results"
+    "wgmma_results",
+    "wgmma_steppers"
 ];
 
 /// The CUDA C++ of one kernel.
