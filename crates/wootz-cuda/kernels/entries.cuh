@@ -83,6 +83,11 @@ template <class Key_, class Carried, class Indices> struct Targets {
     else return {key, position};
   }
 
+  __forceinline__ void prefetch(u32 position) const requires CARRIES {
+    const auto at = indices.axes.locate(position);
+    indices.prefetch(at), prefetch_to_l2(updates.address(at));
+  }
+
   bool is_bad(Entry entry) const { return entry.key == Key(skipped); }
 
   __forceinline__ void report(u32 position) const {

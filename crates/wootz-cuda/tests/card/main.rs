@@ -10,6 +10,7 @@ mod indexing;
 mod large;
 mod recordings;
 mod runtime;
+mod sparse;
 
 use std::io::Write;
 

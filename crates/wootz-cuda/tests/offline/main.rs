@@ -10,6 +10,7 @@ mod indexing;
 mod narrow;
 mod planning;
 mod scratch;
+mod sparse;
 
 use std::collections::HashSet;
 
