@@ -151,6 +151,12 @@ def order():
     assert members.item() == size
 
 
+def compiled():
+    step = mx.compile(lambda x: dist.all_sum(2 * x) + dist.all_max(x) + dist.all_sum(mx.array(1.0)))
+    for value in 1.0, 2.0, 3.0, 4.0:
+        assert step(mx.array(value + rank)).item() == size * (2 * value + size - 1) + value + size - 1 + size
+
+
 def subgroups():
     alike = world.split(rank % 2, key=size - rank)
     members = list(range(rank % 2, size, 2))[::-1]
@@ -161,8 +167,17 @@ def subgroups():
         world.split(-1)
 
 
+def forked():
+    if child := os.fork():
+        assert os.waitpid(child, 0)[1] == 0
+        return
+    with raises(RuntimeError, "forked"):
+        mx.eval(dist.all_sum(1))
+    sys.exit()  # which must not say that the member has ended
+
+
 def collectives():
-    for part in every_dtype, special_values, derivatives, order, subgroups:
+    for part in every_dtype, special_values, derivatives, order, compiled, subgroups:
         part()
 
 
@@ -262,8 +277,24 @@ def tensor_parallel():
             nn.AllToShardedLinear(6, 5)
 
 
+def fully_sharded():
+    want = trained(network(), lambda batch: batch, lambda tree: optim.clip_grad_norm(tree, 0.1)[0])
+    model = network()
+    model.layers[0] = nn.fully_shard(model.layers[0])
+    got = trained(nn.fully_shard(model), own, lambda tree: nn.utils.clip_grad_norm_sharded(tree, 0.1)[0])
+    close(got, tree_map(own, want))
+
+    x = drawn(0, shape=(4, 6))
+    whole, wrapped = nn.BatchNorm(6), nn.fully_shard(nn.BatchNorm(6))
+    close(wrapped(x), whole(x))
+    close(wrapped.parameters(), tree_map(own, whole.parameters()))
+    table = nn.fully_shard(nn.Embedding(12, 6), compute_dtype=mx.float16)
+    assert table(mx.array([11])).dtype == mx.float16 and table.as_linear(x).shape == (4, 12)
+    assert table.module.weight.dtype == mx.float32
+
+
 def training():
-    for part in data_parallel, tensor_parallel:
+    for part in data_parallel, tensor_parallel, fully_sharded:
         part()
 
 

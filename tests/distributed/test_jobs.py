@@ -39,7 +39,7 @@ def assert_passes(size, status, output):
 @needs_mpi
 @pytest.mark.parametrize("size", [2, 3])
 def test_ops_gradients_and_layers(size):
-    assert_passes(size, *job(size, "collectives", "messages", "training"))
+    assert_passes(size, *job(size, "forked", "collectives", "messages", "training"))
 
 
 @needs_mpi

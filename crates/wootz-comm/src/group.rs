@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use wootz_kernel::{Communicator, ExchangeOp, Result, Site, Transfer};
 
-use crate::job::{Job, MESSAGE};
+use crate::job::{CHANNEL, Job, MESSAGE};
 use crate::library::Handle;
 use crate::mpi::{IN_PLACE, NO_STATUS};
 use crate::nccl::{Channel, Nccl};
@@ -130,8 +130,8 @@ impl Group {
             mpi.check(unsafe {
                 match peer.map(|peer| peer as c_int) {
                     None => (mpi.bcast)(id, bytes, mpi.byte, 0, comm),
-                    Some(peer) if rank == 0 => (mpi.send)(id, bytes, mpi.byte, peer, MESSAGE, comm),
-                    Some(peer) => (mpi.recv)(id, bytes, mpi.byte, peer, MESSAGE, comm, NO_STATUS),
+                    Some(peer) if rank == 0 => (mpi.send)(id, bytes, mpi.byte, peer, CHANNEL, comm),
+                    Some(peer) => (mpi.recv)(id, bytes, mpi.byte, peer, CHANNEL, comm, NO_STATUS),
                 }
             })
         })?;

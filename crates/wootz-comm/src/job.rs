@@ -18,7 +18,8 @@ use crate::mpi::{ANY_SOURCE, Mpi, NO_STATUS};
 
 /// MPI's tags.
 pub const MESSAGE: c_int = 0;
-const FAREWELL: c_int = 1;
+pub const CHANNEL: c_int = 1;
+const FAREWELL: c_int = 2;
 
 /// A wait spins for this long, and then naps, so that a member which is early leaves its core to the others.
 const SPIN: Duration = Duration::from_millis(1);

@@ -11,7 +11,8 @@ use wootz::DeviceScope;
 
 use crate::error::{Exception, Result, expected, type_error, value_error};
 
-/// A kind of device. Where a device is needed, it stands for the first of its kind.
+/// A kind of device. Where a device is needed, it stands for the first of its kind, or under `mpirun` for the
+/// process's own GPU.
 #[pyclass(frozen, eq, from_py_object, module = "wootz.core", rename_all = "lowercase")]
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum DeviceType {
@@ -22,7 +23,13 @@ enum DeviceType {
 #[pymethods]
 impl DeviceType {
     fn __hash__(&self) -> usize {
-        Device::new(*self, 0).__hash__()
+        self.device().__hash__()
+    }
+}
+
+impl DeviceType {
+    fn device(self) -> Device {
+        Device::new(self, if self == DeviceType::Gpu { wootz::Device::own_gpu() } else { 0 })
     }
 }
 
@@ -60,7 +67,7 @@ impl Device {
 impl Device {
     fn named_by(object: &Bound<PyAny>) -> Result<Device> {
         if let Ok(kind) = object.cast::<DeviceType>() {
-            Ok(Device::new(*kind.get(), 0))
+            Ok(kind.get().device())
         } else if let Ok(device) = object.cast::<Device>() {
             Ok(*device.get())
         } else if let Ok(stream) = object.cast::<Stream>() {

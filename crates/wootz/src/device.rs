@@ -41,14 +41,22 @@ impl Device {
     }
 
     /// The device that an op built now would run on: that of the innermost [`scope`](Self::scope), else the
-    /// one last [made the default](Self::make_default), else the first GPU if it works, else the CPU. Under
-    /// `mpirun`, the processes of a machine take its GPUs in turn.
+    /// one last [made the default](Self::make_default), else the process's [own GPU](Self::own_gpu) if it
+    /// works, else the CPU.
     pub fn current() -> Device {
         SCOPED.get().unwrap_or_else(|| match DEFAULT.load(Relaxed) {
             UNCHOSEN => Self::best(),
             0 => Device::Cpu,
             code => Device::Cuda((code - 1) as u8),
         })
+    }
+
+    /// The index of the GPU that this process prefers: 0, but under `mpirun` a machine's processes take its GPUs
+    /// in turn.
+    pub fn own_gpu() -> u8 {
+        static INDEX: OnceLock<u8> = OnceLock::new();
+        let in_turn = |rank: usize| (rank % wootz_cuda::device_count().max(1)) as u8;
+        *INDEX.get_or_init(|| wootz_comm::local_rank().map_or(0, in_turn))
     }
 
     /// Makes this the default device of every thread.
@@ -129,8 +137,7 @@ impl Device {
 
     fn best() -> Device {
         static BEST: OnceLock<Device> = OnceLock::new();
-        let own = || wootz_comm::local_rank().unwrap_or(0) % wootz_cuda::device_count().max(1);
-        *BEST.get_or_init(|| match Self::all().get(1 + own()).map(|&gpu| gpu.backend().map(|_| gpu)) {
+        *BEST.get_or_init(|| match Self::all().get(1 + usize::from(Self::own_gpu())).map(|&gpu| gpu.backend().map(|_| gpu)) {
             Some(Ok(gpu)) => gpu,
             Some(Err(error)) => {
                 eprintln!("wootz: using the CPU instead of {error}");

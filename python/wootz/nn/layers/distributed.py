@@ -4,14 +4,16 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 from ... import core as mx
-from ...utils import tree_map_with_path
+from ...utils import tree_flatten, tree_map_with_path, tree_unflatten
 from ._settings import initial_weight
 from .base import Module
 from .linear import affine
 
 __all__ = [
     "AllToShardedLinear",
+    "FullyShardedModule",
     "ShardedToAllLinear",
+    "fully_shard",
     "shard_inplace",
     "shard_linear",
     "sum_gradients",
@@ -142,3 +144,82 @@ def shard_inplace(module: Module, sharding: str | Rule, *, segments: Segments = 
     that and its segments, or None to leave it whole.
     """
     module.update(_sharded_parameters(module, sharding, segments, group or mx.distributed.init()))
+
+
+def _unwrapped_parameters(module: Module) -> dict[str, mx.array]:
+    """The parameters by path, without those that an inner `FullyShardedModule` looks after."""
+
+    def is_kept(owner: Module, key: str, value: Any) -> bool:
+        return Module.valid_parameter_filter(owner, key, value) and not isinstance(value, FullyShardedModule)
+
+    return dict(tree_flatten(module.filter_and_map(is_kept)))
+
+
+def _gathered(shards: list[mx.array], group: Group) -> list[mx.array]:
+    """The wholes of shards of one dtype, in one exchange. A shard's gradient is the mean over the members."""
+
+    @mx.custom_function
+    def gather(row: mx.array) -> mx.array:
+        return mx.distributed.all_gather(row, group=group)
+
+    @gather.vjp
+    def scatter(row: mx.array, cotangent: mx.array, rows: mx.array) -> mx.array:
+        return mx.distributed.sum_scatter(cotangent / group.size(), group=group)
+
+    rows, start, wholes = gather(mx.concatenate([shard.reshape(1, shard.size) for shard in shards], 1)), 0, []
+    for shard in shards:
+        wholes.append(rows[:, start : start + shard.size].reshape(group.size() * len(shard), *shard.shape[1:]))
+        start += shard.size
+    return wholes
+
+
+class FullyShardedModule(Module):
+    """A module of whose parameters each member keeps and trains a part, cut along the first axis.
+
+    A call gathers them, with floats cast to `compute_dtype` if there is one. Their gradients come back sharded, and
+    averaged over the group.
+    """
+
+    def __init__(self, module: Module, group: Group | None = None, compute_dtype: mx.Dtype | None = None) -> None:
+        super().__init__()
+        self.group = group or mx.distributed.init()
+        self.compute_dtype = compute_dtype
+        shards = {path: _shard(path, whole, 0, 1, self.group) for path, whole in _unwrapped_parameters(module).items()}
+        self.module = module.update(tree_unflatten(shards))
+
+    def _extra_repr(self) -> str:
+        return f"num_sharded_params={len(_unwrapped_parameters(self.module))}"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._with_wholes(self.module, args, kwargs)
+
+    def as_linear(self, *args: Any, **kwargs: Any) -> Any:
+        """The `as_linear` of a wrapped `Embedding`."""
+        return self._with_wholes(self.module.as_linear, args, kwargs)
+
+    def _with_wholes(self, method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        shards = _unwrapped_parameters(self.module)
+        by_dtype: dict[mx.Dtype, dict[str, mx.array]] = {}
+        for path, shard in shards.items():
+            if self.compute_dtype is not None and mx.issubdtype(shard.dtype, mx.floating):
+                shard = shard.astype(self.compute_dtype)
+            by_dtype.setdefault(shard.dtype, {})[path] = shard
+        wholes: dict[str, mx.array] = {}
+        for alike in by_dtype.values():
+            wholes.update(zip(alike, _gathered(list(alike.values()), self.group)))
+        self.module.update(tree_unflatten(wholes))
+        try:
+            return method(*args, **kwargs)
+        finally:
+            # What the call replaced, such as a running mean, is sharded anew.
+            now = _unwrapped_parameters(self.module)
+            for path in [path for path in shards if now[path] is not wholes[path]]:
+                shards[path] = _shard(path, now[path], 0, 1, self.group).astype(shards[path].dtype)
+            self.module.update(tree_unflatten(shards))
+
+
+def fully_shard(module: Module, *, group: Group | None = None, compute_dtype: mx.Dtype | None = None) -> Module:
+    """`module` in a `FullyShardedModule`, or itself if it is one or there is nothing to shard."""
+    if isinstance(module, FullyShardedModule) or not _unwrapped_parameters(module):
+        return module
+    return FullyShardedModule(module, group, compute_dtype)
