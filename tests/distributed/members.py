@@ -145,6 +145,9 @@ def order():
         return sum([nn.sum_gradients(world)(x) * weight for x, weight in zip(xs, (1, 10))][::turned])
 
     close(mx.stack(mx.grad(loss)([mx.array(0.0), mx.array(0.0)])), size * mx.array([1.0, 10]))
+    both = mx.compile(lambda x: [dist.all_sum(x), dist.all_sum(10 * x)][::turned])
+    for _ in range(2):
+        assert mx.stack(both(mx.array(1))[::turned]).tolist() == [size, 10 * size]
     thread = threading.Thread(target=mx.eval, args=[members := dist.all_sum(1)])
     thread.start()
     thread.join()
@@ -196,6 +199,10 @@ def messages():
         mx.eval([dist.send(mx.array(value), 1) for value in range(3)][::-1])
     elif rank == 1:
         assert mx.stack([dist.recv((), mx.int32, 0) for _ in range(3)]).tolist() == [0, 1, 2]
+
+    step = mx.compile(lambda x: dist.send(x, 1) if rank == 0 else x + dist.recv((), mx.int32, 0))
+    for value in range(4) if rank < 2 else ():
+        assert step(mx.array(value)).item() == (1 + rank) * value
 
     x = drawn(rank) / 25
     close(mx.grad(lambda x: (rank + 1) * mx.sin(shifted(x)).sum())(x), (after + 1) * mx.cos(x))

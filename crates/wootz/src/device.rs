@@ -137,13 +137,15 @@ impl Device {
 
     fn best() -> Device {
         static BEST: OnceLock<Device> = OnceLock::new();
-        *BEST.get_or_init(|| match Self::all().get(1 + usize::from(Self::own_gpu())).map(|&gpu| gpu.backend().map(|_| gpu)) {
-            Some(Ok(gpu)) => gpu,
-            Some(Err(error)) => {
-                eprintln!("wootz: using the CPU instead of {error}");
-                Device::Cpu
+        *BEST.get_or_init(|| {
+            match Self::all().get(1 + usize::from(Self::own_gpu())).map(|&gpu| gpu.backend().map(|_| gpu)) {
+                Some(Ok(gpu)) => gpu,
+                Some(Err(error)) => {
+                    eprintln!("wootz: using the CPU instead of {error}");
+                    Device::Cpu
+                }
+                None => Device::Cpu,
             }
-            None => Device::Cpu,
         })
     }
 
