@@ -8,7 +8,7 @@ use wootz_kernel::AttentionShape;
 use super::operands::{Operands, bytes_for, carved, matrix};
 use super::panel::{Panel, within};
 use super::softmax::{Real, Running};
-use crate::matmul::{FEW_ROWS, Method, Run, Stream};
+use crate::matmul::{FEW_ROWS, Method, Stream};
 use crate::runtime::chunks;
 
 /// The keys of a block, which later rounds of queries find in the second-level cache.
@@ -40,12 +40,7 @@ pub fn attend<T: Real>(
         let scores = &mut scores[..panel.size() * count];
         for (queries, scores) in queries.chunks(FEW_ROWS * depth).zip(scores.chunks_mut(FEW_ROWS * count)) {
             let x = matrix(queries, [queries.len() / depth, depth], depth);
-            Stream { x, w: k, runs: &Run::whole(depth) }.multiply(
-                simd,
-                Method::Dots,
-                cast_slice_mut(scores),
-                count,
-            );
+            Stream { x, w: k, runs: None }.multiply(simd, Method::Dots, cast_slice_mut(scores), count);
         }
         if let Some(terms) = operands.load_mask(panel, block.clone(), mask) {
             operands.loops.add_mask(terms, scores);
@@ -59,12 +54,7 @@ pub fn attend<T: Real>(
         for (weights, sums) in scores.chunks(FEW_ROWS * count).zip(running.sums.chunks_mut(FEW_ROWS * width))
         {
             let (x, w) = (matrix(weights, [weights.len() / count, count], count), v.transposed());
-            Stream { x, w, runs: &Run::whole(width) }.multiply(
-                simd,
-                Method::Axpys,
-                cast_slice_mut(sums),
-                width,
-            );
+            Stream { x, w, runs: None }.multiply(simd, Method::Axpys, cast_slice_mut(sums), width);
         }
     }
 }

@@ -26,7 +26,7 @@ pub use packing::line_pitch;
 pub use plan::{Machine, Method, Plan, cut, ranked_plan};
 pub use problem::Problem;
 pub use sink::Sink;
-pub use streams::{FEW_ROWS, Run, Stream};
+pub use streams::{FEW_ROWS, Stream};
 pub use subnormal::LeastExponent;
 use wootz_kernel::{Matmul, Result};
 
