@@ -44,7 +44,7 @@ def train_epoch(model: nn.Module, optimizer: optim.Optimizer, images: mx.array, 
     """One pass over the images in a random order. Returns the mean loss."""
 
     def loss_of(batch: mx.array) -> mx.array:
-        return nn.losses.cross_entropy(model(images[batch]), labels[batch], reduction="mean")
+        return nn.losses.cross_entropy(model(images[batch]), labels[batch], label_smoothing=0.1, reduction="mean")
 
     model.train()
     order, total = mx.random.permutation(len(images)), 0.0

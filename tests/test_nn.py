@@ -110,3 +110,25 @@ def test_a_model_can_be_copied(clone):
     model, x = nn.Sequential(nn.Conv2d(1, 2, 1), nn.BatchNorm(2), nn.MaxPool2d(2)).eval(), evaluated(1, 2, 2, 1)
     twin = clone(model)
     assert repr(twin) == repr(model) and not twin.training and mx.array_equal(twin(x), model(x))
+
+
+@pytest.mark.parametrize(
+    "make", [*ELEMENTWISE_OPTIMIZERS, optim.Adafactor, lambda: optim.MultiOptimizer([optim.Muon(0.1)])]
+)
+def test_a_compiled_step_equals_a_plain_one(make):
+    def trained(transform):
+        mx.random.seed(0)
+        layers = nn.Conv2d(2, 4, 3), nn.BatchNorm(4), nn.ReLU(), nn.MaxPool2d(3, 2, 1), nn.Dropout(0.2), nn.GELU()
+        model, optimizer = nn.Sequential(*layers), make()
+        state = [model.state, optimizer.state, mx.random.state]
+
+        def step(x):
+            loss, gradients = nn.value_and_grad(model, lambda: model(x).square().mean())()
+            optimizer.update(model, gradients)
+            return loss
+
+        step = transform(step, state, state)
+        losses = [step(mx.random.normal((3, 7, 7, 2))).item() for _ in range(4)]
+        return losses, [array.tolist() for _, array in tree_flatten([model.parameters(), optimizer.state])]
+
+    assert trained(mx.compile) == trained(lambda step, *_: step)

@@ -44,6 +44,15 @@ RoPE(4): normal(2, 3, 5, 6); RoPE(6, True, 100, 0.5): normal(2, 5, 6), 3; RoPE(4
 RoPE(10, partial_rotary_factor=0.55): normal(2, 5, 10); RoPE(8, True, partial_rotary_factor=0.5): normal(2, 5, 8), 2
 SinusoidalPositionalEncoding(6): mx.arange(5.0); SinusoidalPositionalEncoding(2, 0.1, 2, 3, True, True): normal(2, 3)
 ALiBi(): normal(2, 4, 3, 5); ALiBi(): normal(1, 7, 2, 5), 3, normal(2, 5)
+MultiHeadAttention(8, 2): normal(2, 3, 8), normal(2, 5, 8), normal(2, 5, 8)
+MultiHeadAttention(8, 2, 3, 5, None, 6, 7, True): normal(2, 3, 3), normal(2, 4, 5), normal(2, 4, 5), normal(3, 4) > -0.5
+TransformerEncoderLayer(8, 2): normal(2, 4, 8), "causal"; TransformerEncoderLayer(8, 2, 5, 0.2, nn.gelu, False): normal(2, 4, 8), None
+TransformerDecoderLayer(8, 2, dropout=0.2): normal(2, 4, 8), normal(2, 3, 8), "causal", None
+TransformerDecoderLayer(8, 2, 5, 0.2, norm_first=False): normal(2, 4, 8), normal(2, 3, 8), None, None
+TransformerEncoder(2, 8, 2): normal(2, 4, 8), None; TransformerEncoder(2, 8, 2, checkpoint=True): normal(2, 4, 8), "causal"
+TransformerDecoder(2, 8, 2, dropout=0.2, checkpoint=True): normal(2, 4, 8), normal(2, 3, 8), None, None
+Transformer(8, 2, 1, 2): normal(2, 3, 8), normal(2, 4, 8), None, "causal", None
+Transformer(8, 2, 1, 1, custom_encoder=lambda x, _: 2 * x, norm_first=False): normal(2, 3, 8), normal(2, 4, 8), None, None, None
 PReLU(): normal(4, 3); PReLU(3, 0.1): normal(4, 3); GLU(): normal(3, 4); GLU(0): normal(4, 3)
 """)
 
@@ -153,6 +162,9 @@ init.sparse(0.5)(normal(4, 7)); init.sparse(0.1, 1, 2)(normal(4, 20)); init.spar
 init.orthogonal()(normal(4, 4)); init.orthogonal(2)(normal(3, 7)); init.orthogonal()(normal(40, 35))
 losses.binary_cross_entropy(mx.array([0.0, 1, 0, 1]), mx.array([0, 0, 1, 1]), with_logits=False, reduction="none")
 losses.smooth_l1_loss(normal(4), normal(4), beta=0); losses.cross_entropy(normal(2, 3).astype(mx.float16), mx.arange(2)).dtype.size
+MultiHeadAttention.create_additive_causal_mask(3); MultiHeadAttention.create_additive_causal_mask(2, mx.float16)
+MultiHeadAttention(4, 2)(*[normal(1, 3, 4)] * 3, nn.MultiHeadAttention.create_additive_causal_mask(3))
+ALiBi.create_alibi_slope(12); ALiBi.create_alibi_matrix(4, 3, 2, 1, mx.float16)
 Embedding(5, 3).as_linear(normal(2, 3))
 """)
 
@@ -173,6 +185,7 @@ losses.cross_entropy(normal(2, 3), mx.arange(2), normal(3)); losses.cross_entrop
 losses.l1_loss(normal(2), normal(2), "x"); losses.l1_loss(normal(2), normal(1)); losses.mse_loss(normal(2, 1), normal(2))
 losses.smooth_l1_loss(normal(2), normal(1)); losses.binary_cross_entropy(normal(2), normal(1))
 losses.gaussian_nll_loss(normal(2), normal(2), normal(1)); losses.margin_ranking_loss(normal(2), normal(2), normal(1))
+MultiHeadAttention(4, 3); SinusoidalPositionalEncoding(5); RoPE(4, freqs=normal(3)); RoPE(4, partial_rotary_factor=2)
 init.identity()(normal(2, 3)); init.glorot_normal()(normal(3)); init.he_normal()(normal(3, 3), "x")
 init.sparse(0.5)(normal(3)); init.orthogonal()(normal(3))
 """)

@@ -104,7 +104,9 @@ def assert_takes_the_same_calls(ours, theirs, name):
             assert repr(own.default).rpartition("core.")[2] == repr(other.default).rpartition("core.")[2], name
 
 
-@pytest.mark.parametrize("module", ["nn.losses", "nn.init", "optimizers", "optimizers.schedulers", "utils"])
+@pytest.mark.parametrize(
+    "module", ["nn", "nn.losses", "nn.init", "nn.utils", "optimizers", "optimizers.schedulers", "utils"]
+)
 def test_every_name_exists_with_its_signature(module):
     ours, theirs = (importlib.import_module(f"{package}.{module}") for package in ("wootz", "mlx"))
     names = dict(public(theirs))

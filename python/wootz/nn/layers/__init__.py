@@ -14,4 +14,5 @@ from .normalization import *
 from .pooling import *
 from .positional_encoding import *
 from .recurrent import *
+from .transformer import *
 from .upsample import *
