@@ -132,3 +132,19 @@ def test_a_compiled_step_equals_a_plain_one(make):
         return losses, [array.tolist() for _, array in tree_flatten([model.parameters(), optimizer.state])]
 
     assert trained(mx.compile) == trained(lambda step, *_: step)
+
+
+def test_checkpointing_drops_out_the_same_elements_again():
+    def gradients(checkpoint):
+        mx.random.seed(0)
+        model, x = nn.TransformerEncoder(2, 8, 2, dropout=0.3, checkpoint=checkpoint), mx.random.normal((2, 4, 8))
+        return tree_flatten(nn.value_and_grad(model, lambda: (model(x, None) * x).sum())()[1])
+
+    for (path, got), (_, want) in zip(gradients(True), gradients(False), strict=True):
+        assert mx.allclose(got, want, atol=1e-5), path
+
+
+def test_checkpointing_moves_running_statistics_once():
+    norm, x = nn.BatchNorm(1), mx.array([[1.0], [3.0]])
+    nn.value_and_grad(norm, lambda: nn.utils.checkpoint(norm)(x).sum())()
+    assert norm.running_mean.item() == pytest.approx(0.2)

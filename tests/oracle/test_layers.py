@@ -50,7 +50,7 @@ TransformerEncoderLayer(8, 2): normal(2, 4, 8), "causal"; TransformerEncoderLaye
 TransformerDecoderLayer(8, 2, dropout=0.2): normal(2, 4, 8), normal(2, 3, 8), "causal", None
 TransformerDecoderLayer(8, 2, 5, 0.2, norm_first=False): normal(2, 4, 8), normal(2, 3, 8), None, None
 TransformerEncoder(2, 8, 2): normal(2, 4, 8), None; TransformerEncoder(2, 8, 2, checkpoint=True): normal(2, 4, 8), "causal"
-TransformerDecoder(2, 8, 2, dropout=0.2, checkpoint=True): normal(2, 4, 8), normal(2, 3, 8), None, None
+TransformerDecoder(2, 8, 2, checkpoint=True): normal(2, 4, 8), normal(2, 3, 8), None, None
 Transformer(8, 2, 1, 2): normal(2, 3, 8), normal(2, 4, 8), None, "causal", None
 Transformer(8, 2, 1, 1, custom_encoder=lambda x, _: 2 * x, norm_first=False): normal(2, 3, 8), normal(2, 4, 8), None, None, None
 PReLU(): normal(4, 3); PReLU(3, 0.1): normal(4, 3); GLU(): normal(3, 4); GLU(0): normal(4, 3)
@@ -82,7 +82,7 @@ def value_and_gradients(lib, function, arguments, model=None):
 
 @pytest.mark.parametrize("entry", LAYERS)
 def test_layer(same, entry):
-    constructor, arguments = entry.split(": ")
+    constructor, arguments = entry.rsplit(": ", 1)
 
     def case(lib):
         layer = eval(f"nn.{constructor}", vars(lib))

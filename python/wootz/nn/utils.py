@@ -33,5 +33,19 @@ def value_and_grad(model: Module, fn: Callable[P, R]) -> Callable[P, tuple[R, di
 
 def checkpoint(module: Module, fn: Callable[..., Any] | None = None) -> Callable[..., Any]:
     """`mx.checkpoint` of `fn`, by default the module itself, with gradients for the module's parameters too."""
-    recomputed = mx.checkpoint(_taking_parameters(module, module if fn is None else fn))
-    return lambda *args, **kwargs: recomputed(module.trainable_parameters(), *args, **kwargs)
+    call = _taking_parameters(module, module if fn is None else fn)
+
+    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+        is_repeat = False
+
+        def without_second_effects(*args: Any, **kwargs: Any) -> Any:
+            """The gradient's repeat must not move a batch norm's running statistics again."""
+            nonlocal is_repeat
+            kept, is_repeat = module.parameters() if is_repeat else {}, True
+            result = call(*args, **kwargs)
+            module.update(kept)
+            return result
+
+        return mx.checkpoint(without_second_effects)(module.trainable_parameters(), *args, **kwargs)
+
+    return checkpointed

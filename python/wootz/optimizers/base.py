@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 from .. import core as mx
 from .._precision import is_half, rounded_like, widened
-from ..nn import Module
+from ..nn.layers.base import Module
 from .schedulers import Schedule
 
 __all__ = ["Optimizer"]
