@@ -20,6 +20,17 @@ template <class V> __forceinline__ V across_line(V value, auto join) {
   return join(value, shuffle_xor(value, 2));
 }
 
+// Among the four lanes of a line, word i of lane j changes places with word j of lane i.
+__forceinline__ void transpose_words(u32 (&words)[4]) {
+#pragma unroll
+  for (int n = 0; n < 4; ++n) {
+    const int distance = 1 + n / 2, low = n % 2 * (3 - distance), high = low + distance;
+    const bool is_high = lane_id() & distance;
+    const u32 other = shuffle_xor(is_high ? words[low] : words[high], distance);
+    words[low] = is_high ? other : words[low], words[high] = is_high ? words[high] : other;
+  }
+}
+
 struct Plane { int batch, head; };
 struct Span { int first, end; };
 
@@ -29,7 +40,7 @@ template <class T_, bool GROUPED> struct Heads {
   T* data;
   i64 batch_stride, head_stride, member_stride, line_stride, step;
   Divisor group;
-  int features, is_aligned;  // whether every line consists of aligned vectors of 16 bytes
+  int features, is_aligned;  // whether every line consists of aligned vectors of 8 elements
 
   struct Lines {
     using T = T_;
@@ -99,6 +110,7 @@ template <class T_, bool GROUPED_, class Mask_, bool FOLDS_> struct Attended {
 // Turns a lane's products into scores. Its own lines are keys or queries, and its columns are the others.
 template <class A, bool OF_KEYS> struct Scorer {
   using Real = typename A::Real;
+  using Mask = typename A::Mask;
   const A& attended;
   decltype(attended.mask.open({})) mask;
   int line;
@@ -108,10 +120,8 @@ template <class A, bool OF_KEYS> struct Scorer {
       : attended(attended), mask(attended.mask.open(plane)), line(line),
         bands{attended.template band<OF_KEYS>(line, 1), attended.template band<OF_KEYS>(line + 8, 1)} {}
 
-  __forceinline__ Real masked(Real score, int half, int other, bool wanted) const {
-    const int own = min(line + 8 * half, attended.template lines<OF_KEYS>() - 1);
-    const auto entry = load_if<1>(mask[OF_KEYS ? other : own] + (OF_KEYS ? own : other) * mask.heads.step, wanted)[0];
-    if constexpr (is_same<typename A::Mask, u8>) {
+  static __forceinline__ Real masked(Real score, Mask entry) {
+    if constexpr (is_same<Mask, u8>) {
       return entry ? score : MASKED;
     } else {
       score += widen(entry);
@@ -119,18 +129,46 @@ template <class A, bool OF_KEYS> struct Scorer {
     }
   }
 
+  template <int COUNT> __forceinline__ void apply_mask(Real (&scores)[COUNT], int first) const {
+    const int last = attended.template lines<OF_KEYS>() - 1, own[] = {min(line, last), min(line + 8, last)};
+    const int end = attended.template lines<!OF_KEYS>();
+    // A load costs a cycle for each line of the mask that it touches. So lanes take 8 entries each, and trade pairs.
+    if constexpr (!OF_KEYS && sizeof(Mask) <= 2 && COUNT % 16 == 0) {
+      if (mask.heads.is_aligned && first % 8 == 0) {
+#pragma unroll
+        for (int n = 0; n < COUNT / 8; ++n) {
+          const int key = first + n / 2 * 32 + lane_id() % 4 * 8;
+          const auto pairs = bit_cast<Vector<Bits<Vector<Mask, 2>>, 4>>(load_if<8>(mask[own[n % 2]] + key, key < end));
+          u32 words[] = {pairs[0], pairs[1], pairs[2], pairs[3]};
+          transpose_words(words);
+#pragma unroll
+          for (int i = 0; i < 8; ++i) {
+            Real& score = scores[n / 2 * 16 + n % 2 * 2 + i / 2 * 4 + i % 2];
+            score = masked(score, from_word<Mask>(words[i / 2] >> i % 2 * 8 * sizeof(Mask)));
+          }
+        }
+        return;
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) {
+      const int other = first + column_of(i), query = OF_KEYS ? other : own[half_of(i)];
+      const int key = OF_KEYS ? own[half_of(i)] : other;
+      scores[i] = masked(scores[i], load_if<1>(mask[query] + key * mask.heads.step, other < end)[0]);
+    }
+  }
+
   template <int COUNT> __forceinline__ void operator()(Real (&scores)[COUNT], int first) const {
     if constexpr (!A::FOLDS)
 #pragma unroll
       for (Real& score : scores) score *= attended.scale.value;
+    if constexpr (A::HAS_MASK) apply_mask(scores, first);
     const bool is_on_edge = first < bands[1].first || first + 2 * COUNT > bands[0].end;
-    if (!A::HAS_MASK && !__any_sync(ALL_LANES, is_on_edge)) return;
+    if (!__any_sync(ALL_LANES, is_on_edge)) return;
 #pragma unroll
     for (int i = 0; i < COUNT; ++i) {
       const Span band = bands[half_of(i)];
-      const int other = first + column_of(i);
-      const bool is_inside = u32(other - band.first) < u32(band.end - band.first);
-      if constexpr (A::HAS_MASK) scores[i] = masked(scores[i], half_of(i), other, is_inside);
+      const bool is_inside = u32(first + column_of(i) - band.first) < u32(band.end - band.first);
       scores[i] = is_inside ? scores[i] : least<Real>();
     }
   }
@@ -152,17 +190,6 @@ template <Half T, int COUNT> __forceinline__ Packed<COUNT> packed(const float (&
 #pragma unroll
   for (int i = 0; i < COUNT / 2; ++i) result.words[i] = pack<T>(weights[2 * i], weights[2 * i + 1]);
   return result;
-}
-
-// Among the four lanes of a line, word i of lane j changes places with word j of lane i.
-__forceinline__ void transpose_words(u32 (&words)[4]) {
-#pragma unroll
-  for (int n = 0; n < 4; ++n) {
-    const int distance = 1 + n / 2, low = n % 2 * (3 - distance), high = low + distance;
-    const bool is_high = lane_id() & distance;
-    const u32 other = shuffle_xor(is_high ? words[low] : words[high], distance);
-    words[low] = is_high ? other : words[low], words[high] = is_high ? words[high] : other;
-  }
 }
 
 // Rounds and stores a lane's sums of lines `line` and `line + 8`, if those come before `end`.

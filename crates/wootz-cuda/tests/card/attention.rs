@@ -58,6 +58,13 @@ fn grouped_in_a_window() {
 }
 
 #[test]
+fn under_masks_with_aligned_lines() {
+    for mask in [Bool, BF16] {
+        check(Attending { mask: Some(mask), ..Attending::causal(BF16, [4, 8, 2], [500, 520, 64]) });
+    }
+}
+
+#[test]
 fn decoding_from_a_long_cache() {
     check(Attending::causal(BF16, [1, 2, 4], [2, 9001, 128]));
 }

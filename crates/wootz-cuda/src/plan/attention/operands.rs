@@ -13,7 +13,7 @@ const MOST_LINES: usize = 1 << 29;
 /// The bytes of keys and values that the planes in flight may have, so that they stay in L2.
 const CACHED_BYTES: usize = 16 << 20;
 
-/// Whether every line of a half type consists of aligned vectors of 16 bytes.
+/// Whether every line consists of aligned vectors of 8 elements.
 pub fn has_vectors(view: &View) -> bool {
     view.layout.shape[3].is_multiple_of(8) && is_aligned(&view.layout, 8)
 }
