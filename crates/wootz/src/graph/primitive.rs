@@ -1,15 +1,17 @@
 //! What a primitive must bring: a shape rule, a lowering, and a rule for each transform.
 
+use std::any::Any;
+
 use wootz_kernel::{Kernel, Layout, Op, View};
 
-use super::Spec;
+use super::{Operation, Spec};
 use crate::eval::{Epilogue, Replay, StepBuilder};
 use crate::{Array, Result, Scalar};
 
 /// An op that is not a composition of others. No rule that it needs has a default, so none can be forgotten.
 ///
 /// Rules are written in public ops, which is why transforms compose.
-pub(crate) trait Primitive: Send + Sync + 'static {
+pub(crate) trait Primitive: Any + Send + Sync {
     /// The op's name in errors.
     fn name(&self) -> &'static str;
 
@@ -55,6 +57,14 @@ pub(crate) type Cotangents = smallvec::SmallVec<[Option<Array>; 2]>;
 pub(crate) struct Call<'a> {
     pub(crate) inputs: &'a [Array],
     pub(crate) output: &'a Array,
+}
+
+impl Array {
+    /// The primitive that gives this array, if it is a `P`.
+    pub(crate) fn primitive<P: Primitive>(&self) -> Option<&P> {
+        let Operation::Single(primitive) = self.operation() else { return None };
+        (primitive as &dyn Any).downcast_ref()
+    }
 }
 
 /// One tangent for each input of a call; `None` is zero.

@@ -38,7 +38,8 @@ impl Array {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn matmul(&self, other: &Array) -> Result<Array> {
-        Matmul { name: "matmul", alpha: 1.0, beta: 0.0, allow_tf32: allow_tf32() }.of(self, other, None)
+        Matmul { name: "matmul", alpha: 1.0, beta: 0.0, allow_tf32: allow_tf32(), by_columns: [false; 2] }
+            .of(self, other, None)
     }
 
     /// The product of every element with every element of `other`, as a matrix.
@@ -51,7 +52,7 @@ impl Array {
 ///
 /// `c` broadcasts to the product's shape. With `beta = 0` it is never read, so its NaNs do not spread.
 pub fn addmm(c: &Array, a: &Array, b: &Array, alpha: f64, beta: f64) -> Result<Array> {
-    Matmul { name: "addmm", alpha, beta, allow_tf32: allow_tf32() }.of(a, b, Some(c))
+    Matmul { name: "addmm", alpha, beta, allow_tf32: allow_tf32(), by_columns: [false; 2] }.of(a, b, Some(c))
 }
 
 /// `[a, b, c?]`. `a` and `b` have one rank, and batch axes that broadcast; `c` has the result's shape.
@@ -63,6 +64,9 @@ struct Matmul {
     alpha: f64,
     beta: f64,
     allow_tf32: bool,
+    /// Which of `a` and `b` are transposed views. Their gradients are computed so too, and thus lie in memory as
+    /// the arrays behind them do: an optimizer then reads a weight and its gradient in the same order.
+    by_columns: [bool; 2],
 }
 
 impl Matmul {
@@ -86,18 +90,21 @@ impl Matmul {
         }
         let c = c.map(|c| c.reshape(&matrices)).transpose()?;
         let operands = [a.astype(dtype)?.reshape(&left)?, b.astype(dtype)?.reshape(&right)?];
-        Array::apply(self, operands.into_iter().chain(c))?.reshape(&shape)
+        let by_columns = [a, b].map(Array::lies_by_columns);
+        Array::apply(Matmul { by_columns, ..self }, operands.into_iter().chain(c))?.reshape(&shape)
     }
 
     /// `alpha · (x × y)`, summed over the batch axes that `like` does not have. Those join the inner axis, so
     /// the batch of products is never stored.
-    fn summed_like(self, like: &Array, x: &Array, y: &Array) -> Result<Array> {
+    fn summed_like(self, like: &Array, by_columns: bool, x: &Array, y: &Array) -> Result<Array> {
         let rank = like.ndim();
         let summed: AxisList = (0..rank - 2).filter(|&axis| like.shape()[axis] == 1).collect();
         let kept = rank - 2 - summed.len();
         let x = x.permuted(moved(rank, &summed, kept + 1))?.flatten(kept as isize + 1, -1)?;
         let y = y.permuted(moved(rank, &summed, kept))?.flatten(kept as isize, -2)?;
-        self.of(&x, &y, None)?.reshape(like.shape())
+        let product =
+            if by_columns { self.of(&y.mt()?, &x.mt()?, None)?.mt()? } else { self.of(&x, &y, None)? };
+        product.reshape(like.shape())
     }
 }
 
@@ -130,8 +137,8 @@ impl Primitive for Matmul {
     fn vjp(&self, call: &Call, cotangent: &Array, wrt: usize) -> Result<Option<Array>> {
         let (a, b) = (&call.inputs[0], &call.inputs[1]);
         match wrt {
-            0 => self.summed_like(a, cotangent, &b.conj()?.mt()?).map(Some),
-            1 => self.summed_like(b, &a.conj()?.mt()?, cotangent).map(Some),
+            0 => self.summed_like(a, self.by_columns[0], cotangent, &b.conj()?.mt()?).map(Some),
+            1 => self.summed_like(b, self.by_columns[1], &a.conj()?.mt()?, cotangent).map(Some),
             _ => scaled(cotangent, self.beta).map(Some),
         }
     }

@@ -174,6 +174,14 @@ impl Array {
             Array::apply(Slice(window), [self.clone()])
         }
     }
+
+    /// If this is a slice of an array of `shape` that only takes some neighbours along one axis: which.
+    pub(crate) fn run_within(&self, shape: &[usize]) -> Option<(usize, Range<usize>)> {
+        let cuts = self.primitive::<Slice>()?.0.0.iter().enumerate();
+        let mut partial = cuts.filter(|&(axis, cut)| *cut != Cut { start: 0, step: 1, count: shape[axis] });
+        let (axis, &Cut { start, step, count }) = partial.next()?;
+        (step == 1 && count > 0 && partial.next().is_none()).then_some((axis, start..start + count))
+    }
 }
 
 struct Slice(Window);

@@ -53,6 +53,11 @@ impl Array {
         if order.is_sorted() { Ok(self.clone()) } else { Array::apply(Transpose(order), [self.clone()]) }
     }
 
+    /// Whether this is a transposition that makes the last axis the one before the last.
+    pub(super) fn lies_by_columns(&self) -> bool {
+        self.primitive().is_some_and(|Transpose(order)| order[order.len() - 2] == order.len() - 1)
+    }
+
     /// Undoes [`permuted`](Self::permuted).
     pub(super) fn unpermuted(&self, order: &[usize]) -> Result<Array> {
         let mut inverse = AxisList::from_slice(order);

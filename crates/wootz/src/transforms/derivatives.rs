@@ -2,6 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
+use super::cotangent::Cotangent;
 use super::tape::Tape;
 use crate::ops::Identity;
 use crate::{Array, Error, Result, Tree};
@@ -75,30 +76,28 @@ fn record<X: Tree, Y: Tree>(
 
 /// Takes the cotangents of the first outputs back to the arguments.
 fn pull_back<X: Tree>(mut tape: Tape, primals: &X, seeds: Vec<Array>) -> Result<X> {
-    let mut cotangents: Vec<Option<Array>> = vec![None; tape.len];
+    let mut cotangents = vec![Cotangent::default(); tape.len];
     for (place, seed) in tape.results.iter().zip(seeds) {
         if let Some(place) = place.filter(|_| seed.dtype().is_inexact()) {
-            accumulate(&mut cotangents[place], seed)?;
+            cotangents[place].add(seed)?;
         }
     }
     while let Some(record) = tape.records.pop() {
-        let incoming: SmallVec<[_; 1]> =
-            cotangents.drain(cotangents.len() - record.outputs.len()..).collect();
+        let incoming = cotangents.drain(cotangents.len() - record.outputs.len()..).map(Cotangent::total);
+        let incoming = incoming.collect::<Result<SmallVec<[_; 1]>>>()?;
+        if let ([Some(term)], &[Some(place)]) = (&incoming[..], &record.places[..])
+            && cotangents[place].add_piece(&record.inputs[0], &record.call, term)
+        {
+            continue;
+        }
         for (term, &place) in record.vjp(&incoming)?.into_iter().zip(&record.places) {
             if let (Some(term), Some(place)) = (term, place) {
-                accumulate(&mut cotangents[place], term)?;
+                cotangents[place].add(term)?;
             }
         }
     }
-    or_zeros(primals, cotangents.into_iter())
-}
-
-fn accumulate(total: &mut Option<Array>, term: Array) -> Result<()> {
-    *total = Some(match total.take() {
-        Some(total) => total.add(term)?,
-        None => term,
-    });
-    Ok(())
+    let totals = cotangents.into_iter().map(Cotangent::total).collect::<Result<Vec<_>>>()?;
+    or_zeros(primals, totals.into_iter())
 }
 
 /// `derivatives` in the structure of `like`, with zeros written out.

@@ -2,6 +2,7 @@
 //! primitives' rules, which are ordinary ops: so transforms compose in any order.
 
 mod compile;
+mod cotangent;
 mod custom;
 mod derivatives;
 mod record;
