@@ -32,6 +32,7 @@ pub mod io;
 pub mod linalg;
 pub mod nn;
 mod ops;
+pub mod optim;
 pub mod random;
 mod storage;
 mod transforms;

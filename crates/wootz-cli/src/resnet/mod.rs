@@ -7,7 +7,7 @@
 mod config;
 
 use wootz::io::Arrays;
-use wootz::nn::{BatchNorm, Conv2d, Linear, load_weights, relu};
+use wootz::nn::{Conv2d, FoldedBatchNorm, Linear, load_weights, relu};
 use wootz::{Array, Conv, DType, Error, Pool, Result, Tree, eval, tree};
 
 pub use config::Config;
@@ -136,8 +136,8 @@ fn from_pytorch(mut weights: Arrays) -> Result<Arrays> {
         let filters = take(&conv, "weight")?.moveaxis(1, -1)?;
         let [weight, bias, mean, variance] =
             ["weight", "bias", "running_mean", "running_var"].map(|part| take(&norm_after(&conv), part));
-        let BatchNorm { scale, shift } =
-            BatchNorm::fold(&weight?, &bias?, &mean?, &variance?, BATCH_NORM_EPS)?;
+        let FoldedBatchNorm { scale, shift } =
+            FoldedBatchNorm::fold(&weight?, &bias?, &mean?, &variance?, BATCH_NORM_EPS)?;
         let scaled = filters.mul(scale.reshape(&[scale.size(), 1, 1, 1])?)?;
         weights.extend([(format!("{conv}.weight"), scaled), (format!("{conv}.bias"), shift)]);
     }

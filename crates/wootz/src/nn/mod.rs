@@ -28,13 +28,21 @@
 //! ```
 
 mod activations;
+mod attention;
+mod dropout;
 mod layers;
+pub mod losses;
+mod norms;
 mod rotary;
 mod vision;
 mod weights;
 
 pub use activations::{gelu, gelu_approx, gelu_fast_approx, relu, silu};
+pub use attention::MultiHeadAttention;
+pub use dropout::Dropout;
 pub use layers::{Embedding, Linear, RmsNorm};
+pub(crate) use norms::is_statistic;
+pub use norms::{BatchNorm, GroupNorm, LayerNorm};
 pub use rotary::{Rotary, Turns};
-pub use vision::{BatchNorm, Conv2d};
+pub use vision::{Conv2d, FoldedBatchNorm};
 pub use weights::load_weights;

@@ -54,29 +54,35 @@ impl Conv2d {
 /// own, as it joins the convolution before it.
 ///
 /// ```
-/// # use wootz::{nn::BatchNorm, *};
+/// # use wootz::{nn::FoldedBatchNorm, *};
 /// let one = |value: f64| full(&[1], value, DType::F32);
-/// let norm = BatchNorm::fold(&one(6.0)?, &one(1.0)?, &one(2.0)?, &one(3.0)?, 1.0)?;
+/// let norm = FoldedBatchNorm::fold(&one(6.0)?, &one(1.0)?, &one(2.0)?, &one(3.0)?, 1.0)?;
 /// assert_eq!(norm.forward(&one(4.0)?)?.item::<f32>()?, (4.0 - 2.0) / 2.0 * 6.0 + 1.0);
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct BatchNorm {
+pub struct FoldedBatchNorm {
     /// `[channels]`.
     pub scale: Array,
     /// `[channels]`.
     pub shift: Array,
 }
-tree!(BatchNorm { scale, shift });
+tree!(FoldedBatchNorm { scale, shift });
 
-impl BatchNorm {
+impl FoldedBatchNorm {
     /// One that changes nothing.
-    pub fn new(channels: usize) -> Result<BatchNorm> {
-        Ok(BatchNorm { scale: ones(&[channels], DType::F32)?, shift: zeros(&[channels], DType::F32)? })
+    pub fn new(channels: usize) -> Result<FoldedBatchNorm> {
+        Ok(FoldedBatchNorm { scale: ones(&[channels], DType::F32)?, shift: zeros(&[channels], DType::F32)? })
     }
 
     /// The layer that computes `(x - mean) / √(variance + eps) × weight + bias`. Half types fold in `float32`.
-    pub fn fold(weight: &Array, bias: &Array, mean: &Array, variance: &Array, eps: f64) -> Result<BatchNorm> {
+    pub fn fold(
+        weight: &Array,
+        bias: &Array,
+        mean: &Array,
+        variance: &Array,
+        eps: f64,
+    ) -> Result<FoldedBatchNorm> {
         let shapes = [weight, bias, mean, variance].map(|array| Shape::from(array.shape()));
         if weight.ndim() != 1 || shapes.iter().any(|shape| *shape != shapes[0]) {
             let [weight, bias, mean, variance] = shapes;
@@ -84,7 +90,7 @@ impl BatchNorm {
             return Err(Error::invalid("batch_norm", format!("needs vectors of one length, not {found}")));
         }
         let scale = weight.div(variance.astype(variance.dtype().widened())?.add(eps)?.sqrt()?)?;
-        Ok(BatchNorm { shift: bias.sub(mean.mul(&scale)?)?, scale })
+        Ok(FoldedBatchNorm { shift: bias.sub(mean.mul(&scale)?)?, scale })
     }
 
     /// Computes in the precision of the scale. A half type comes back as itself, rounded once.
@@ -101,7 +107,7 @@ mod tests {
     #[test]
     fn statistics_of_another_length_are_not_broadcast() -> Result<()> {
         let (long, short) = (ones(&[4], DType::F32)?, ones(&[1], DType::F32)?);
-        let error = BatchNorm::fold(&long, &long, &short, &long, 0.0).unwrap_err().to_string();
+        let error = FoldedBatchNorm::fold(&long, &long, &short, &long, 0.0).unwrap_err().to_string();
         assert!(error.contains("mean (1"), "{error}");
         Ok(())
     }
