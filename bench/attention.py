@@ -74,10 +74,10 @@ def measure(case: Case, is_gradient: bool, device: str) -> str:
 
     def microseconds(side: Callable[..., Any], inputs: list[Any], copy: Callable[[Any], Any]) -> float:
         if device == "cpu":
-            return 1e6 * race.wall_seconds(functools.partial(side, *inputs))
+            return 1e6 * float(race.wall_seconds(functools.partial(side, *inputs)))
         copies = min(12, math.ceil(race.ROTATION_BYTES / sum(tensor.nbytes for tensor in tensors)))
         calls = [functools.partial(side, *map(copy, inputs)) for _ in range(copies)]
-        return 1e6 * race.device_seconds(calls, mx.synchronize, rounds=12)
+        return 1e6 * float(race.device_seconds(calls, mx.synchronize, rounds=12))
 
     def by_back_end(back_end: SDPBackend) -> float:
         try:

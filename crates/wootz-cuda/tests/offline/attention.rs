@@ -38,6 +38,10 @@ fn each_kind_of_attention_takes_its_path() {
         assert!(pick(arch, kernel).starts_with(start), "{} on {arch}", pick(arch, kernel));
     }
     assert!(pick(90, &decoding(F32, 4096)).ends_with("splits"));
+    for (keys, is_split) in [(1024, false), (8192, true)] {
+        let [chunk, _] = Attending::causal(BF16, [1, 8, 4], [128, keys, 128]).kernels();
+        assert_eq!(pick(90, &chunk).ends_with("splits"), is_split, "{keys} keys");
+    }
 }
 
 #[test]

@@ -15,8 +15,10 @@ use crate::plan::{Job, Plans};
 
 /// Up to this many queries of a group, as in decoding, each warp is a block of its own.
 const FEW_LINES: usize = 16;
-/// With more queries than those, a split has at least this many keys, or the merge would cost more than it saves.
+/// With more queries than those, a split has at least this many keys.
 const LEAST_SPLIT: usize = 256;
+/// Storing and merging their parts then takes an H200 as long as the tensor cores need for this many keys.
+const MERGE_IN_KEYS: usize = 2048;
 
 #[derive(Clone, Copy)]
 pub enum ForwardPlan {
@@ -46,6 +48,11 @@ impl Splits {
         let count = reach.div_ceil(keys);
         (wanted > 1 && (has_few_lines || count > 1)).then_some(Splits { count, keys })
     }
+
+    fn pay(self, tile: Tile) -> bool {
+        let saved_keys = (self.count - 1) * self.keys;
+        tile.lines() == FEW_LINES || tile.engine == Engine::Plain || saved_keys >= MERGE_IN_KEYS
+    }
 }
 
 impl Job for &Attention {
@@ -58,8 +65,10 @@ impl Job for &Attention {
         for &engine in engines.filter(|&&engine| !has_few_lines || engine != Engine::Wgmma) {
             let size = if has_few_lines { [1, 32] } else { [WARPS, 64] };
             let tile = Tile::new(engine, size, attended, Pass::Forward, gpu);
-            plans.extend(Splits::new(tile, &shape, gpu).map(|splits| ForwardPlan::Split(tile, splits)));
             plans.push(ForwardPlan::Whole(tile));
+            if let Some(splits) = Splits::new(tile, &shape, gpu) {
+                plans.insert(plans.len() - usize::from(splits.pay(tile)), ForwardPlan::Split(tile, splits));
+            }
         }
         if let Some(pipelined) = Pipelined::new(attended, gpu) {
             let place = if Pipelined::pays(&shape, gpu) { 0 } else { plans.len() };
