@@ -5,8 +5,9 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use wootz_kernel::{Buffer, PendingCheck};
 
-use super::pause::Timer;
+use super::pause::{Timer, handle_interrupts};
 use super::plan::{Outcome, Plan, Slot, Step};
+use super::snapshot::Claim;
 use crate::Result;
 use crate::graph::lock;
 use crate::storage::{Storage, Stored};
@@ -14,16 +15,16 @@ use crate::storage::{Storage, Stored};
 /// For each node, its memory while a step is still to read it.
 pub(super) type Memory = Vec<Option<Arc<Storage>>>;
 
-/// Launches the steps, until the last one or until the time is up.
+/// Launches the steps, until the last one or until a pause after which the plan no longer holds.
 ///
 /// Each step's arrays are stored before the next one starts, so a failure or a pause loses nothing.
-pub(super) fn run(plan: Plan, timer: &Timer) -> Result<()> {
+pub(super) fn run(plan: Plan, claim: &Claim, mut timer: Timer) -> Result<()> {
     let Plan { mut memory, views, steps } = plan;
     views.into_iter().for_each(|(outcome, storage)| store(outcome, storage));
     for mut step in steps {
         match &step.invocation {
             None => launch(&step, &mut memory)?,
-            Some(invocation) if invocation.run(&step, &mut memory, timer)? => {}
+            Some(invocation) if invocation.run(&step, &mut memory, &timer)? => {}
             Some(_) => break,
         }
         for outcome in std::mem::take(&mut step.outcomes) {
@@ -32,7 +33,10 @@ pub(super) fn run(plan: Plan, timer: &Timer) -> Result<()> {
         }
         free_dead(&step, &mut memory);
         if timer.is_up() {
-            break;
+            if !claim.lend(handle_interrupts)? {
+                break;
+            }
+            timer.restart();
         }
     }
     Ok(())

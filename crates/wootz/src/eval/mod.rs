@@ -71,7 +71,7 @@ fn launch(arrays: &[Array]) -> Result<()> {
     while !is_done() {
         let (snapshot, claim) = Snapshot::claim(arrays)?;
         let (plan, timer) = Timer::after(|| Plan::new(snapshot));
-        execute::run(plan?, &timer)?;
+        execute::run(plan?, &claim, timer)?;
         drop(claim);
         if !is_done() {
             handle_interrupts()?;

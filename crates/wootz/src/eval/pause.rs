@@ -1,7 +1,8 @@
 //! Interrupting a long evaluation.
 //!
-//! From time to time an evaluation stops between two kernels, gives up its claim and calls a handler. What is
-//! left is then planned afresh. So the handler may do anything, even evaluate the same arrays.
+//! From time to time an evaluation stops between two kernels, gives up its claim and calls a handler. If
+//! anything is evaluated meanwhile, what is left is planned afresh. So the handler may do anything, even evaluate
+//! the same arrays. Otherwise the plan goes on: a new one could not reuse the memory that stored views share.
 
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
@@ -11,7 +12,7 @@ use crate::Result;
 static HANDLER: OnceLock<fn() -> Result<()>> = OnceLock::new();
 
 pub(super) const PERIOD: Duration = Duration::from_millis(100);
-/// A pause comes no sooner than this many times what planning took, which it will take again.
+/// A pause comes no sooner than this many times what planning took, which it may take again.
 const TIMES_PLANNING: u32 = 50;
 
 /// Makes long evaluations call `handler` about ten times a second. Only the first call has an effect.
@@ -35,6 +36,10 @@ impl Timer {
         let start = HANDLER.get().map(|_| Instant::now());
         let planned = plan();
         (planned, Timer(start.map(|start| start + PERIOD.max(start.elapsed() * TIMES_PLANNING))))
+    }
+
+    pub(super) fn restart(&mut self) {
+        self.0 = Some(Instant::now() + PERIOD);
     }
 
     pub(super) fn is_up(&self) -> bool {

@@ -43,11 +43,31 @@ pub(super) struct Snapshot {
 /// Makes other threads wait for the nodes of a snapshot, until it is dropped.
 pub(super) struct Claim(u64);
 
-impl Drop for Claim {
-    fn drop(&mut self) {
+impl Claim {
+    /// Gives up the nodes while `meanwhile` runs. If nobody has looked at the graph by then, their plan still
+    /// holds: this claims them again, and says so.
+    pub(super) fn lend(&self, meanwhile: impl FnOnce() -> Result<()>) -> Result<bool> {
+        let latest = self.release().latest_walk();
+        meanwhile()?;
+        let mut graph = lock();
+        let is_untouched = graph.latest_walk() == latest;
+        if is_untouched {
+            graph.evaluating.push(self.0);
+        }
+        Ok(is_untouched)
+    }
+
+    fn release(&self) -> MutexGuard<'static, Graph> {
         let mut graph = lock();
         graph.evaluating.retain(|&walk| walk != self.0);
         wake_waiters(&graph);
+        graph
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        drop(self.release());
     }
 }
 

@@ -26,6 +26,11 @@ impl Graph {
         self.walks += 1;
         self.walks
     }
+
+    /// The number of the latest walk.
+    pub(crate) fn latest_walk(&self) -> u64 {
+        self.walks
+    }
 }
 
 /// Takes the lock.
