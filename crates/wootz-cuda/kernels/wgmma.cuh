@@ -89,7 +89,7 @@ __forceinline__ void issue_stage(auto& sums, u64 a, u64 b, bool accumulate) {
 }
 
 // The consumers' loop. Its schedule has
-//   for_each_sum(ring, visit)  calls visit(corner, steps, stepper) for each of the block's tiles
+//   for_each_sum(visit)  calls visit(corner, steps, stepper) for each of the block's tiles
 //   SKIPS   whether a step may leave sums alone, which must then start as zeros
 //   CROWDS  whether a step may use the registers in which a finished tile could wait
 // and a stepper has
@@ -111,7 +111,7 @@ __forceinline__ void consume(const Pipeline<C>& pipe, const Schedule& schedule, 
   Results<C, Epilogue> results = {epilogue, pipe.staging(warp)};
   if constexpr (DEFERS) clear_registers(sums);  // or NVRTC 12.4 serialises the multiplies
 
-  schedule.for_each_sum(ring, [&]<class Stepper>(Place of_tile, int steps, const Stepper& stepper) {
+  schedule.for_each_sum([&]<class Stepper>(Place of_tile, int steps, const Stepper& stepper) {
     const u32 index = tiles_seen++;
     if (C::PINGPONG && index % 2 != me) return ring.skip(steps);
 
@@ -211,7 +211,7 @@ template <class C, class A, class B, class Walk, class Epilogue, int SHARED_BYTE
       for (int s = 0; s < C::STAGES; ++s, ring.next()) pipe.empty[ring.stage].wait(ring.parity ^ 1);
   }
 
-  __forceinline__ void for_each_sum(const Ring<C::STAGES>&, auto visit) const {
+  __forceinline__ void for_each_sum(auto visit) const {
     for_each_tile([&](Tile tile, int row, int column) {
       visit(Place{tile.plane, row, column}, walk.template count<C::K>(tile), *this);
     });

@@ -37,16 +37,20 @@ template <class C, class A, class B, class Cut, class OneStrip, int PRODUCERS> s
   const Pipeline<C>& pipe;
   Board& board;
 
+  // Per slot: its item is on the board.
+  Barrier posted(u32 slot) const { return Barrier{pipe.base + Pipeline<C>::BYTES}[slot % Board::SLOTS]; }
+
   // Copies `count` items from `first` on to the board, 16 bytes to a lane.
   __forceinline__ void pin_up(const Items& list, u32 live, u32 first, u32 count, u32 slot) const {
     constexpr int PIECES = sizeof(Item) / 16;
     const u32 i = lane_id() / PIECES, piece = lane_id() % PIECES;
-    if (i >= count) return;
     Item& item = board.items[(slot + i) % Board::SLOTS];
-    if (first + i < live)
+    if (i < count && first + i < live)
       reinterpret_cast<uint4*>(&item)[piece] = reinterpret_cast<const uint4*>(&list[first + i])[piece];
-    else if (piece == 0)
+    else if (i < count && piece == 0)
       item.steps = Board::END;
+    __syncwarp();
+    if (i < count && piece == 0) posted(slot + i).arrive();
   }
 
   __forceinline__ void fetch(const A& a, const B& b, const Item& item, Front depths, u32 parts, int stage) const {
@@ -88,6 +92,7 @@ template <class C, class A, class B, class Cut, class OneStrip, int PRODUCERS> s
       }
       const Item& item = board.items[slot % Board::SLOTS];
       const int steps = item.steps;
+      if (steps == Board::END) return;
       const u32 all_parts = steps > 0 ? item.parts : 0;
       const auto visit_at = [&](int turns) {
         const int at = step + turns * PRODUCERS;
@@ -95,7 +100,7 @@ template <class C, class A, class B, class Cut, class OneStrip, int PRODUCERS> s
       };
       Visit mine, next = visit_at(lane_id());
 
-      // An empty sum takes a step without parts, and so does the end.
+      // An empty sum takes a step without parts.
 #pragma unroll 1
       for (int turn = 0; step < max(steps, 1); step += PRODUCERS, turn = (turn + 1) % 32, ring.skip(PRODUCERS)) {
         if (steps - step <= CLAIMS_AHEAD) make_claim();
@@ -109,14 +114,14 @@ template <class C, class A, class B, class Cut, class OneStrip, int PRODUCERS> s
         pipe.empty[ring.stage].wait(ring.parity ^ 1);
         if (elect_one()) fetch(a, b, item, depths, parts, ring.stage);
       }
-      if (steps == Board::END) return;
       step -= max(steps, 1);
     }
   }
 
-  __forceinline__ void for_each_sum(const Ring<C::STAGES>& ring, auto visit) const {
-    for (int slot = 0;; slot = (slot + 1) % Board::SLOTS) {
-      pipe.full[ring.stage].wait(ring.parity);
+  __forceinline__ void for_each_sum(auto visit) const {
+    for (u32 seen = 0;; ++seen) {
+      const int slot = seen % Board::SLOTS;
+      posted(slot).wait(seen / Board::SLOTS % 2);
       const int steps = shuffle_from(board.items[slot].steps, 0);
       if (steps == Board::END) return;
       const auto sum_with = [&](auto stepper) { visit(Place{slot, 0, 0}, max(steps, 1), stepper); };
@@ -165,6 +170,7 @@ struct WgmmaItems {
     Board& board = shared_at<Board>(pipe.base + Pipeline<C>::BYTES);
     const ItemSchedule<C, A, B, Cut, OneStrip, PRODUCERS> schedule = {pipe, board};
     const ItemEpilogue<Epilogue, Cut, Mask, C::SWAP> ending = {epilogue, mask, board.items};
+    if (threadIdx.x < Board::SLOTS) schedule.posted(threadIdx.x).init(1);
     run_roles(pipe, a, b, schedule, ending, [&](int warp) {
       if (warp < PRODUCERS) schedule.produce(a, b, list, claimed, warp);
       if (warp >= 4 - ZEROERS) write_zeros(warp - (4 - ZEROERS));

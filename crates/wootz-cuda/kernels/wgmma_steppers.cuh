@@ -7,6 +7,7 @@
 // What the producers tell the consumers. It follows the pipeline in shared memory.
 struct Board {
   static constexpr int SLOTS = 32, END = -1;  // END stands for the steps of what is no item
+  u64 barriers[SLOTS];                        // see `posted` in wgmma_items.cuh
   Item items[SLOTS];
   u32 parts[SLOTS];  // of each stage
 };

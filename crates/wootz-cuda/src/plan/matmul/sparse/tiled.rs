@@ -213,7 +213,7 @@ impl Following<'_> {
         gpu: &Gpu,
         queue: &mut dyn Queue,
     ) -> Result<()> {
-        const BOARD_BYTES: usize = 32 * (ITEM_BYTES + 4);
+        const BOARD_BYTES: usize = 32 * (8 + ITEM_BYTES + 4);
         let (Tiled { cut, by_strips, .. }, mut args) = (self.tiled, Args::default());
         let mut loaders = [TmaLoader::Segmented; 2];
         for ((loader, (product, matrix)), rows) in
