@@ -1,5 +1,6 @@
 //! Each fault that is put into a back end must be caught.
 
+mod attention;
 mod indexing;
 mod sparse;
 
