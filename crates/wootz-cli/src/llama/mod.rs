@@ -1,8 +1,8 @@
 //! The Llama family of language models.
 //!
 //! Fields have the names of Hugging Face's weights, so a checkpoint fills the model as it is. Activations
-//! are `[tokens, width]`. Nothing here asks for fusion: residual sums, the gated activation and the write
-//! to the value cache all become epilogues of the products before them.
+//! are `[tokens, width]`. Nothing here asks for fusion: residual sums and the gated activation become
+//! epilogues of the products before them.
 
 mod cache;
 mod config;
@@ -144,15 +144,13 @@ impl Attention {
 
     fn forward(&self, x: &Array, turns: &Turns, cache: &mut LayerCache) -> Result<Array> {
         let Attention { heads, groups, head_dim, .. } = *self;
-        let project = |linear: &Linear, heads| linear.forward(x)?.unflatten(1, &[heads, head_dim]);
-        let queries = turns.forward(&project(&self.q_proj, heads)?.swapaxes(0, 1)?)?;
-        let keys = turns.forward(&project(&self.k_proj, groups)?.swapaxes(0, 1)?)?;
-        let (keys, values) = cache.append(&keys.swapaxes(0, 1)?, &project(&self.v_proj, groups)?)?;
-
-        // Attention takes views of `[1, heads, tokens, head_dim]`.
-        let [k, v] = [keys, values].map(|rows| rows.swapaxes(0, 1)?.expand_dims(0));
-        let attended =
-            scaled_dot_product_attention(&queries.expand_dims(0)?, &k?, &v?, &AttentionOptions::causal())?;
+        let project =
+            |linear: &Linear, heads| linear.forward(x)?.unflatten(1, &[heads, head_dim])?.swapaxes(0, 1);
+        let queries = turns.forward(&project(&self.q_proj, heads)?)?;
+        let keys = turns.forward(&project(&self.k_proj, groups)?)?;
+        let (keys, values) = cache.append(&keys, &project(&self.v_proj, groups)?)?;
+        let [q, k, v] = [queries, keys, values].map(|heads| heads.expand_dims(0)); // a batch of one
+        let attended = scaled_dot_product_attention(&q?, &k?, &v?, &AttentionOptions::causal())?;
         self.o_proj.forward(&attended.squeeze(0)?.swapaxes(0, 1)?.flatten(1, 2)?)
     }
 }

@@ -39,6 +39,6 @@ fn decoding_fuses_and_never_copies_the_cache() -> Result<()> {
     llama.forward(&[1, 2, 3], &mut cache)?.eval()?;
     let report = explain(&llama.forward(&[4], &mut cache)?)?;
     assert_eq!(report.kernels.iter().filter(|kernel| kernel.in_place).count(), 2 * LAYERS, "{report}");
-    assert!(report.kernels.len() <= 13 * LAYERS + 5, "{report}");
+    assert!(report.kernels.len() <= 14 * LAYERS + 5, "{report}");
     Ok(())
 }
