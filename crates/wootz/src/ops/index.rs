@@ -80,6 +80,7 @@ impl At<'_> {
     }
 
     /// Adds to them.
+    #[allow(clippy::should_implement_trait, reason = "it is one of a family, and can fail")]
     pub fn add(self, values: impl Into<Operand>) -> Result<Array> {
         self.update(ScatterOp::Sum, values.into())
     }
