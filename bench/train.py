@@ -88,7 +88,7 @@ def print_kernels(trainer: Trainer) -> None:
     times: Counter[str] = Counter()
     counts: Counter[str] = Counter()
     for event in profile.events() or []:
-        if event.device_type == torch.autograd.DeviceType.CUDA:
+        if event.device_type.name == "CUDA":
             times[event.name] += event.device_time
             counts[event.name] += 1
     print(f"{times.total():10.0f} µs {counts.total():5} × all kernels")
