@@ -38,11 +38,22 @@ pub struct DeviceMemory {
 
 impl DeviceMemory {
     pub fn new(pool: &Arc<DevicePool>, size: usize) -> Result<DeviceMemory> {
+        Self::taken(pool, size, Pool::allocate)
+    }
+
+    /// See [`Pool::allocate_exactly`].
+    pub fn exact(pool: &Arc<DevicePool>, size: usize) -> Result<DeviceMemory> {
+        Self::taken(pool, size, Pool::allocate_exactly)
+    }
+
+    fn taken(
+        pool: &Arc<DevicePool>,
+        size: usize,
+        allocate: impl FnOnce(&Pool<Arc<Driver>>, usize) -> Result<Option<Block>>,
+    ) -> Result<DeviceMemory> {
         let driver = &pool.0.heap;
         driver.check_process()?;
-        let block = pool
-            .0
-            .allocate(size)?
+        let block = allocate(&pool.0, size)?
             .ok_or_else(|| Error::OutOfMemory { device: driver.label(), bytes: size })?;
         Ok(DeviceMemory { block: Some(block), size, pool: pool.clone() })
     }

@@ -87,7 +87,15 @@ impl<H: Heap> Pool<H> {
         if bytes > isize::MAX as usize / 2 {
             return Ok(None);
         }
-        let class = size_class(bytes);
+        self.allocate_as(bytes, size_class(bytes))
+    }
+
+    /// As [`allocate`](Self::allocate), but a new block is not rounded up: for a size that recurs exactly.
+    pub fn allocate_exactly(&self, bytes: usize) -> Result<Option<Block>> {
+        self.allocate_as(bytes, bytes.max(1).next_multiple_of(GRAIN))
+    }
+
+    fn allocate_as(&self, bytes: usize, class: usize) -> Result<Option<Block>> {
         let mut state = self.state();
         // Of the snuggest blocks, the last to return is the likeliest to be in L2.
         if let Some((&(capacity, _), _)) =
@@ -191,6 +199,15 @@ mod tests {
         assert_eq!(pool.allocate(MB).unwrap().unwrap().address, 1);
         assert_eq!(pool.allocate(9 * MB).unwrap().unwrap().address, 0);
         assert_eq!(pool.usage(), MemoryUsage { active: 11 * MB, cached: 0, peak: 11 * MB });
+    }
+
+    #[test]
+    fn an_exact_block_is_not_rounded_up_and_is_found_again() {
+        let pool = pool(100 * MB);
+        for _ in 0..2 {
+            pool.release(pool.allocate_exactly(65 * MB).unwrap().unwrap());
+        }
+        assert_eq!((pool.usage().peak, pool.heap.allocations.get()), (65 * MB, 1));
     }
 
     #[test]

@@ -111,7 +111,7 @@ impl<'a> GraphRecording<'a> {
 
 impl Recording for GraphRecording<'_> {
     unsafe fn replay(&self, given: &[Buffer]) -> Result<Vec<PendingCheck>> {
-        let block = DeviceMemory::new(&self.cuda.pool, self.bytes)?;
+        let block = DeviceMemory::exact(&self.cuda.pool, self.bytes)?;
         let address = |&place: &Place| match place {
             Place::Given(at) => {
                 DeviceMemory::of(&given[at]).expect("the buffers come from this back end").address()
