@@ -25,6 +25,12 @@ def test_rules_replace_the_derivatives():
     assert [a.tolist() for a in mx.grad(lambda *a: mx.vmap(f, (0, None))(*a).sum(), (0, 1))(xs, y)] == [[10, 10], 9]
 
 
+def test_gradients_are_matched_by_key_and_none_is_zero():
+    f, one = mx.custom_function(lambda tree, n: tree["a"] * tree["b"] * tree["c"] * n), mx.array(1.0)
+    f.vjp(lambda primals, cotangent, output: ({"c": cotangent * 3, "b": None, "a": cotangent}, None))
+    assert {name: a.item() for name, a in mx.grad(f)(dict(a=one, b=one, c=one), 5).items()} == dict(a=1, b=0, c=3)
+
+
 def test_a_vmap_rule_sees_which_arguments_are_mapped():
     f, seen = product(), []
 

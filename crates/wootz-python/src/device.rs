@@ -215,8 +215,8 @@ fn new_stream(device: Target) -> Stream {
 }
 
 /// The same as `new_stream`, as any thread may use any stream.
-#[pyfunction]
-fn new_thread_unsafe_stream(device: Target) -> Stream {
+#[pyfunction(name = "new_thread_unsafe_stream")]
+fn new_shared_stream(device: Target) -> Stream {
     new_stream(device)
 }
 
@@ -287,13 +287,7 @@ pub fn register(core: &Bound<PyModule>) -> PyResult<()> {
     core.add("gpu", DeviceType::Gpu)?;
     crate::add_functions!(core, stream, default_device, set_default_device, default_stream, synchronize);
     crate::add_functions!(core, is_available, device_count, device_info, _add_nvrtc_folder);
-    crate::add_functions!(
-        core,
-        set_default_stream,
-        new_stream,
-        new_thread_unsafe_stream,
-        new_thread_local_stream
-    );
+    crate::add_functions!(core, set_default_stream, new_stream, new_shared_stream, new_thread_local_stream);
     crate::add_functions!(core, clear_streams, set_allow_tf32, allow_tf32);
     Ok(())
 }

@@ -103,7 +103,7 @@ def _write(container: Any, values: Iterator[array], replaced: list[tuple[Any, An
 
 def _restore(replaced: list[tuple[Any, Any, Any]]) -> None:
     for container, key, child in reversed(replaced):
-        if key in (container if isinstance(container, dict) else range(len(container))):
+        if key in _trees.keys(container):
             container[key] = child
 
 
@@ -147,6 +147,8 @@ def compile(
 
     A `shapeless` function is also traced again for a new shape, so it is right for all, but keeps only 64 traces.
     """
+    if not callable(fun):
+        raise TypeError(f"[compile] expected a function, not {type(fun).__name__}")
     for state in inputs, outputs:
         if state is not None and not isinstance(state, _CONTAINERS):
             raise ValueError(f"[compile] inputs and outputs are lists or dicts, not {type(state).__name__}")

@@ -1,11 +1,11 @@
 """Functions with rules of their own, and recomputation."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from . import _native, _trees
-from ._native import array, expand_dims, moveaxis
+from ._native import array, expand_dims, moveaxis, zeros_like
 
 __all__ = ["checkpoint", "custom_function"]
 
@@ -28,7 +28,7 @@ class custom_function:
         self._rules: dict[str, Callable[..., Any]] = {}
 
     def vjp(self, f: Rule) -> Rule:
-        """Sets the rule from `(primals, cotangent, output)` to one gradient for each array of `primals`."""
+        """Sets the rule from `(primals, cotangent, output)` to one gradient, or None, for each array of `primals`."""
         self._rules["vjp"] = f
         return f
 
@@ -49,6 +49,16 @@ class custom_function:
         return _trees.filled(call.output, values)
 
 
+def _one_for_each(skeleton: Any, gradients: Any, primals: Iterator[array]) -> list[array]:
+    """The arrays of `gradients`: by key, and with zeros for None, as far as it has the skeleton's structure."""
+    if isinstance(skeleton, _trees.BRANCHES):
+        keys = _trees.keys(skeleton)
+        if isinstance(gradients, _trees.BRANCHES) and keys == _trees.keys(gradients):
+            return [found for key in keys for found in _one_for_each(skeleton[key], gradients[key], primals)]
+    own = [next(primals) for leaf in _trees.leaves(skeleton) if leaf is _trees.HOLE]
+    return [zeros_like(primal) for primal in own] if gradients is None or not own else _trees.arrays(gradients)
+
+
 class _Call:
     """The function and its rules over lists of arrays. The graph keeps this, so it has only skeletons."""
 
@@ -66,7 +76,8 @@ class _Call:
 
     def vjp(self, arrays: list[array], cotangents: list[array], outputs: list[array]) -> list[array]:
         trees = (_trees.filled(self.output, values) for values in (cotangents, outputs))
-        return _trees.arrays(self._rules["vjp"](_trees.filled(self._primals, arrays), *trees, **self._kwargs))
+        gradients = self._rules["vjp"](_trees.filled(self._primals, arrays), *trees, **self._kwargs)
+        return _one_for_each(self._primals, gradients, iter(arrays))
 
     def jvp(self, arrays: list[array], tangents: list[array | None]) -> list[array]:
         return _trees.arrays(self._apply("jvp", arrays, tangents))

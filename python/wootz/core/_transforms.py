@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from . import _native
 from ._native import array, moveaxis
-from ._trees import BRANCHES, leaves, like, with_leaves
+from ._trees import BRANCHES, keys, leaves, like, with_leaves
 
 __all__ = ["grad", "jvp", "value_and_grad", "vjp", "vmap"]
 
@@ -22,10 +22,9 @@ def _with_axes(tree: Any, axes: Any) -> list[tuple[Any, Any]]:
     """Each leaf with its axis, in order. `axes` is a prefix of the tree: its leaves cover subtrees."""
     if not isinstance(tree, BRANCHES) or not isinstance(axes, BRANCHES):
         return [(leaf, axes) for leaf in leaves(tree)]
-    keys = tree.keys() if isinstance(tree, dict) else range(len(tree))
-    if keys != (axes.keys() if isinstance(axes, dict) else range(len(axes))):
+    if keys(tree) != keys(axes):
         raise ValueError(f"[vmap] the axes {axes} do not fit a {type(tree).__name__} of {len(tree)} items")
-    return [pair for key in keys for pair in _with_axes(tree[key], axes[key])]
+    return [pair for key in keys(tree) for pair in _with_axes(tree[key], axes[key])]
 
 
 def _plain(tree: Any) -> Any:

@@ -11,6 +11,11 @@ BRANCHES = (list, tuple, dict)
 HOLE = object()
 
 
+def keys(tree: Any) -> Any:
+    """What a branch is indexed by. Two dicts' keys are equal in any order."""
+    return tree.keys() if isinstance(tree, dict) else range(len(tree))
+
+
 def like(tree: Any, children: list[Any]) -> Any:
     """A branch of the same class and keys as `tree`, so that a module stays one, around other children."""
     if isinstance(tree, dict):

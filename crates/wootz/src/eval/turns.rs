@@ -22,12 +22,10 @@ pub(super) fn order(snapshot: &Snapshot) -> Option<Vec<NodeId>> {
     if (0..count).filter_map(turn).is_sorted() {
         return None;
     }
-    let (mut followers, mut awaited) = (vec![SmallVec::<[NodeId; 2]>::new(); count], vec![0; count]);
+    let mut followers = vec![SmallVec::<[NodeId; 2]>::new(); count];
+    let mut awaited: Vec<_> = (0..count).map(|node| snapshot.inputs(node).len()).collect();
     for node in 0..count {
-        for &input in snapshot.inputs(node) {
-            followers[input].push(node);
-            awaited[node] += 1;
-        }
+        snapshot.inputs(node).iter().for_each(|&input| followers[input].push(node));
     }
     let mut line: Vec<_> = (0..count).filter(|&node| turn(node).is_some()).collect();
     line.sort_by_key(|&node| turn(node));
