@@ -28,7 +28,7 @@ struct SegmentedMatrix : MnMajorMatrix<1> {
 template <class C, class A, class B, class Cut, class OneStrip, int PRODUCERS> struct ItemSchedule {
   using Steps = PartedSteps<C, A, B, Cut, OneStrip>;
   static constexpr bool SKIPS = true, CROWDS = !is_same<OneStrip, void>;
-  static constexpr int MOST_CLAIMED = 4;
+  static constexpr int MOST_CLAIMED = 4, PIECES = sizeof(Item) / 16;
   static_assert(Cut::DEPTH == C::K && C::CLUSTER == 1 && !C::PINGPONG);
   static_assert(PRODUCERS <= C::STAGES, "or a producer could be two laps ahead, which a parity cannot tell");
   // A tile takes a stage at least. Items are written ahead of the ring, and a consumer stores one behind it.
@@ -37,20 +37,19 @@ template <class C, class A, class B, class Cut, class OneStrip, int PRODUCERS> s
   const Pipeline<C>& pipe;
   Board& board;
 
-  // Per slot: its item is on the board.
+  // Per slot: every piece of its item is on the board.
   Barrier posted(u32 slot) const { return Barrier{pipe.base + Pipeline<C>::BYTES}[slot % Board::SLOTS]; }
 
   // Copies `count` items from `first` on to the board, 16 bytes to a lane.
   __forceinline__ void pin_up(const Items& list, u32 live, u32 first, u32 count, u32 slot) const {
-    constexpr int PIECES = sizeof(Item) / 16;
     const u32 i = lane_id() / PIECES, piece = lane_id() % PIECES;
+    if (i >= count) return;
     Item& item = board.items[(slot + i) % Board::SLOTS];
-    if (i < count && first + i < live)
+    if (first + i < live)
       reinterpret_cast<uint4*>(&item)[piece] = reinterpret_cast<const uint4*>(&list[first + i])[piece];
-    else if (i < count && piece == 0)
+    else if (piece == 0)
       item.steps = Board::END;
-    __syncwarp();
-    if (i < count && piece == 0) posted(slot + i).arrive();
+    posted(slot + i).arrive();
   }
 
   __forceinline__ void fetch(const A& a, const B& b, const Item& item, Front depths, u32 parts, int stage) const {
@@ -170,7 +169,7 @@ struct WgmmaItems {
     Board& board = shared_at<Board>(pipe.base + Pipeline<C>::BYTES);
     const ItemSchedule<C, A, B, Cut, OneStrip, PRODUCERS> schedule = {pipe, board};
     const ItemEpilogue<Epilogue, Cut, Mask, C::SWAP> ending = {epilogue, mask, board.items};
-    if (threadIdx.x < Board::SLOTS) schedule.posted(threadIdx.x).init(1);
+    if (threadIdx.x < Board::SLOTS) schedule.posted(threadIdx.x).init(schedule.PIECES);
     run_roles(pipe, a, b, schedule, ending, [&](int warp) {
       if (warp < PRODUCERS) schedule.produce(a, b, list, claimed, warp);
       if (warp >= 4 - ZEROERS) write_zeros(warp - (4 - ZEROERS));
