@@ -1,8 +1,7 @@
 //! The cross entropy of logits and class indices.
 
 use super::selection::Selection;
-use crate::eval::StepBuilder;
-use crate::graph::{Absorbs, Call, KernelRule, Lowering, Primitive, Spec, Tangents};
+use crate::graph::Call;
 use crate::{Array, DType, Error, Result, arange, keep, select};
 
 const OP: &str = "cross_entropy";
@@ -35,7 +34,7 @@ impl Array {
         let total = shifted(self, &maximum)?.exp()?.sum(keep(-1))?;
         let picked = Selection::along_axis(OP, shape, &targets, last)?.unwrapped().read(self)?;
         let loss = total.log()? - shifted(&picked, &maximum)?;
-        Array::apply(CrossEntropy, [loss, self.clone(), targets, maximum, total])?.squeeze(-1)
+        loss.with_gradient([self.clone(), targets, maximum, total], gradient)?.squeeze(-1)
     }
 }
 
@@ -44,50 +43,13 @@ fn shifted(logits: &Array, maximum: &Array) -> Result<Array> {
     Ok(logits.astype(logits.dtype().widened())? - maximum)
 }
 
-/// `[loss, logits, targets, maximum, total] → loss`: it only gives the loss a cheaper gradient than that of its
-/// parts, which would take three passes and round twice.
-struct CrossEntropy;
-
-impl Primitive for CrossEntropy {
-    fn name(&self) -> &'static str {
-        OP
-    }
-
-    fn infer(&self, inputs: &[Array]) -> Result<Spec> {
-        Ok(inputs[0].spec().clone())
-    }
-
-    fn lowering(&self) -> Lowering<'_> {
-        Lowering::Kernel(self)
-    }
-
-    fn jvp(&self, _: &Call, tangents: &Tangents) -> Result<Option<Array>> {
-        Ok(tangents.0[0].clone())
-    }
-
-    fn vjp(&self, call: &Call, cotangent: &Array, wrt: usize) -> Result<Option<Array>> {
-        let (1, [_, logits, targets, maximum, total]) = (wrt, call.inputs) else { return Ok(None) };
-        let classes = arange(0, logits.dim(-1)? as u64, 1, DType::I32)?;
-        // The loss gives the target's probability less one without cancelling, and passes on a bad index.
-        let at_target = call.output.negative()?.expm1()? * cotangent;
-        let elsewhere = shifted(logits, maximum)?.exp()? * (cotangent / total);
-        select(classes.equal(targets.astype(DType::I32)?)?, at_target, elsewhere)?
-            .astype(logits.dtype())
-            .map(Some)
-    }
-
-    fn vmap(&self, inputs: &[Array], size: usize) -> Result<Array> {
-        Array::apply(CrossEntropy, Array::for_each_example(inputs, size)?)
-    }
-}
-
-impl KernelRule for CrossEntropy {
-    fn absorbs(&self, input: usize) -> Absorbs {
-        if input == 0 { Absorbs::Writer } else { Absorbs::Nothing }
-    }
-
-    fn lower(&self, step: &mut StepBuilder) {
-        let output = step.output();
-        step.write(0, output);
-    }
+/// One pass, where the gradient of the parts would take three and round twice.
+fn gradient(call: &Call, cotangent: &Array) -> Result<Vec<Array>> {
+    let [logits, targets, maximum, total] = call.inputs else { unreachable!("these were saved") };
+    let classes = arange(0, logits.dim(-1)? as u64, 1, DType::I32)?;
+    // The loss gives the target's probability less one without cancelling, and passes on a bad index.
+    let at_target = call.output.negative()?.expm1()? * cotangent;
+    let elsewhere = shifted(logits, maximum)?.exp()? * (cotangent / total);
+    let slopes = select(classes.equal(targets.astype(DType::I32)?)?, at_target, elsewhere)?;
+    Ok(vec![slopes.astype(logits.dtype())?])
 }
