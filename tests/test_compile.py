@@ -109,6 +109,19 @@ def test_a_failed_trace_leaves_the_state_and_a_leaked_array_has_no_value():
             mx.eval(array)
 
 
+def test_a_failed_trace_leaves_containers_that_it_replaced_grew_or_shrank():
+    state = {"weights": {"w": mx.array(1.0)}, "queue": [mx.array(2.0)]}
+
+    def f(x):
+        state["weights"] = {"w": state["weights"]["w"] - x}
+        state["moment"] = state["queue"].pop() * x
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        mx.compile(f, state, state)(mx.array(1.0))
+    assert [(name, leaf.item()) for name, leaf in tree_flatten(state)] == [("weights.w", 1), ("queue.0", 2)]
+
+
 def test_random_draws_repeat_unless_the_state_is_captured():
     def draw():
         return mx.random.uniform(shape=(3,)) + mx.random.normal((3,))

@@ -107,6 +107,23 @@ def _restore(replaced: list[tuple[Any, Any, Any]]) -> None:
             container[key] = child
 
 
+def _contents(container: Any) -> list[tuple[Any, list[tuple[Any, Any]]]]:
+    """Each list and dict in a captured container, itself included, with the items that it has now."""
+    items = list(_items(container))
+    below = [found for _, child in items if isinstance(child, _trees.BRANCHES) for found in _contents(child)]
+    return [(container, items), *below] if isinstance(container, list | dict) else below
+
+
+def _roll_back(contents: list[tuple[Any, list[tuple[Any, Any]]]]) -> None:
+    for container, items in contents:
+        if isinstance(container, list):
+            container[:] = [child for _, child in items]
+        else:
+            container.clear()
+            for key, child in items:  # a module's `update` is not a dict's
+                container[key] = child
+
+
 @dataclass
 class _Trace:
     compiled: _native._Compiled
@@ -129,8 +146,12 @@ def _trace(fun: Callable[..., Any], call: Any, arrays: list[array], inputs: Any,
         found.extend((_trees.skeleton(result), keys))
         return _trees.arrays(result) + written
 
+    before = _contents((inputs, outputs))
     try:
         return _Trace(_native._Compiled(flat, arrays), *found)
+    except BaseException:
+        _roll_back(before)  # what `fun` has added, or put in new containers, would never get a value
+        raise
     finally:
         _restore(replaced)
 
