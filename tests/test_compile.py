@@ -1,6 +1,7 @@
 """`compile`: when it traces, what it captures, and that it changes no bit."""
 
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -201,6 +202,14 @@ def test_a_module_is_an_argument():
     assert type(gradients) is dict
     want = nn.value_and_grad(model, lambda: model(tokens).sum())()[1]
     assert same(gradients["layers"], want["layers"])
+
+
+def test_modules_that_differ_in_a_setting_without_a_hash_share_no_trace():
+    traced, models = [], [nn.Module(), nn.Module()]
+    models[0].config, models[1].config = SimpleNamespace(scale=2), SimpleNamespace(scale=3)
+    f = mx.compile(lambda model, x: traced.append(1) or x * model.config.scale)
+    assert [f(model, mx.array(1)).item() for model in models * 2] == [2, 3, 2, 3]
+    assert len(traced) == 2
 
 
 def test_a_cache_is_updated_in_place_unless_it_is_held():

@@ -42,6 +42,29 @@ def _constant(value: object) -> Hashable:
     return type(value), value.hex() if isinstance(value, float) else value
 
 
+class _Same:
+    """Equal only for one object, which it keeps alive."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.value is self.value
+
+
+def _setting(value: object) -> Hashable:
+    """A module's attribute. One without a hash, as most dataclasses are, counts by its identity."""
+    described = _constant(value)
+    try:
+        hash(described)
+    except TypeError:
+        return _Same(value)
+    return described
+
+
 def _describe_argument(tree: Any, arrays: list[array]) -> Hashable:
     """All that a trace may depend on but the arrays, which are collected."""
     if isinstance(tree, array):
@@ -54,7 +77,7 @@ def _describe_argument(tree: Any, arrays: list[array]) -> Hashable:
             type(tree),
             tuple(tree),
             *[_describe_argument(child, arrays) for child in tree.values()],
-            *[(name, _constant(value)) for name, value in settings if isinstance(value, Hashable | set)],
+            *[(name, _setting(value)) for name, value in settings],
         )
     if isinstance(tree, (list, tuple)):
         return type(tree), *[_describe_argument(child, arrays) for child in tree]
