@@ -85,3 +85,11 @@ def test_a_checkpointed_module_has_gradients():
         nn.value_and_grad(layer, lambda f: f(x).square().sum())(f)[1] for f in (nn.utils.checkpoint(layer), layer)
     )
     assert all(np.array_equal(got[name], want[name]) and got[name].any() for name in ("weight", "bias"))
+
+
+def test_a_checkpointed_module_has_gradients_from_its_later_uses():
+    layer = nn.Linear(1, 1, bias=False)
+    layer.weight, recomputed = mx.array([[2.0]]), nn.utils.checkpoint(layer)
+    for second in layer, recomputed:
+        gradients = nn.value_and_grad(layer, lambda f: f(recomputed(mx.ones(1))).sum())(second)[1]
+        assert gradients["weight"].item() == 4

@@ -67,9 +67,11 @@ impl<X: Tree + Send + Sync + 'static, Y: Tree + Send + Sync + 'static> CustomFun
     pub fn call(&self, argument: &X) -> Result<Y> {
         let mut arguments = argument.arrays();
         let state = random::state()?;
-        let constants =
-            arguments.iter().map(|a| if a.0.is_traced() { a.stop_gradient() } else { Ok(a.clone()) });
-        let result = (self.function)(&argument.with_arrays(constants.collect::<Result<Vec<_>>>()?))?;
+        // Tangents are kept from ops that a rule replaces, as those may have no derivative. Otherwise the function
+        // gets the arguments themselves: it may store them, as in a module, where they still need gradients.
+        let is_shielded = |a: &Array| self.jvp.is_some() && a.0.is_traced();
+        let given = arguments.iter().map(|a| if is_shielded(a) { a.stop_gradient() } else { Ok(a.clone()) });
+        let result = (self.function)(&argument.with_arrays(given.collect::<Result<Vec<_>>>()?))?;
         let values = result.arrays();
         if !arguments.iter().chain(&values).any(|array| array.0.is_traced()) {
             return Ok(result);
