@@ -31,6 +31,20 @@ def test_gradients_are_matched_by_key_and_none_is_zero():
     assert {name: a.item() for name, a in mx.grad(f)(dict(a=one, b=one, c=one), 5).items()} == dict(a=1, b=0, c=3)
 
 
+def test_keyword_arrays_are_constants_that_other_transforms_see():
+    plain, ruled = (mx.custom_function(lambda x, *, by: x * by) for _ in range(2))
+    ruled.vjp(lambda x, cotangent, output, *, by: cotangent * by)
+    x, by = mx.ones(2), mx.array([3.0, 4.0])
+    for f in plain, ruled:
+        for wrap in lambda g: g, mx.compile, mx.vmap:
+            g = wrap(lambda x, by, f=f: f(x, by=by))
+            assert [a.tolist() for a in mx.vjp(g, [x, by], [x])[1]] == [[3, 4], [0, 0]]
+    ruled.vmap(lambda x, axis, *, by: (x + by, axis))
+    assert mx.vmap(lambda x: ruled(x, by=by[0]))(x).tolist() == [4, 4]
+    with pytest.raises(ValueError, match="keyword argument that is mapped"):
+        mx.vmap(lambda x, by: ruled(x, by=by))(x, by)
+
+
 def test_a_vmap_rule_sees_which_arguments_are_mapped():
     f, seen = product(), []
 

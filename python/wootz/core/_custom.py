@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from . import _native, _trees
-from ._native import array, expand_dims, moveaxis, zeros_like
+from ._native import array, expand_dims, moveaxis, stop_gradient, zeros_like
 
 __all__ = ["checkpoint", "custom_function"]
 
@@ -43,9 +43,10 @@ class custom_function:
         return f
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        call = _Call(self._function, self._rules, _trees.skeleton(args), kwargs)
+        call = _Call(self._function, self._rules, _trees.skeleton(args), _trees.skeleton(kwargs))
         rules = (getattr(call, name) if name in self._rules else None for name in ("vjp", "jvp", "vmap"))
-        values = _native._custom(_trees.arrays(args), call.function, *rules)
+        constants = [stop_gradient(a) for a in _trees.arrays(kwargs)]
+        values = _native._custom(_trees.arrays(args) + constants, call.function, *rules)
         return _trees.filled(call.output, values)
 
 
@@ -60,24 +61,31 @@ def _one_for_each(skeleton: Any, gradients: Any, primals: Iterator[array]) -> li
 
 
 class _Call:
-    """The function and its rules over lists of arrays. The graph keeps this, so it has only skeletons."""
+    """The function and its rules over lists of arrays: the positional arguments', and then the keyword arguments'.
+
+    The graph keeps this, so it has only skeletons.
+    """
 
     def __init__(
         self, function: Callable[..., Any], rules: dict[str, Callable[..., Any]], args: Any, kwargs: dict[str, Any]
     ) -> None:
         self._function, self._rules, self._args, self._kwargs = function, rules, args, kwargs
         self._primals = args[0] if len(args) == 1 else args
+        self._count = sum(leaf is _trees.HOLE for leaf in _trees.leaves(args))
         self.output: Any = None
 
+    def _keywords(self, arrays: list[array]) -> Any:
+        return _trees.filled(self._kwargs, arrays[self._count :])
+
     def function(self, arrays: list[array]) -> list[array]:
-        output = self._function(*_trees.filled(self._args, arrays), **self._kwargs)
+        output = self._function(*_trees.filled(self._args, arrays), **self._keywords(arrays))
         self.output = _trees.skeleton(output)
         return _trees.arrays(output)
 
     def vjp(self, arrays: list[array], cotangents: list[array], outputs: list[array]) -> list[array]:
         trees = (_trees.filled(self.output, values) for values in (cotangents, outputs))
-        gradients = self._rules["vjp"](_trees.filled(self._primals, arrays), *trees, **self._kwargs)
-        return _one_for_each(self._primals, gradients, iter(arrays))
+        gradients = self._rules["vjp"](_trees.filled(self._primals, arrays), *trees, **self._keywords(arrays))
+        return _one_for_each(self._primals, gradients, iter(arrays)) + [zeros_like(a) for a in arrays[self._count :]]
 
     def jvp(self, arrays: list[array], tangents: list[array | None]) -> list[array]:
         return _trees.arrays(self._apply("jvp", arrays, tangents))
@@ -85,6 +93,9 @@ class _Call:
     def vmap(self, arrays: list[array]) -> list[array]:
         is_batch_of_one = all(len(a) == 1 for a in arrays)
         axes = [0 if len(a) != 1 or is_batch_of_one else None for a in arrays]
+        if any(len(a) != 1 for a in arrays[self._count :]):
+            raise ValueError("[custom_function] the vmap rule cannot be given a keyword argument that is mapped")
+        axes[self._count :] = [None] * (len(arrays) - self._count)
         answer = self._apply("vmap", [a if axis == 0 else a[0] for a, axis in zip(arrays, axes)], axes)
         if not isinstance(answer, tuple) or len(answer) != 2:
             raise ValueError("[custom_function] the vmap rule must return (outputs, out_axes)")
@@ -98,7 +109,7 @@ class _Call:
         """Calls a rule on the primals, and on a like tree with something for each array and None for other leaves."""
         remaining = iter(beside)
         second = _trees.map_leaves(lambda leaf: next(remaining) if leaf is _trees.HOLE else None, self._primals)
-        return self._rules[rule](_trees.filled(self._primals, arrays), second, **self._kwargs)
+        return self._rules[rule](_trees.filled(self._primals, arrays), second, **self._keywords(arrays))
 
 
 def checkpoint(fun: Callable[P, R]) -> Callable[P, R]:
