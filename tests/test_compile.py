@@ -1,6 +1,7 @@
 """`compile`: when it traces, what it captures, and that it changes no bit."""
 
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -109,6 +110,19 @@ def test_a_failed_trace_leaves_the_state_and_a_leaked_array_has_no_value():
             mx.eval(array)
 
 
+def test_a_failed_trace_leaves_containers_that_it_replaced_grew_or_shrank():
+    state = {"weights": {"w": mx.array(1.0)}, "queue": [mx.array(2.0)]}
+
+    def f(x):
+        state["weights"] = {"w": state["weights"]["w"] - x}
+        state["moment"] = state["queue"].pop() * x
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        mx.compile(f, state, state)(mx.array(1.0))
+    assert [(name, leaf.item()) for name, leaf in tree_flatten(state)] == [("weights.w", 1), ("queue.0", 2)]
+
+
 def test_random_draws_repeat_unless_the_state_is_captured():
     def draw():
         return mx.random.uniform(shape=(3,)) + mx.random.normal((3,))
@@ -188,6 +202,14 @@ def test_a_module_is_an_argument():
     assert type(gradients) is dict
     want = nn.value_and_grad(model, lambda: model(tokens).sum())()[1]
     assert same(gradients["layers"], want["layers"])
+
+
+def test_modules_that_differ_in_a_setting_without_a_hash_share_no_trace():
+    traced, models = [], [nn.Module(), nn.Module()]
+    models[0].config, models[1].config = SimpleNamespace(scale=2), SimpleNamespace(scale=3)
+    f = mx.compile(lambda model, x: traced.append(1) or x * model.config.scale)
+    assert [f(model, mx.array(1)).item() for model in models * 2] == [2, 3, 2, 3]
+    assert len(traced) == 2
 
 
 def test_a_cache_is_updated_in_place_unless_it_is_held():

@@ -42,6 +42,29 @@ def _constant(value: object) -> Hashable:
     return type(value), value.hex() if isinstance(value, float) else value
 
 
+class _Same:
+    """Equal only for one object, which it keeps alive."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.value is self.value
+
+
+def _setting(value: object) -> Hashable:
+    """A module's attribute. One without a hash, as most dataclasses are, counts by its identity."""
+    described = _constant(value)
+    try:
+        hash(described)
+    except TypeError:
+        return _Same(value)
+    return described
+
+
 def _describe_argument(tree: Any, arrays: list[array]) -> Hashable:
     """All that a trace may depend on but the arrays, which are collected."""
     if isinstance(tree, array):
@@ -54,7 +77,7 @@ def _describe_argument(tree: Any, arrays: list[array]) -> Hashable:
             type(tree),
             tuple(tree),
             *[_describe_argument(child, arrays) for child in tree.values()],
-            *[(name, _constant(value)) for name, value in settings if isinstance(value, Hashable | set)],
+            *[(name, _setting(value)) for name, value in settings],
         )
     if isinstance(tree, (list, tuple)):
         return type(tree), *[_describe_argument(child, arrays) for child in tree]
@@ -107,6 +130,23 @@ def _restore(replaced: list[tuple[Any, Any, Any]]) -> None:
             container[key] = child
 
 
+def _contents(container: Any) -> list[tuple[Any, list[tuple[Any, Any]]]]:
+    """Each list and dict in a captured container, itself included, with the items that it has now."""
+    items = list(_items(container))
+    below = [found for _, child in items if isinstance(child, _trees.BRANCHES) for found in _contents(child)]
+    return [(container, items), *below] if isinstance(container, list | dict) else below
+
+
+def _roll_back(contents: list[tuple[Any, list[tuple[Any, Any]]]]) -> None:
+    for container, items in contents:
+        if isinstance(container, list):
+            container[:] = [child for _, child in items]
+        else:
+            container.clear()
+            for key, child in items:  # a module's `update` is not a dict's
+                container[key] = child
+
+
 @dataclass
 class _Trace:
     compiled: _native._Compiled
@@ -129,8 +169,12 @@ def _trace(fun: Callable[..., Any], call: Any, arrays: list[array], inputs: Any,
         found.extend((_trees.skeleton(result), keys))
         return _trees.arrays(result) + written
 
+    before = _contents((inputs, outputs))
     try:
         return _Trace(_native._Compiled(flat, arrays), *found)
+    except BaseException:
+        _roll_back(before)  # what `fun` has added, or put in new containers, would never get a value
+        raise
     finally:
         _restore(replaced)
 
