@@ -190,3 +190,9 @@ def test_memory_is_flat_over_many_small_steps(wrap):
         pages = resource.getrusage(resource.RUSAGE_SELF).ru_minflt  # a page is new when it is first touched
         sizes.append((mx.get_active_memory(), mx.get_cache_memory(), pages))
     assert sizes[0][:2] == sizes[1][:2] and sizes[1][2] - sizes[0][2] < 250
+
+
+def test_a_contiguous_vector_may_come_from_operands_of_any_strides():
+    x = mx.array([0, 1, 2, 3])
+    assert (mx.contiguous(x[::2] + 1) * 2).tolist() == [2, 6]
+    assert (mx.contiguous(x + x.sum()) * 2).tolist() == [12, 14, 16, 18]

@@ -252,12 +252,15 @@ impl Fuser<'_> {
         self.views(route).any(|(input, view)| view.size() > input.iter().product())
     }
 
-    /// Whether the route applies to inputs of any strides. No two axes of a column-major layout merge, so it
-    /// stands for the worst of them.
+    /// Whether the route applies to inputs of any layout. A column-major one with gaps and an offset stands for
+    /// the worst of them: no two of its axes merge, and not even a vector is contiguous.
     fn takes_any_layout(&self, route: &Route) -> bool {
         route.iter().filter_map(|&alias| self.roles.view_of(alias)).all(|(rule, input)| {
             let reversed: crate::Shape = self.roles.array(input).shape().iter().rev().copied().collect();
-            rule.layout(&Layout::contiguous(&reversed).select((0..reversed.len()).rev())).is_some()
+            let mut worst = Layout::contiguous(&reversed).select((0..reversed.len()).rev());
+            worst.strides.iter_mut().for_each(|stride| *stride *= 2);
+            worst.offset = 1;
+            rule.layout(&worst).is_some()
         })
     }
 }
