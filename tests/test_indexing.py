@@ -93,6 +93,13 @@ def test_every_duplicate_counts_in_at(name):
         check(got, x, key)
 
 
+@pytest.mark.parametrize("start", [0, 1])
+def test_a_dynamic_update_that_lacks_the_indexed_axis_is_one_entry_of_it(start):
+    want = np.zeros((2, 3, 2), np.float32)
+    want[:, start] = [7, 8]
+    check(mx.slice_update(mx.zeros((2, 3, 2)), mx.array([7, 8]), mx.array([start]), [1]), want)
+
+
 def test_an_empty_list_selects_nothing():
     assert mx.ones((2, 3))[[]].shape == (0, 3)
 

@@ -62,20 +62,20 @@ impl Array {
     }
 
     /// This array with `update` as the window that [`dynamic_slice`](Self::dynamic_slice) would read. Along first
-    /// axes that `update` lacks, the window is whole.
+    /// axes that `update` lacks, the window is whole, or one entry if they are among `axes`.
     pub fn dynamic_slice_update(
         &self,
         update: &Array,
         starts: &Array,
         axes: impl Into<Axes>,
     ) -> Result<Array> {
-        let whole = &self.shape()[..self.ndim().saturating_sub(update.ndim())];
-        let sizes = Shape::from(whole).followed_by(update.shape());
-        Selection::one_window("slice_update", self, starts, &axes.into(), &sizes)?.update(
-            ScatterOp::Set,
-            self,
-            update,
-        )
+        let (op, axes): (_, Axes) = ("slice_update", axes.into());
+        let indexed = axes.resolve(op, self.ndim())?;
+        let lacking = 0..self.ndim().saturating_sub(update.ndim());
+        let first: Shape =
+            lacking.map(|axis| if indexed.contains(&axis) { 1 } else { self.shape()[axis] }).collect();
+        let sizes = first.followed_by(update.shape());
+        Selection::one_window(op, self, starts, &axes, &sizes)?.update(ScatterOp::Set, self, update)
     }
 }
 
