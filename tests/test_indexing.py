@@ -110,6 +110,11 @@ def test_division_rounds_once_and_integers_toward_zero():
     check(mx.array(x).at[np.arange(199)].divide(7), x / np.float32(7))
 
 
+def test_divisors_keep_their_fractions_and_their_product_its_range():
+    assert mx.array([100, -99, 2**60 + 1]).at[[0, 1]].divide(mx.array([0.5, 2.5])).tolist() == [200, -39, 2**60 + 1]
+    assert mx.array([2.0**-100, 0]).at[[0, 1] * 200].divide(0.5).tolist() == [2.0**100, 0]
+
+
 @pytest.mark.parametrize("dtype", [mx.float16, mx.bfloat16, mx.float32])
 def test_nan_spreads_through_extremes(dtype):
     a, updates = mx.array([mx.nan, 1, 1, 1], dtype), mx.array([5, mx.nan, 5, -5], dtype)

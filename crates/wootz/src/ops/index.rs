@@ -96,19 +96,26 @@ impl At<'_> {
         self.update(ScatterOp::Prod, values.into())
     }
 
-    /// Divides them. The quotient of integers is rounded toward zero.
+    /// Divides them. The quotient of integers is rounded toward zero, but a divisor keeps its fraction.
     pub fn divide(self, values: impl Into<Operand>) -> Result<Array> {
         let (array, dtype) = (self.array, self.array.dtype());
-        // Dividing by the product rounds less than multiplying by reciprocals, which integers do not have.
+        let values: Operand = values.into();
+        // A fraction that was cast to an integer would be another divisor, or zero.
+        let narrow = if dtype.is_integer() && values.dtype().is_float() { DType::F64 } else { dtype };
+        // Dividing by the product rounds less than multiplying by reciprocals, which integers do not have. The
+        // product may lie far outside the range of the quotient.
         let wide = match dtype.kind() {
-            _ if dtype.is_inexact() => dtype.widened(),
+            _ if narrow.is_float() => DType::F64,
+            _ if dtype.is_inexact() => dtype,
             Kind::Unsigned => DType::U64,
             _ => DType::I64,
         };
-        let divisors =
-            ones(array.shape(), wide)?.at(self.subscript).multiply(values.into().to_array(dtype)?)?;
+        let divisors = ones(array.shape(), wide)?.at(self.subscript).multiply(values.to_array(narrow)?)?;
         if dtype.is_inexact() {
             return array.div(divisors)?.astype(dtype);
+        } else if narrow.is_float() {
+            // The other elements keep the digits that a float lacks.
+            return select(divisors.equal(1)?, array, array.div(&divisors)?.astype(dtype)?);
         }
         let floor = array.floor_divide(&divisors)?;
         (&floor + (floor.less(0)? & array.remainder(divisors)?.not_equal(0)?)).astype(dtype)
