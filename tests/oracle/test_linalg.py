@@ -54,6 +54,11 @@ def test_qr_of_awkward_matrices(a, scale):
     np.testing.assert_array_equal(r, np.triu(r))
 
 
+def test_q_is_orthonormal_where_squares_underflow():
+    q = np.array(mx.linalg.qr(mx.array([[1, 1], [0, 1e-22], [0, 1e-22]]))[0])
+    np.testing.assert_allclose(q.T @ q, np.eye(2), atol=1e-6)
+
+
 @pytest.mark.parametrize("mode", ["edge", "reflect", "symmetric"])
 def test_padding_with_own_elements(same, mode):
     same(lambda lib: lib.mx.pad(lib.normal(4, 5), [(1, 2), (3, 0)], mode))

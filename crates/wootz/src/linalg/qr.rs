@@ -73,13 +73,15 @@ impl Reflections {
         let [width, length] = panel.matrix_shape("qr")?;
         let (row, place) = (positions(&[width, 1])?, positions(&[length])?);
         let (mut normals, mut triangle) = (Vec::new(), Vec::new());
+        // Smaller sums have lost digits to underflow. Beside a column scaled to 1, they count as nothing.
+        let negligible: f64 = if panel.dtype() == DType::F32 { 1e-31 } else { 1e-292 };
         for j in 0..width as i64 {
             let column = panel.narrow(-2, j as usize..j as usize + 1)?;
             let head = column.narrow(-1, j as usize..j as usize + 1)?;
             let tail = select(place.greater(j)?, &column, 0)?;
             let tail_squares = tail.square()?.sum(keep(-1))?;
             // With nothing to clear there is no reflection. Ones stand in, to keep the divisions finite.
-            let is_clear = tail_squares.equal(0)?;
+            let is_clear = tail_squares.less(negligible)?;
             let size = (head.square()? + select(&is_clear, 1, tail_squares)?).sqrt()?;
             // Away from the head, so that their difference cancels nothing.
             let target = select(head.less(0)?, &size, size.negative()?)?;
