@@ -93,6 +93,13 @@ def test_every_duplicate_counts_in_at(name):
         check(got, x, key)
 
 
+@pytest.mark.parametrize("start", [0, 1])
+def test_a_dynamic_update_that_lacks_the_indexed_axis_is_one_entry_of_it(start):
+    want = np.zeros((2, 3, 2), np.float32)
+    want[:, start] = [7, 8]
+    check(mx.slice_update(mx.zeros((2, 3, 2)), mx.array([7, 8]), mx.array([start]), [1]), want)
+
+
 def test_an_empty_list_selects_nothing():
     assert mx.ones((2, 3))[[]].shape == (0, 3)
 
@@ -101,6 +108,11 @@ def test_division_rounds_once_and_integers_toward_zero():
     assert mx.array([7, -7, 7, 2**40 + 1]).at[[0, 1, 2, 2]].divide(2).tolist() == [3, -3, 1, 2**40 + 1]
     x = np.arange(1, 200, dtype=np.float32)
     check(mx.array(x).at[np.arange(199)].divide(7), x / np.float32(7))
+
+
+def test_divisors_keep_their_fractions_and_their_product_its_range():
+    assert mx.array([100, -99, 2**60 + 1]).at[[0, 1]].divide(mx.array([0.5, 2.5])).tolist() == [200, -39, 2**60 + 1]
+    assert mx.array([2.0**-100, 0]).at[[0, 1] * 200].divide(0.5).tolist() == [2.0**100, 0]
 
 
 @pytest.mark.parametrize("dtype", [mx.float16, mx.bfloat16, mx.float32])
