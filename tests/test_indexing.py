@@ -115,6 +115,17 @@ def test_divisors_keep_their_fractions_and_their_product_its_range():
     assert mx.array([2.0**-100, 0]).at[[0, 1] * 200].divide(0.5).tolist() == [2.0**100, 0]
 
 
+def test_a_list_of_divisors_keeps_its_fractions():
+    assert mx.array([100, 7]).at[[0, 1]].divide([0.5, 2]).tolist() == [200, 3]
+
+
+@pytest.mark.parametrize("key", [slice(2), [0, 1]])
+@pytest.mark.parametrize("name", ["maximum", "minimum"])
+def test_both_sides_of_a_tie_get_the_gradient(name, key):
+    gradients = mx.grad(lambda a, v: getattr(a.at[key], name)(v).sum(), (0, 1))(mx.ones(3), mx.ones(2))
+    assert [gradient.tolist() for gradient in gradients] == [[1, 1, 1], [1, 1]]
+
+
 @pytest.mark.parametrize("dtype", [mx.float16, mx.bfloat16, mx.float32])
 def test_nan_spreads_through_extremes(dtype):
     a, updates = mx.array([mx.nan, 1, 1, 1], dtype), mx.array([5, mx.nan, 5, -5], dtype)

@@ -1,10 +1,10 @@
 //! `array.at`.
 
 use pyo3::prelude::*;
-use wootz::{Array, At, Index, Operand};
+use wootz::{Array, At, DType, Index, Operand};
 
-use super::{ArrayObject, subscript};
-use crate::arguments::Object;
+use super::{ArrayObject, lists, subscript};
+use crate::arguments::{Object, is_list};
 use crate::error::{Result, value_error};
 
 /// Updates a copy of an array at a subscript: `a.at[i].add(v)`. Unlike in `a[i] += v`, duplicates all count.
@@ -43,6 +43,11 @@ impl ArrayAt {
 
     /// The array with the elements at the subscript divided by `value`. Integers round toward zero.
     fn divide(&self, value: &Object) -> Result<ArrayObject> {
+        // In the dtype of integers, a list would lose its fractions.
+        let is_of_integers = self.array.dtype().is_integer() && is_list(value);
+        if is_of_integers && lists::to_array(value, None)?.dtype().is_float() {
+            return Ok(self.at()?.divide(lists::to_array(value, Some(DType::F64))?)?.into());
+        }
         self.update(value, |at, value| at.divide(value))
     }
 
@@ -58,9 +63,12 @@ impl ArrayAt {
 }
 
 impl ArrayAt {
-    fn update(&self, value: &Object, method: fn(At, Operand) -> wootz::Result<Array>) -> Result<ArrayObject> {
+    fn at(&self) -> Result<At<'_>> {
         let missing = || value_error("`at` needs a subscript, as in a.at[i].add(v)");
-        let at = self.array.at(self.subscript.clone().ok_or_else(missing)?);
-        Ok(method(at, subscript::update(value, self.array.dtype())?)?.into())
+        Ok(self.array.at(self.subscript.clone().ok_or_else(missing)?))
+    }
+
+    fn update(&self, value: &Object, method: fn(At, Operand) -> wootz::Result<Array>) -> Result<ArrayObject> {
+        Ok(method(self.at()?, subscript::update(value, self.array.dtype())?)?.into())
     }
 }

@@ -131,7 +131,7 @@ impl At<'_> {
         self.update(ScatterOp::Min, values.into())
     }
 
-    fn update(&self, op: ScatterOp, values: Operand) -> Result<Array> {
+    pub(super) fn update(&self, op: ScatterOp, values: Operand) -> Result<Array> {
         let (selection, pickers) = self.subscript.select(&self.array.spec().shape)?;
         if op == ScatterOp::Set {
             pickers.iter().try_for_each(|picker| picker.check_if_known(self.array.shape()))?;

@@ -6,7 +6,7 @@ use wootz_kernel::{self as kernel, Indices, Kernel, Layout, ScatterOp};
 use super::selection::{Addressing, Selection, varying_axes};
 use crate::eval::StepBuilder;
 use crate::graph::{Call, KernelRule, Lowering, Primitive, Spec, Tangents};
-use crate::{Array, Axes, DType, Error, Operand, Result, Shape, broadcast_shapes, complex, select};
+use crate::{Array, Axes, DType, Error, Operand, Result, Shape, broadcast_shapes, complex, scalar, select};
 
 impl Array {
     /// This array with `updates` applied by `op` to the windows that [`gather`](Self::gather) would read. Their shape
@@ -106,6 +106,10 @@ impl Selection {
             ScatterOp::Set => updates,
             ScatterOp::Sum => old.add(updates)?,
             ScatterOp::Prod => old.mul(updates)?,
+            // `maximum` would give a tie's gradient to the update alone.
+            _ if old.0.is_traced() => {
+                old.expand_dims(0)?.at(scalar(0)?).update(op, updates.into())?.squeeze(0)?
+            }
             ScatterOp::Max => old.maximum(updates)?,
             ScatterOp::Min => old.minimum(updates)?,
         };
