@@ -60,7 +60,7 @@ def plot(paths: list[Path], picture: Path) -> None:
     from matplotlib import pyplot
 
     pyplot.rcParams |= {"svg.fonttype": "none", "font.size": 9}
-    figure, rows = pyplot.subplots(len(paths), 2, figsize=(8, 3 * len(paths)), sharex=True, squeeze=False)
+    figure, rows = pyplot.subplots(len(paths), 2, figsize=(9, 3 * len(paths)), sharex=True, squeeze=False)
     for row, path in zip(rows, paths):
         timings = json.loads(path.read_text())
         for axes, (problem, lines) in zip(row, timings["panels"].items()):
