@@ -166,6 +166,17 @@ def callables():
     yield lambda a, key, vals: a.at[key].subtract(vals) if isinstance(a, mx.array) else None
 
 
+@pytest.fixture
+def limits_restored():
+    """The setters of limits get random arguments too, which later tests must not inherit."""
+    memory = mx.get_memory_limit()
+    mx.set_cache_limit(cache := mx.set_cache_limit(memory))
+    yield
+    mx.set_memory_limit(memory)
+    mx.set_cache_limit(cache)
+
+
+@pytest.mark.usefixtures("limits_restored")
 @pytest.mark.parametrize("function", list(callables()), ids=lambda function: function.__name__)
 def test_no_arguments_cause_a_panic(function):
     # A Rust panic is a BaseException, so it is not among those that are caught here.
