@@ -58,6 +58,7 @@ impl fmt::Display for Case {
                 write!(f, " indexing {indexed}, called sorted {is_sorted}, TF32 {}", factors.allow_tf32)?
             }
             Kernel::SegmentedMatmul(segmented) => write!(f, ", TF32 {}", segmented.factors.allow_tf32)?,
+            Kernel::QuantizedMatmul(_) => todo!(),
             Kernel::Scatter(s) => {
                 write!(f, " {:?}, in place {}, rows {}", s.op, s.is_in_place(), describe(&s.rows))?
             }

@@ -26,6 +26,7 @@ pub use kernel::{
     ReduceOp, Rows, RowsOp, Scan, ScanOp, Scatter, ScatterOp, SegmentedMatmul, Sort, View, WeightGradient,
 };
 pub use kernel::{Communicator, Exchange, ExchangeOp, Site, Transfer};
+pub use kernel::{Packed, Picks, Quantization, QuantizationMode, QuantizedMatmul};
 pub use layout::{Layout, Strides, collapse};
 pub use num_complex::Complex32 as c64;
 pub use scalar::Scalar;

@@ -37,6 +37,7 @@ pub fn run(kernel: &Kernel, buffers: &[Vec<u8>]) -> Outcome {
         Kernel::MaskedMatmul(masked) => vec![sparse::masked(masked, buffers)],
         Kernel::GatheredMatmul(gathered) => vec![sparse::gathered(gathered, buffers)?],
         Kernel::SegmentedMatmul(segmented) => vec![sparse::segmented(segmented, buffers)?],
+        Kernel::QuantizedMatmul(_) => todo!(),
         Kernel::Conv(conv) => {
             finish(conv::convolve(conv, buffers), conv.input.dtype, &conv.epilogue, buffers)
         }

@@ -90,6 +90,7 @@ macro_rules! with_job {
             Kernel::MaskedMatmul(masked) => with_job!(@ $job = sparse::MaskedJob::new(masked), $body),
             Kernel::GatheredMatmul(gathered) => with_job!(@ $job = sparse::GatheredJob::new(gathered), $body),
             Kernel::SegmentedMatmul(segments) => with_job!(@ $job = sparse::SegmentedJob::new(segments), $body),
+            Kernel::QuantizedMatmul(_) => todo!(),
             Kernel::Conv(conv) => with_job!(@ $job = conv::ConvJob::new(conv), $body),
             Kernel::WeightGradient(gradient) => with_job!(@ $job = conv::GradientJob(gradient), $body),
             Kernel::Attention(attention) => with_job!(@ $job = attention, $body),

@@ -9,6 +9,7 @@ mod exchange;
 mod formula;
 mod indexing;
 mod matmul;
+mod quantized;
 mod reduce;
 mod sort;
 mod sparse;
@@ -19,6 +20,7 @@ pub use exchange::{Communicator, Exchange, ExchangeOp, Site, Transfer};
 pub use formula::{Formula, Input, Map};
 pub use indexing::{Bounds, Gather, Indices, Scatter, ScatterOp};
 pub use matmul::{Addend, Matmul};
+pub use quantized::{Packed, Picks, Quantization, QuantizationMode, QuantizedMatmul};
 pub use reduce::{Reduce, ReduceOp, Rows, RowsOp, Scan, ScanOp};
 pub use sort::Sort;
 pub use sparse::{Factors, GatheredMatmul, MaskedMatmul, SegmentedMatmul};
@@ -64,6 +66,7 @@ pub enum Kernel {
     MaskedMatmul(MaskedMatmul),
     GatheredMatmul(GatheredMatmul),
     SegmentedMatmul(SegmentedMatmul),
+    QuantizedMatmul(QuantizedMatmul),
     Conv(Conv),
     WeightGradient(WeightGradient),
     Attention(Attention),
@@ -86,6 +89,7 @@ impl Kernel {
             Self::MaskedMatmul(_) => "masked matmul",
             Self::GatheredMatmul(_) => "gathered matmul",
             Self::SegmentedMatmul(_) => "segmented matmul",
+            Self::QuantizedMatmul(_) => "quantized matmul",
             Self::Conv(_) => "conv",
             Self::WeightGradient(_) => "weight gradient",
             Self::Attention(_) => "attention",
@@ -117,6 +121,11 @@ impl Kernel {
             Self::SegmentedMatmul(SegmentedMatmul { factors, segments }) => {
                 segments.iter().chain([&factors.a, &factors.b]).collect()
             }
+            Self::QuantizedMatmul(product) => values(product.indices())
+                .chain([&product.a])
+                .chain(product.weights.views())
+                .chain(product.epilogue.arrays())
+                .collect(),
             Self::Conv(Conv { input, weight: other, epilogue, .. })
             | Self::WeightGradient(WeightGradient { input, cotangent: other, epilogue, .. }) => {
                 [input, other].into_iter().chain(epilogue.arrays()).collect()
@@ -139,6 +148,7 @@ impl Kernel {
         match self {
             Self::Map(Map { outputs, .. })
             | Self::Matmul(Matmul { outputs, .. })
+            | Self::QuantizedMatmul(QuantizedMatmul { outputs, .. })
             | Self::Conv(Conv { outputs, .. })
             | Self::WeightGradient(WeightGradient { outputs, .. })
             | Self::Attention(Attention { outputs, .. }) => outputs,

@@ -125,6 +125,7 @@ fn describe(kernel: &Kernel) -> (String, Option<&Formula>, u128) {
             let operations = 2 * terms.iter().product::<u128>() / spread + size * each(epilogue);
             (format!("{} {shape}", input.dtype), Some(epilogue), operations)
         }
+        Kernel::QuantizedMatmul(_) => todo!(),
         Kernel::Sort(sort) => (format!("{} {shape}", sort.input.dtype), None, size),
         // How much these leave out depends on values, so they count as dense.
         Kernel::MaskedMatmul(MaskedMatmul { factors, .. })
