@@ -3,8 +3,8 @@
 use std::fmt;
 
 use wootz_kernel::{
-    Attention, AttentionGradient, Conv, GatheredMatmul, Input, Kernel, Layout, MaskedMatmul, Matmul, View,
-    WeightGradient,
+    Attention, AttentionGradient, Conv, GatheredMatmul, Input, Kernel, Layout, MaskedMatmul, Matmul, Picks,
+    QuantizedMatmul, View, WeightGradient,
 };
 
 use crate::clues;
@@ -58,7 +58,12 @@ impl fmt::Display for Case {
                 write!(f, " indexing {indexed}, called sorted {is_sorted}, TF32 {}", factors.allow_tf32)?
             }
             Kernel::SegmentedMatmul(segmented) => write!(f, ", TF32 {}", segmented.factors.allow_tf32)?,
-            Kernel::QuantizedMatmul(_) => todo!(),
+            Kernel::QuantizedMatmul(QuantizedMatmul { weights, is_transposed, picks, .. }) => {
+                write!(f, " {:?}, transposed {is_transposed}", weights.format)?;
+                if let Some(Picks { scale_step, is_sorted, .. }) = picks {
+                    write!(f, ", scale step {scale_step}, called sorted {is_sorted}")?;
+                }
+            }
             Kernel::Scatter(s) => {
                 write!(f, " {:?}, in place {}, rows {}", s.op, s.is_in_place(), describe(&s.rows))?
             }
@@ -76,6 +81,7 @@ impl fmt::Display for Case {
             Kernel::Map(map) => &map.formula,
             Kernel::Reduce(reduce) => &reduce.prologue,
             Kernel::Matmul(Matmul { epilogue, .. })
+            | Kernel::QuantizedMatmul(QuantizedMatmul { picks: None, epilogue, .. })
             | Kernel::Conv(Conv { epilogue, .. })
             | Kernel::WeightGradient(WeightGradient { epilogue, .. }) => epilogue,
             _ => return clues::write_selections(self, f),

@@ -22,6 +22,7 @@ fn index_arrays(kernel: &Kernel) -> Vec<Indices> {
         Kernel::Gather(gather) => gather.indices.clone(),
         Kernel::Scatter(scatter) => scatter.indices.clone(),
         Kernel::GatheredMatmul(gathered) => gathered.indices().cloned().collect(),
+        Kernel::QuantizedMatmul(product) => product.indices().cloned().collect(),
         Kernel::SegmentedMatmul(segmented) => segmented
             .segments
             .clone()

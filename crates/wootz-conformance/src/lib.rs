@@ -21,7 +21,7 @@
 //!
 //! The checks are independent, and their names start with the kernel that they test: `map_`, `reduce_`,
 //! `scan_`, `rows_`, `sort_`, `gather_`, `scatter_`, `matmul_`, `masked_`, `gathered_`, `segmented_`,
-//! `attention_` and `conv_`. Where compiling kernels takes the time, give each check a process of its own:
+//! `quantized_`, `attention_` and `conv_`. Where compiling kernels takes the time, give each check a process of its own:
 //!
 //! ```sh
 //! $TESTS --list | sed -n 's/: test$//p' | xargs -P 16 -n 1 $TESTS --quiet --exact
@@ -30,7 +30,7 @@
 //! | Variable | Meaning |
 //! | --- | --- |
 //! | `WOOTZ_TEST_EFFORT=quick` | fewer and smaller cases, and 3 plans of each: for emulators and sanitizers |
-//! | `WOOTZ_TEST_EFFORT=normal` | the default: every plan, but 3 of a product with an epilogue |
+//! | `WOOTZ_TEST_EFFORT=normal` | the default: every plan, but 3 where each case is compiled anew |
 //! | `WOOTZ_TEST_EFFORT=soak` | eight times the cases, and every plan of each |
 //! | `WOOTZ_TEST_SEED=7` | other cases, and other samples of the plans; 0 by default |
 //! | `WOOTZ_TEST_CASE=12` | that case of each check alone, announcing each plan: to find a crash |
@@ -46,6 +46,7 @@
 //!   tolerance of `float32` before its one rounding.
 //! - Sums and products of small integers are exact, which shows one dropped term among a million. Other
 //!   sums of `n` terms may be off by `(4 + min(n, 8√n)) ε` of the sum of the terms' magnitudes.
+//! - A packed weight may also be off by its rounding to the dtype. Its scaled code and its bias count as two terms.
 //! - Fusion changes no bits: a fused kernel must match its steps, run one by one on dense arrays by plan 0.
 //!   Where the order of a sum matters, this is asked of plan 0 alone.
 //! - Equal rows give equal bits, in products, reductions and normalisations.
@@ -134,6 +135,25 @@ macro_rules! suite {
             gathered_half: gathered_products(&[BF16, BF16, F16]),
             gathered_float: gathered_products(&[F32, F32, F32, F32, F64]),
             segmented_any: segmented_products(&[BF16, F32, F16, BF16, F32, F64, BF16, F32, BF16]),
+            quantized_thin_4_bits: thin_quantized_products(FOUR_BITS),
+            quantized_thin_8_bits: thin_quantized_products(EIGHT_BITS),
+            quantized_thin_float_codes: thin_quantized_products(FLOAT_CODES),
+            quantized_thin_float_scales: thin_quantized_products(FLOAT_SCALES),
+            quantized_thin_untransposed: thin_quantized_products(UNTRANSPOSED),
+            quantized_thin_untransposed_float_codes: thin_quantized_products(UNTRANSPOSED_FLOAT_CODES),
+            quantized_tiled_4_bits: quantized_products(FOUR_BITS),
+            quantized_tiled_8_bits: quantized_products(EIGHT_BITS),
+            quantized_tiled_float_codes: quantized_products(FLOAT_CODES),
+            quantized_tiled_float_scales: quantized_products(FLOAT_SCALES),
+            quantized_tiled_untransposed: quantized_products(UNTRANSPOSED),
+            quantized_tiled_untransposed_float_codes: quantized_products(UNTRANSPOSED_FLOAT_CODES),
+            quantized_widths_32: quantized_widths(32),
+            quantized_widths_64: quantized_widths(64),
+            quantized_widths_128: quantized_widths(128),
+            quantized_picked_common: picked_quantized_products(COMMON),
+            quantized_epilogues_common: quantized_epilogues(COMMON),
+            quantized_picked_uncommon: picked_quantized_products(UNCOMMON),
+            quantized_epilogues_uncommon: quantized_epilogues(UNCOMMON),
             attention_half: attentions(HALF_HEADS),
             attention_float: attentions(FLOAT_HEADS),
             attention_widths: attentions(ODD_HEADS),

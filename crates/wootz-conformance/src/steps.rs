@@ -5,8 +5,8 @@
 //! must not depend on what fusion and donation do to its arrays.
 
 use wootz_kernel::{
-    Backend, Conv, DType, Expr, Formula, Input, Instruction, Kernel, Map, Matmul, Op, Reduce, Scalar,
-    Scatter, Sort, View, WeightGradient,
+    Backend, Conv, DType, Expr, Formula, Input, Instruction, Kernel, Map, Matmul, Op, QuantizedMatmul,
+    Reduce, Scalar, Scatter, Sort, View, WeightGradient,
 };
 
 use crate::case::Case;
@@ -23,6 +23,7 @@ pub fn separately(backend: &dyn Backend, case: &Case) -> Result<Vec<Vec<Estimate
         }
         Kernel::Reduce(reduce) => (vec![reduce_alone(backend, case, reduce)?], Estimate::exactly),
         Kernel::Matmul(Matmul { epilogue, .. })
+        | Kernel::QuantizedMatmul(QuantizedMatmul { epilogue, .. })
         | Kernel::Conv(Conv { epilogue, .. })
         | Kernel::WeightGradient(WeightGradient { epilogue, .. }) => {
             let product = multiply_alone(backend, case)?;
@@ -91,6 +92,7 @@ fn multiply_alone(backend: &dyn Backend, case: &Case) -> Result<Vec<Scalar>, Fau
     let (mut arena, mut plain, dtype) = (Arena::new(0), case.kernel.clone(), case.kernel.inputs()[0].dtype);
     arena.buffers.clone_from(&case.buffers);
     if let Kernel::Matmul(Matmul { epilogue, outputs, .. })
+    | Kernel::QuantizedMatmul(QuantizedMatmul { epilogue, outputs, .. })
     | Kernel::Conv(Conv { epilogue, outputs, .. })
     | Kernel::WeightGradient(WeightGradient { epilogue, outputs, .. }) = &mut plain
     {

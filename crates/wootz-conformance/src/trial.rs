@@ -19,6 +19,8 @@ const FEW_PLANS: usize = 3;
 pub(crate) enum Standard {
     /// The reference, for every plan.
     Reference,
+    /// The reference, for a sample of plans, because each case is compiled anew.
+    ReferenceSampled,
     /// The kernel's separate steps, for every plan.
     Steps,
     /// The separate steps, for a sample of plans, because each is slow to compile.
@@ -92,10 +94,13 @@ impl<'a> Trial<'a> {
         let case = draw(&mut Draw::new(hasher.finish(), number.wrapping_add(seed as usize), effort));
         let most_plans = match (standard, effort) {
             (Standard::StepsFirstPlan, _) => 1,
-            (_, Effort::Quick) | (Standard::StepsSampled, Effort::Normal) => FEW_PLANS,
+            (_, Effort::Quick) | (Standard::ReferenceSampled | Standard::StepsSampled, Effort::Normal) => {
+                FEW_PLANS
+            }
             _ => usize::MAX,
         };
-        let shared = (standard == Standard::Reference).then(|| reference::run(&case.kernel, &case.buffers));
+        let shared = matches!(standard, Standard::Reference | Standard::ReferenceSampled)
+            .then(|| reference::run(&case.kernel, &case.buffers));
         for &backend in &self.backends {
             let verdict = catching(|| {
                 let want = match &shared {

@@ -11,7 +11,7 @@ use crate::trial::Standard;
 
 /// None has more than four operands, which is the least that a back end allows.
 #[derive(Clone, Copy)]
-enum Epilogue {
+pub(super) enum Epilogue {
     /// `product · scale + bias`, with a scale for each row and a bias for each column. It must not be contracted.
     Affine,
     /// `x = product + residual`, and an activation of `x`.
@@ -21,7 +21,9 @@ enum Epilogue {
 }
 
 impl Epilogue {
-    fn formula(self, draw: &mut Draw, dtype: DType, shape: &[usize]) -> Formula {
+    pub const ALL: [Epilogue; 3] = [Self::Affine, Self::Residual, Self::Casts];
+
+    pub fn formula(self, draw: &mut Draw, dtype: DType, shape: &[usize]) -> Formula {
         let (m, n) = (shape[shape.len() - 2], shape[shape.len() - 1]);
         let mut formula = Formula::default();
         let product = formula.expr.push(Op::Product, dtype);
@@ -79,7 +81,7 @@ fn block_end(draw: &mut Draw, dtype: DType, shape: &[usize]) -> Formula {
     formula
 }
 
-fn any_outputs(draw: &mut Draw, Formula { expr, .. }: &Formula, shape: &[usize]) -> Vec<View> {
+pub(super) fn any_outputs(draw: &mut Draw, Formula { expr, .. }: &Formula, shape: &[usize]) -> Vec<View> {
     expr.results.iter().map(|&result| draw.output(expr.dtype(result), shape)).collect()
 }
 
@@ -91,7 +93,7 @@ pub fn epilogues(trial: &mut Trial, dtypes: &[DType]) {
         [(12, Standard::StepsSampled, Data::Whole), (8, Standard::StepsFirstPlan, Data::Fractions)]
     {
         trial.cases(count, standard, |draw| {
-            let epilogue = draw.in_turn(&[Epilogue::Affine, Epilogue::Residual, Epilogue::Casts]);
+            let epilogue = draw.in_turn(&Epilogue::ALL);
             let family = draw.in_turn(&[Tiles, Thin, Deep, Batched]);
             let (dtype, transposes) = (draw.pick(dtypes), draw.pick(&ALL_TRANSPOSES));
             let (matmul, shape) = Recipe { dtype, transposes, family, data }.draw(draw);
@@ -112,7 +114,7 @@ pub fn layer_epilogues(trial: &mut Trial, layers: &[Layer]) {
     });
     trial.cases(2 * layers.len(), Standard::StepsFirstPlan, |draw| {
         let problem = draw.in_turn(layers).problem(draw, Images::Ragged, Data::Fractions);
-        let epilogue = draw.pick(&[Epilogue::Affine, Epilogue::Residual, Epilogue::Casts]);
+        let epilogue = draw.pick(&Epilogue::ALL);
         let epilogue = epilogue.formula(draw, problem.dtype, &problem.matrix());
         let outputs = any_outputs(draw, &epilogue, &problem.matrix());
         problem.case(draw, epilogue, outputs)

@@ -20,13 +20,23 @@ const SIZES: [Sizes; 7] = [
     [30, 3, 40, 40, 2500],  // long sums
 ];
 
+pub(super) fn sizes(draw: &mut Draw) -> Sizes {
+    draw.in_step(&SIZES).map(|most| draw.long_length(draw.budget(most).max(most.min(70))))
+}
+
+/// How the indices of `b` fall, and whether they are called sorted.
+pub(super) fn order(draw: &mut Draw) -> (Spread, bool) {
+    let spread = if draw.rng.bool() { Spread::Sorted } else { draw.pick(&Spread::ALL) };
+    (spread, if spread == Spread::Sorted { !draw.one_in(5) } else { draw.rng.bool() })
+}
+
 /// A product to draw.
 #[derive(Clone, Copy)]
-struct Recipe {
-    factors: FactorRecipe,
-    is_flawed: bool,
+pub(super) struct Recipe {
+    pub factors: FactorRecipe,
+    pub is_flawed: bool,
     /// Whether each operand has the same elements in all of its matrices.
-    is_repetitive: bool,
+    pub is_repetitive: bool,
 }
 
 impl Recipe {
@@ -40,6 +50,28 @@ impl Recipe {
         factors.place(draw, operand, &list.followed_by(&matrix), &values.repeat(is_used.len()))
     }
 
+    /// The indices of an operand that picks among `count` matrices, with no step yet, and which of those they use.
+    pub fn indices(
+        self,
+        draw: &mut Draw,
+        operand: usize,
+        positions: usize,
+        count: usize,
+        spread: Spread,
+    ) -> (Indices, Vec<bool>) {
+        let recipe = if self.factors.is_awkward || self.is_flawed {
+            IndexRecipe { spread, ..IndexRecipe::any(draw, self.is_flawed) }
+        } else {
+            IndexRecipe { dtype: DType::U32, ..IndexRecipe::plain(spread) }
+        };
+        let bounds = Bounds { wraps: !draw.one_in(4), ..Bounds::of(operand, count) };
+        let indices = recipe.draw(draw, &[positions], bounds, 0);
+        let mut is_used = vec![false; count];
+        let values = reference::integers(&indices.values, &draw.arena.buffers);
+        values.into_iter().flat_map(|index| bounds.resolve(index)).for_each(|place| is_used[place] = true);
+        (indices, is_used)
+    }
+
     /// An operand that picks among `count` matrices.
     fn indexed(
         self,
@@ -49,28 +81,16 @@ impl Recipe {
         count: usize,
         spread: Spread,
     ) -> (View, Indices) {
-        let recipe = if self.factors.is_awkward || self.is_flawed {
-            IndexRecipe { spread, ..IndexRecipe::any(draw, self.is_flawed) }
-        } else {
-            IndexRecipe { dtype: DType::U32, ..IndexRecipe::plain(spread) }
-        };
-        let bounds = Bounds { wraps: !draw.one_in(4), ..Bounds::of(operand, count) };
-        let indices = recipe.draw(draw, &shape[..1], bounds, 0);
-        let mut is_used = vec![false; count];
-        let values = reference::integers(&indices.values, &draw.arena.buffers);
-        values.into_iter().flat_map(|index| bounds.resolve(index)).for_each(|place| is_used[place] = true);
-
+        let (indices, is_used) = self.indices(draw, operand, shape[0], count, spread);
         let mut view = self.list(draw, operand, &is_used, [shape[1], shape[2]]);
         let step = std::mem::take(&mut view.layout.strides[0]);
         view.layout.shape[0] = shape[0];
         (view, Indices { step, ..indices })
     }
 
-    fn case(self, draw: &mut Draw) -> Case {
-        let [positions, count, m, n, k] =
-            draw.in_step(&SIZES).map(|most| draw.long_length(draw.budget(most).max(most.min(70))));
-        let [m, n, k] = self.factors.rounded(draw, [m, n, k]);
-        let (a, a_indices) = match draw.rng.usize(..8) {
+    /// `a`, which may be indexed, or the same at every position.
+    pub fn left_operand(self, draw: &mut Draw, [positions, m, k]: [usize; 3]) -> (View, Option<Indices>) {
+        match draw.rng.usize(..8) {
             0 | 1 => {
                 let count = draw.length(positions);
                 let (a, indices) = self.indexed(draw, 0, [positions, m, k], count, Spread::Uniform);
@@ -81,10 +101,15 @@ impl Recipe {
                 (shared.with_layout(shared.layout.broadcast(&[positions, m, k])), None)
             }
             _ => (self.list(draw, 0, &vec![true; positions], [m, k]), None),
-        };
-        let spread = if draw.rng.bool() { Spread::Sorted } else { draw.pick(&Spread::ALL) };
+        }
+    }
+
+    fn case(self, draw: &mut Draw) -> Case {
+        let [positions, count, m, n, k] = sizes(draw);
+        let [m, n, k] = self.factors.rounded(draw, [m, n, k]);
+        let (a, a_indices) = self.left_operand(draw, [positions, m, k]);
+        let (spread, is_sorted) = order(draw);
         let (b, b_indices) = self.indexed(draw, 1, [positions, k, n], count, spread);
-        let is_sorted = if spread == Spread::Sorted { !draw.one_in(5) } else { draw.rng.bool() };
         let factors = self.factors.factors(draw, a, b);
         let case =
             draw.finish(Kernel::GatheredMatmul(GatheredMatmul { factors, a_indices, b_indices, is_sorted }));

@@ -41,6 +41,48 @@ pub(super) enum Family {
     Thin,
 }
 
+impl Family {
+    /// The batch axes, and `[m, n, k]`.
+    pub fn sizes(self, draw: &mut Draw) -> (Shape, [usize; 3]) {
+        let none = Shape::default();
+        let (batch, mut sizes) = match self {
+            Self::Tiles => {
+                (none, [draw.length(270), draw.length(270), draw.length(draw.budget(300).max(70))])
+            }
+            Self::Long => {
+                let mut sizes = [draw.long_length(draw.budget(5000)), draw.length(40), draw.length(40)];
+                draw.rng.shuffle(&mut sizes);
+                (none, sizes)
+            }
+            Self::Deep => {
+                let (batch, m, n) = (draw.pick(&[1, 1, 2]), draw.length(70), draw.length(70));
+                let k = draw.long_length(draw.budget(300_000) / (batch * (m + n)).max(5));
+                ([batch].into(), [m, n, k])
+            }
+            Self::Batched => {
+                let batch: Shape = (0..draw.rng.usize(1..5)).map(|_| draw.pick(&[1, 2, 2, 3])).collect();
+                let side = (draw.budget(60_000) / batch.size()).isqrt().min(140);
+                (batch, [side; 3].map(|most| draw.length(most)))
+            }
+            Self::Many => {
+                ([draw.long_length(draw.budget(600))].into(), [12, 20, 24].map(|most| draw.length(most)))
+            }
+            Self::Large => (none, [draw.budget(600), 600, 600].map(|most| draw.long_length(most))),
+            Self::Thin => {
+                let batch = draw.pick::<&[usize]>(&[&[], &[], &[], &[3], &[2, 3]]);
+                let size = draw.pick(&[3000, 60_000, 400_000]) / batch.iter().product::<usize>();
+                let matrix = draw.shape(2, draw.budget(size));
+                let (few, k) = (draw.pick(&[1, 1, 1, 1, 2, 3, 4, 5, 8, 9]), matrix[1]);
+                (batch.into(), if draw.one_in(3) { [matrix[0], few, k] } else { [few, matrix[0], k] })
+            }
+        };
+        if draw.one_in(4) && self != Self::Thin {
+            sizes = sizes.map(|length| length.next_multiple_of(8)); // dense rows are then aligned
+        }
+        (batch, sizes)
+    }
+}
+
 /// A product to draw.
 #[derive(Clone, Copy)]
 pub(super) struct Recipe {
@@ -55,46 +97,6 @@ impl Recipe {
         Recipe { dtype, transposes, family, data: draw.pick(&[Data::Whole, Data::Whole, Data::Fractions]) }
     }
 
-    /// The batch axes, and `[m, n, k]`.
-    fn sizes(self, draw: &mut Draw) -> (Shape, [usize; 3]) {
-        let none = Shape::default();
-        let (batch, mut sizes) = match self.family {
-            Family::Tiles => {
-                (none, [draw.length(270), draw.length(270), draw.length(draw.budget(300).max(70))])
-            }
-            Family::Long => {
-                let mut sizes = [draw.long_length(draw.budget(5000)), draw.length(40), draw.length(40)];
-                draw.rng.shuffle(&mut sizes);
-                (none, sizes)
-            }
-            Family::Deep => {
-                let (batch, m, n) = (draw.pick(&[1, 1, 2]), draw.length(70), draw.length(70));
-                let k = draw.long_length(draw.budget(300_000) / (batch * (m + n)).max(5));
-                ([batch].into(), [m, n, k])
-            }
-            Family::Batched => {
-                let batch: Shape = (0..draw.rng.usize(1..5)).map(|_| draw.pick(&[1, 2, 2, 3])).collect();
-                let side = (draw.budget(60_000) / batch.size()).isqrt().min(140);
-                (batch, [side; 3].map(|most| draw.length(most)))
-            }
-            Family::Many => {
-                ([draw.long_length(draw.budget(600))].into(), [12, 20, 24].map(|most| draw.length(most)))
-            }
-            Family::Large => (none, [draw.budget(600), 600, 600].map(|most| draw.long_length(most))),
-            Family::Thin => {
-                let batch = draw.pick::<&[usize]>(&[&[], &[], &[], &[3], &[2, 3]]);
-                let size = draw.pick(&[3000, 60_000, 400_000]) / batch.iter().product::<usize>();
-                let matrix = draw.shape(2, draw.budget(size));
-                let (few, k) = (draw.pick(&[1, 1, 1, 1, 2, 3, 4, 5, 8, 9]), matrix[1]);
-                (batch.into(), if draw.one_in(3) { [matrix[0], few, k] } else { [few, matrix[0], k] })
-            }
-        };
-        if draw.one_in(4) && self.family != Family::Thin {
-            sizes = sizes.map(|length| length.next_multiple_of(8)); // dense rows are then aligned
-        }
-        (batch, sizes)
-    }
-
     fn operand(self, draw: &mut Draw, stored: &[usize], shape: &[usize], placement: Placement) -> View {
         let view = draw.placed(self.data, self.dtype, stored, placement);
         if stored == shape { view } else { view.with_layout(view.layout.broadcast(shape)) }
@@ -103,7 +105,7 @@ impl Recipe {
     /// The product with no epilogue and no outputs yet, and the shape of those.
     pub(super) fn draw(self, draw: &mut Draw) -> (Matmul, Shape) {
         use Spacing::*;
-        let (batch, [m, n, k]) = self.sizes(draw);
+        let (batch, [m, n, k]) = self.family.sizes(draw);
         let is_awkward = draw.one_in(3);
         let [a, b] =
             [([m, k], self.transposes[0]), ([k, n], self.transposes[1])].map(|(matrix, transposed)| {

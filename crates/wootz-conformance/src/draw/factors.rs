@@ -29,6 +29,12 @@ impl FactorRecipe {
         }
     }
 
+    /// The input of a linear layer, which is seldom stored column by column.
+    pub fn of_layer(draw: &mut Draw, dtype: DType, data: Data) -> FactorRecipe {
+        let is_awkward = draw.one_in(3);
+        FactorRecipe { dtype, data, transposes: [is_awkward && draw.one_in(3), true], is_awkward }
+    }
+
     /// `[m, n, k]`, now and then rounded up so that dense rows are aligned. A thin side stays as it is.
     pub fn rounded(self, draw: &mut Draw, sizes: [usize; 3]) -> [usize; 3] {
         let multiple = if self.is_awkward { 1 } else { draw.pick(&[1, 1, 8, 64]) };

@@ -3,12 +3,14 @@
 mod arena;
 mod factors;
 mod indices;
+mod packed;
 mod values;
 
 pub use arena::{Arena, Placement, Spacing};
 pub use factors::{FactorRecipe, SPOILERS};
 use fastrand::Rng;
 pub use indices::{Flaw, INDEX_DTYPES, IndexRecipe, Site, Spread, range_of, spell};
+pub use packed::{Contents, PackedRecipe};
 pub use values::{Data, ODD_NANS, special_values};
 use wootz_kernel::{DType, Kernel, Scalar, Shape, View};
 

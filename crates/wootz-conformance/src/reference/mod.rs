@@ -6,6 +6,7 @@ mod estimate;
 mod indexing;
 mod matmul;
 mod operations;
+mod quantized;
 mod rows;
 mod sort;
 mod sparse;
@@ -14,6 +15,7 @@ mod totals;
 pub use estimate::Estimate;
 pub(crate) use indexing::integers;
 pub use indexing::updaters;
+pub use quantized::{Weight, unpack};
 pub(crate) use totals::combiner;
 use wootz_kernel::{DType, Formula, Input, Instruction, Kernel, Layout, Op, Result, Scalar, View};
 
@@ -37,7 +39,9 @@ pub fn run(kernel: &Kernel, buffers: &[Vec<u8>]) -> Outcome {
         Kernel::MaskedMatmul(masked) => vec![sparse::masked(masked, buffers)],
         Kernel::GatheredMatmul(gathered) => vec![sparse::gathered(gathered, buffers)?],
         Kernel::SegmentedMatmul(segmented) => vec![sparse::segmented(segmented, buffers)?],
-        Kernel::QuantizedMatmul(_) => todo!(),
+        Kernel::QuantizedMatmul(product) => {
+            finish(quantized::product(product, buffers)?, product.dtype(), &product.epilogue, buffers)
+        }
         Kernel::Conv(conv) => {
             finish(conv::convolve(conv, buffers), conv.input.dtype, &conv.epilogue, buffers)
         }

@@ -51,8 +51,16 @@ fn add_terms(sums: &mut [Sum], x: f64, row: &[f64]) {
     }
 }
 
-fn reals(view: &View, buffers: &[Vec<u8>]) -> Vec<f64> {
+pub fn reals(view: &View, buffers: &[Vec<u8>]) -> Vec<f64> {
     read(view, buffers).into_iter().map(Scalar::real).collect()
+}
+
+/// The matrix at `position` of the batch, after indices have moved it by `moved`.
+pub fn matrix_at(operand: &View, position: usize, moved: isize) -> View {
+    let (layout, rank) = (&operand.layout, operand.layout.rank());
+    let mut matrix = layout.select(rank - 2..rank);
+    matrix.offset = layout.select(0..rank - 2).offset_of(position).wrapping_add_signed(moved);
+    operand.with_layout(matrix)
 }
 
 /// The matrices of an operand. One that serves many positions is read once.
@@ -76,11 +84,9 @@ impl<'a> Matrices<'a> {
 
     /// The elements of the matrix at `position`, after indices have moved it by `moved`.
     fn at(&mut self, position: usize, moved: isize) -> &[f64] {
-        let (layout, rank) = (&self.operand.layout, self.operand.layout.rank());
-        let mut matrix = layout.select(rank - 2..rank);
-        matrix.offset = layout.select(0..rank - 2).offset_of(position).wrapping_add_signed(moved);
-        self.by_offset.entry(matrix.offset).or_insert_with(|| {
-            let elements = reals(&self.operand.with_layout(matrix), self.buffers);
+        let matrix = matrix_at(self.operand, position, moved);
+        self.by_offset.entry(matrix.layout.offset).or_insert_with(|| {
+            let elements = reals(&matrix, self.buffers);
             self.are_whole &= elements.iter().all(|x| !x.is_finite() || x.fract() == 0.0);
             elements
         })

@@ -34,6 +34,11 @@ pub fn assert_legal(kernel: &Kernel, memory: &[Vec<u8>], limits: Limits) {
             assert_eq!(shape[..], [matmul.batch(), &[m, n]].concat());
             assert!(matmul.a.dtype.is_inexact() || matmul.alpha == 1.0 && matmul.addend.is_none());
         }
+        Kernel::QuantizedMatmul(product) => {
+            assert_well_formed(&product.epilogue, shape, limits);
+            selections::assert_legal_packed(product, memory);
+            return assert!(outputs.iter().all(|output| output.layout.shape == *shape));
+        }
         Kernel::Conv(Conv { shape: sizes, input, weight, epilogue, .. }) => {
             let ConvShape { groups, channels, filters, axes: [depth, height, width], .. } = *sizes;
             assert_is_input(input, sizes);

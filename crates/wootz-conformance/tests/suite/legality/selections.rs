@@ -1,6 +1,9 @@
 //! Legality of the kernels that take indices or masks, and of sorts.
 
-use wootz_kernel::{DType, Factors, Indices, Kernel, Layout, Scatter, ScatterOp, View};
+use wootz_kernel::{
+    DType, Factors, Formula, Indices, Kernel, Layout, Packed, Picks, QuantizationMode, QuantizedMatmul,
+    Scatter, ScatterOp, View,
+};
 
 /// Asserts that indices of `shape` that are in range move `layout` nowhere outside of `0..end`.
 fn assert_stays_inside<'a>(
@@ -46,6 +49,36 @@ fn assert_legal_factors(factors: &Factors) -> (Vec<usize>, [usize; 3]) {
     assert_eq!(b.layout.shape[..], [batch, &[k, n]].concat());
     assert_eq!(output.layout.shape[..], [batch, &[m, n]].concat());
     (batch.to_vec(), [m, n, k])
+}
+
+pub fn assert_legal_packed(product: &QuantizedMatmul, memory: &[Vec<u8>]) {
+    let QuantizedMatmul { a, weights, is_transposed, picks, epilogue, outputs } = product;
+    let (Packed { format, codes, scales, biases }, batch, [m, n, k]) =
+        (weights, product.batch(), product.sizes());
+    let [rows, columns] = if *is_transposed { [n, k] } else { [k, n] };
+    assert_eq!(weights.sizes(), [rows, columns]);
+    assert_eq!(codes.layout.shape[..], [batch, &[rows, columns * format.bits / 32]].concat());
+    assert_eq!(outputs[0].layout.shape[..], [batch, &[m, n]].concat());
+    for View { layout, .. } in weights.views() {
+        assert!(layout.shape.starts_with(batch) && layout.select([batch.len() + 1]).is_contiguous());
+    }
+    let is_affine = format.mode == QuantizationMode::Affine;
+    assert_eq!([codes.dtype, scales.dtype], [DType::U32, if is_affine { a.dtype } else { DType::U8 }]);
+    let form = |view: &View| (view.dtype, view.layout.shape.clone(), view.layout.strides.clone());
+    assert_eq!(biases.as_ref().map(form), is_affine.then(|| form(scales)));
+
+    let Some(Picks { a_indices, weight_indices, scale_step, .. }) = picks else { return };
+    assert!(batch.len() == 1 && *epilogue == Formula::product(a.dtype) && outputs[0].layout.is_contiguous());
+    assert_stays_inside(&a.layout, a_indices, batch, capacity(a, memory));
+    for (view, step) in weights.views().zip([weight_indices.step, *scale_step, *scale_step]) {
+        assert_eq!(view.layout.strides[0], 0);
+        assert_stays_inside(
+            &view.layout,
+            [&Indices { step, ..weight_indices.clone() }],
+            batch,
+            capacity(view, memory),
+        );
+    }
 }
 
 pub fn assert_legal_selection(kernel: &Kernel, memory: &[Vec<u8>]) {
