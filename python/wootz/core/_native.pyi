@@ -351,6 +351,64 @@ def gather_mm(
 ) -> array: ...
 def segmented_mm(a: array, b: array, /, segments: array, *, stream: _On = None) -> array: ...
 
+# Quantisation
+
+def quantize(
+    w: array,
+    /,
+    group_size: int | None = None,
+    bits: int | None = None,
+    mode: str = "affine",
+    *,
+    global_scale: array | None = None,
+    stream: _On = None,
+) -> list[array]: ...
+def dequantize(
+    w: array,
+    /,
+    scales: array,
+    biases: array | None = None,
+    group_size: int | None = None,
+    bits: int | None = None,
+    mode: str = "affine",
+    global_scale: array | None = None,
+    dtype: Dtype | None = None,
+    *,
+    stream: _On = None,
+) -> array: ...
+def quantized_matmul(
+    x: array,
+    w: array,
+    /,
+    scales: array,
+    biases: array | None = None,
+    transpose: bool = True,
+    group_size: int | None = None,
+    bits: int | None = None,
+    mode: str = "affine",
+    *,
+    stream: _On = None,
+) -> array: ...
+def gather_qmm(
+    x: array,
+    w: array,
+    /,
+    scales: array,
+    biases: array | None = None,
+    lhs_indices: array | None = None,
+    rhs_indices: array | None = None,
+    transpose: bool = True,
+    group_size: int | None = None,
+    bits: int | None = None,
+    mode: str = "affine",
+    global_scale: array | None = None,
+    *,
+    sorted_indices: bool = False,
+    stream: _On = None,
+) -> array: ...
+def to_fp8(x: array, *, stream: _On = None) -> array: ...
+def from_fp8(x: array, dtype: Dtype = ..., *, stream: _On = None) -> array: ...
+
 # Convolution and pooling
 
 def conv_general(

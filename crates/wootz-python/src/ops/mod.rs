@@ -9,6 +9,7 @@ mod indexing;
 mod layers;
 mod linalg;
 mod products;
+mod quantized;
 mod random;
 mod reductions;
 mod shapes;
@@ -99,6 +100,7 @@ pub fn register(core: &Bound<PyModule>) -> PyResult<()> {
     indexing::register(core)?;
     layers::register(core)?;
     products::register(core)?;
+    quantized::register(core)?;
     reductions::register(core)?;
     shapes::register(core)?;
     add_submodule(core, "distributed", "Computing on several processes.", distributed::register)?;

@@ -40,6 +40,6 @@ ops! {
     segmented_mm(a: Strict, b: Strict, /, segments: Strict, *, ..) => wootz::segmented_mm(&a, &b, &segments);
 }
 
-fn given(array: Option<Strict>) -> Option<Array> {
+pub(super) fn given(array: Option<Strict>) -> Option<Array> {
     array.map(|array| array.0)
 }

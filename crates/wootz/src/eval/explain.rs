@@ -3,8 +3,8 @@
 use std::fmt;
 
 use wootz_kernel::{
-    Attention, AttentionGradient, Conv, Formula, GatheredMatmul, Kernel, MaskedMatmul, Op, Scatter,
-    SegmentedMatmul, View, WeightGradient,
+    Attention, AttentionGradient, Conv, Formula, GatheredMatmul, Kernel, MaskedMatmul, Op, Quantization,
+    Scatter, SegmentedMatmul, View, WeightGradient,
 };
 
 use super::plan::{Plan, Slot, Step};
@@ -107,12 +107,11 @@ fn describe(kernel: &Kernel) -> (String, Option<&Formula>, u128) {
             (format!("{:?} of {dtype} {}", rows.op, input.shape), None, 4 * input.size() as u128)
         }
         Kernel::Matmul(matmul) => {
-            let ([m, n, k], batch) = (matmul.sizes(), Shape::from(matmul.batch()));
-            let batch = if batch.is_empty() { String::new() } else { format!(", batch {batch}") };
+            let [_, _, k] = matmul.sizes();
             let per_element =
                 2 * k as u128 + 2 * u128::from(matmul.addend.is_some()) + each(&matmul.epilogue);
             (
-                format!("{} m={m} n={n} k={k}{batch}", matmul.a.dtype),
+                format!("{} {}", matmul.a.dtype, product_sizes(matmul.sizes(), matmul.batch())),
                 Some(&matmul.epilogue),
                 size * per_element,
             )
@@ -125,7 +124,15 @@ fn describe(kernel: &Kernel) -> (String, Option<&Formula>, u128) {
             let operations = 2 * terms.iter().product::<u128>() / spread + size * each(epilogue);
             (format!("{} {shape}", input.dtype), Some(epilogue), operations)
         }
-        Kernel::QuantizedMatmul(_) => todo!(),
+        Kernel::QuantizedMatmul(product) => {
+            let Quantization { mode, group_size, bits } = product.weights.format;
+            let (sizes, dtype) = (product_sizes(product.sizes(), product.batch()), product.dtype());
+            (
+                format!("{dtype} {sizes}, {mode:?} weights of {bits} bits in groups of {group_size}"),
+                Some(&product.epilogue),
+                size * (2 * product.sizes()[2] as u128 + each(&product.epilogue)),
+            )
+        }
         Kernel::Sort(sort) => (format!("{} {shape}", sort.input.dtype), None, size),
         // How much these leave out depends on values, so they count as dense.
         Kernel::MaskedMatmul(MaskedMatmul { factors, .. })
@@ -150,6 +157,11 @@ fn describe(kernel: &Kernel) -> (String, Option<&Formula>, u128) {
             (format!("{op:?} of {dtype} {} into {shape}", updates.shape), None, updates.size() as u128)
         }
     }
+}
+
+fn product_sizes([m, n, k]: [usize; 3], batch: &[usize]) -> String {
+    let batch = if batch.is_empty() { String::new() } else { format!(", batch {}", Shape::from(batch)) };
+    format!("m={m} n={n} k={k}{batch}")
 }
 
 fn op_names(formula: &Formula) -> Vec<String> {

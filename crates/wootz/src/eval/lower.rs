@@ -98,6 +98,18 @@ impl<'a> StepBuilder<'a> {
         self.allocate(self.part(index), &bundle.specs[index].shape, bundle.specs[index].dtype)
     }
 
+    /// `view` if it is row-major, else a copy that is, which a kernel of this step makes.
+    pub(crate) fn row_major(&mut self, view: &View) -> View {
+        if view.layout.is_contiguous() {
+            return view.clone();
+        }
+        let (mut formula, copy) = (Formula::default(), self.allocate(None, &view.layout.shape, view.dtype));
+        let value = formula.input(Input::Array(view.clone()));
+        formula.expr.results.push(value);
+        self.push(Kernel::Map(Map { formula, outputs: vec![copy.clone()] }));
+        copy
+    }
+
     pub(crate) fn push(&mut self, kernel: Kernel) {
         self.step.kernels.push(kernel);
     }
@@ -230,6 +242,11 @@ pub(crate) struct Epilogue<'s, 'a> {
 }
 
 impl Epilogue<'_, '_> {
+    /// As [`StepBuilder::row_major`], for an operand of the product.
+    pub(crate) fn row_major(&mut self, view: &View) -> View {
+        self.step.row_major(view)
+    }
+
     /// The epilogue and its outputs for a product that the kernel sees as `shape`, in the same order.
     ///
     /// The product chooses its shape first, so that the order of its sums does not depend on what follows. If

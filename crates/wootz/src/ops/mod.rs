@@ -31,6 +31,7 @@ mod operand;
 mod operators;
 mod per_axis;
 mod pool;
+mod quantized;
 mod reduce;
 mod reshape;
 mod scan;
@@ -39,6 +40,7 @@ mod segmented_mm;
 mod select;
 mod selection;
 mod shortcut;
+mod sides;
 mod slice;
 mod slice_update;
 mod softmax;
@@ -71,6 +73,10 @@ pub use matmul::{addmm, allow_tf32, set_allow_tf32};
 pub use operand::Operand;
 pub use per_axis::PerAxis;
 pub use pool::Pool;
+pub use quantized::{
+    Quantization, QuantizationMode, Quantized, dequantize, from_fp8, gather_qmm, quantization, quantize,
+    quantized_matmul, to_fp8,
+};
 pub use reshape::AUTO;
 pub use scan::Run;
 pub use segmented_mm::segmented_mm;
