@@ -3,6 +3,8 @@
 import ast
 import inspect
 import re
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import mlx.core
 import numpy as np
@@ -77,6 +79,39 @@ def test_printing(agree):
     agree(lambda mx, d: mx.array(list(repr(d.array(special=True)).encode())), count=400)
 
 
+@pytest.mark.parametrize("precision", [0, 2, 12])
+def test_printing_with_a_precision(precision):
+    def texts(mx):
+        arrays = [
+            mx.array([0.5, -1.2345, 1e20, mx.nan, -mx.inf]),
+            mx.array(1 - 2.5j),
+            mx.arange(2),
+            mx.ones(1, mx.float16),
+        ]
+        with mx.printoptions(precision=precision):
+            inside = repr(arrays), mx.get_printoptions().precision
+        return inside, repr(arrays)
+
+    ours, theirs = both(texts)
+    assert ours == theirs
+
+
+def test_where_config_looks(monkeypatch):
+    monkeypatch.setenv("SOME_SETTING", "12x")
+
+    def values(mx):
+        def get():
+            return mx.config.get("SOME_SETTING", 1)
+
+        found = [mx.config.get("NO_SETTING", 1), get()]
+        mx.config.update("SOME_SETTING", 2)
+        with mx.config.scoped_update(SOME_SETTING=3), ThreadPoolExecutor(1) as other_thread:
+            found += [get(), other_thread.submit(get).result()]
+        return [*found, get()]
+
+    assert both(values) == [[1, 12, 3, 2, 2]] * 2
+
+
 CALLS = """
 mx.array(300, mx.uint8); mx.array([2**40, 1.5]); mx.array([True, 2]); mx.array([2**40]); mx.array([]); mx.array(1j)
 mx.array([a, [1.5, 2, 3]]); mx.array([mx.array(1, mx.int8), 2]); mx.array(np.int8(2)); mx.array(np.float64(2))
@@ -96,6 +131,13 @@ m[(0, 1), 0]; a[range(2)]; m.transpose(1, 0); m.transpose(); m.reshape(3, 2); mx
 mx.finfo(mx.int8); mx.iinfo(mx.bool_); mx.result_type(); mx.result_type(a, 1.0); mx.unstack(a); mx.divmod(a, 2)
 mx.Device(mx.cpu) == mx.cpu; mx.cpu == mx.Device(mx.cpu, 0); mx.cpu == mx.gpu; mx.Device(mx.cpu); mx.cpu
 mx.default_stream(mx.cpu).device; mx.device_count(mx.cpu); mx.is_available(mx.cpu); mx.floating
+mx.device_info(mx.cpu)["architecture"]; sorted(mx.device_info(mx.cpu)); mx.device_info(mx.Device(mx.gpu, 99))
+mx.__version__; mx.__array_api_version__; a.__array_namespace__() is mx; a.__array_namespace__(api_version="1")
+mx.metal.is_available(); mx.get_printoptions().precision; mx.PrintOptions(3).precision; mx.exp(mx.ArrayLike(like))
+list(info.dtypes()); list(info.dtypes(kind="integral")); list(info.dtypes(kind=("bool", "real floating")))
+info.dtypes(kind="a"); list(info.default_dtypes()); list(info.capabilities()); info.devices()[0]; mx.array(like); a + like
+mx.asarray([1, 2]); mx.asarray(a, mx.int8); mx.asarray([1], copy=False); mx.asarray(a, mx.int8, copy=False)
+mx.from_dlpack([1]); mx.from_dlpack(np.ones(2)); mx.from_dlpack(np.ones(2, "D")); mx.array(m.T.__dlpack__())
 mx.random.key(-1); mx.random.key(2**64); mx.random.uniform(f); mx.random.bernoulli(1); mx.random.normal(key=a)
 mx.random.uniform(dtype=mx.int32); mx.random.categorical(f, shape=(2,), num_samples=4); len(mx.random.state)
 mx.grad(mx.sum)(1.0); mx.grad(lambda x: 1.0)(f); mx.grad(lambda x: x[:1])(f); mx.grad(lambda x: (x.sum(), x))(f)
@@ -115,6 +157,7 @@ mx.load("missing.npy"); mx.load("missing.x"); mx.load(3); mx.save("missing/folde
 def test_call(call, tmp_path, monkeypatch):
     def result(mx):
         names = dict(mx=mx, np=np, a=mx.array([1, 2, 3]), f=mx.array([1.0, 2.0]), m=mx.arange(6).reshape(2, 3))
+        names.update(info=mx.__array_namespace_info__(), like=SimpleNamespace(__mlx_array__=lambda: mx.arange(3)))
         try:
             return repr(eval(call, names))
         except (ValueError, IndexError, TypeError, OverflowError, RuntimeError) as error:

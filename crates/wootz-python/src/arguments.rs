@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt, PyList, PyString, PyTuple};
 use wootz::{Array, Axes, DType, Operand, Scalar, Shape};
 
-use crate::array::{ArrayObject, buffer};
+use crate::array::{self, ArrayObject};
 use crate::error::{Exception, Result, expected, type_error, value_error};
 
 /// Any Python object.
@@ -153,7 +153,7 @@ pub fn number(object: &Object) -> Result<Option<Scalar>> {
     }))
 }
 
-/// `object` as an operand, if it is an array, a number or a buffer.
+/// `object` as an operand, if it is an array, a number or another library's array.
 ///
 /// A buffer of float64 becomes float32, unless the dtype `beside` it can use the digits.
 pub fn as_operand(object: &Object, beside: Option<DType>) -> Result<Option<Operand>> {
@@ -164,7 +164,7 @@ pub fn as_operand(object: &Object, beside: Option<DType>) -> Result<Option<Opera
         return Ok(Some(Operand::Scalar(number)));
     }
     let dtype = |own| if own == DType::F64 && beside != Some(own) { DType::F32 } else { own };
-    Ok(buffer::import(object, dtype)?.map(Operand::Array))
+    Ok(array::import(object, dtype)?.map(Operand::Array))
 }
 
 /// As [`as_operand`], but anything else raises what it raises in MLX.

@@ -1,12 +1,12 @@
 //! Devices and streams. A device has one queue, so a stream is just another name for its device.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::types::{PyDict, PyTuple};
 use wootz::DeviceScope;
 
 use crate::error::{Exception, Result, expected, type_error, value_error};
@@ -244,11 +244,24 @@ fn device_count(device_type: DeviceType) -> usize {
     wootz::Device::all().into_iter().filter(|&device| Device::from(device).r#type == device_type).count()
 }
 
-/// Facts about a device: `device_name` says what it is.
+/// Facts about a device: `device_name`, `architecture` and, for a GPU, `total_memory` in bytes. There are none about a
+/// device that is not available.
 #[pyfunction]
 #[pyo3(signature = (d = None))]
-fn device_info(d: Option<Target>) -> Result<BTreeMap<&'static str, String>> {
-    Ok([("device_name", Target::or_current(d).description()?)].into())
+fn device_info<'py>(py: Python<'py>, d: Option<&Bound<PyAny>>) -> Result<Bound<'py, PyDict>> {
+    let (named, facts) = (d.map(Device::named_by).transpose()?, PyDict::new(py));
+    if let Ok(device) = named.map_or_else(|| Ok(wootz::Device::current()), Device::open) {
+        facts.set_item("device_name", device.description()?)?;
+        facts.set_item("architecture", device.architecture()?)?;
+        device.own_memory()?.iter().try_for_each(|bytes| facts.set_item("total_memory", bytes))?;
+    }
+    Ok(facts)
+}
+
+/// The architecture of this process's own NVIDIA GPU, if it has one that works.
+#[pyfunction]
+fn _cuda_architecture() -> Option<String> {
+    wootz::Device::Cuda(wootz::Device::own_gpu()).architecture().ok()
 }
 
 /// Waits until a device has finished all that it was given.
@@ -288,6 +301,6 @@ pub fn register(core: &Bound<PyModule>) -> PyResult<()> {
     crate::add_functions!(core, stream, default_device, set_default_device, default_stream, synchronize);
     crate::add_functions!(core, is_available, device_count, device_info, _add_nvrtc_folder);
     crate::add_functions!(core, set_default_stream, new_stream, new_shared_stream, new_thread_local_stream);
-    crate::add_functions!(core, clear_streams, set_allow_tf32, allow_tf32);
+    crate::add_functions!(core, clear_streams, set_allow_tf32, allow_tf32, _cuda_architecture);
     Ok(())
 }

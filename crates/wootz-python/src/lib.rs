@@ -18,7 +18,6 @@ use pyo3::prelude::*;
 /// The native half of `wootz.core`.
 #[pymodule]
 fn _native(core: &Bound<PyModule>) -> PyResult<()> {
-    core.add("__version__", env!("CARGO_PKG_VERSION"))?;
     dtype::register(core)?;
     device::register(core)?;
     files::register(core)?;

@@ -83,6 +83,16 @@ impl Device {
         Ok(self.backend()?.description())
     }
 
+    /// The instruction set that its kernels are made for, such as `x86_64` or `sm_90`.
+    pub fn architecture(self) -> Result<String> {
+        Ok(self.cuda()?.map_or(std::env::consts::ARCH.into(), |cuda| format!("sm_{}", cuda.gpu().arch)))
+    }
+
+    /// The bytes of a GPU's own memory. `None` for a device that has only the host's.
+    pub fn own_memory(self) -> Result<Option<usize>> {
+        Ok(self.cuda()?.map(Cuda::memory_bytes))
+    }
+
     /// Waits until the device has finished all that it was given.
     pub fn synchronize(self) -> Result<()> {
         self.backend()?.synchronize()
@@ -116,16 +126,29 @@ impl Device {
     /// The back end, opened on first use.
     pub(crate) fn backend(self) -> Result<&'static dyn Backend> {
         static CPU: OnceLock<Cpu> = OnceLock::new();
-        static GPUS: OnceLock<Vec<OnceLock<Result<Cuda>>>> = OnceLock::new();
         watch_for_forks();
-        let Device::Cuda(index) = self else { return Ok(CPU.get_or_init(Cpu::new)) };
+        Ok(match self.cuda()? {
+            Some(cuda) => cuda,
+            None => CPU.get_or_init(Cpu::new),
+        })
+    }
+
+    pub(crate) fn cuda_index(self) -> Option<u8> {
+        if let Device::Cuda(index) = self { Some(index) } else { None }
+    }
+
+    /// The back end of a CUDA device, opened on first use.
+    pub(crate) fn cuda(self) -> Result<Option<&'static Cuda>> {
+        static GPUS: OnceLock<Vec<OnceLock<Result<Cuda>>>> = OnceLock::new();
+        let Some(index) = self.cuda_index() else { return Ok(None) };
+        watch_for_forks();
         let gpus = GPUS.get_or_init(|| (0..wootz_cuda::device_count()).map(|_| OnceLock::new()).collect());
         let gpu = gpus.get(usize::from(index)).ok_or_else(|| Error::Device {
             device: self.to_string(),
             reason: format!("no such device; this machine has {} NVIDIA GPUs with a driver", gpus.len()),
         })?;
         match gpu.get_or_init(|| Cuda::open(index.into())) {
-            Ok(gpu) => Ok(gpu),
+            Ok(gpu) => Ok(Some(gpu)),
             Err(error) => Err(error.clone()),
         }
     }

@@ -9,17 +9,26 @@ const EDGE: usize = 3;
 
 impl Array {
     /// Evaluates the array and prints it, as `array([1, 2], dtype=int32)`.
-    pub fn to_text(&self) -> Result<String> {
+    ///
+    /// Floats get `decimals` digits after the point, or by default six significant digits.
+    pub fn to_text(&self, decimals: Option<u16>) -> Result<String> {
         let mut text = String::from("array(");
-        write_block(&mut text, &self.host_view()?, self.shape(), 0, "array([".len());
+        write_block(&mut text, &self.host_view()?, self.shape(), 0, "array([".len(), decimals);
         Ok(text + ", dtype=" + self.dtype().name() + ")")
     }
 }
 
 /// Writes the block of `shape` whose first element is at `position`.
-fn write_block(text: &mut String, view: &HostView, shape: &[usize], position: usize, indent: usize) {
+fn write_block(
+    text: &mut String,
+    view: &HostView,
+    shape: &[usize],
+    position: usize,
+    indent: usize,
+    decimals: Option<u16>,
+) {
     let Some((&length, inner)) = shape.split_first() else {
-        return write_scalar(text, view.get(position));
+        return write_scalar(text, view.get(position), decimals);
     };
     let separator = if inner.is_empty() { ", ".into() } else { format!(",\n{:indent$}", "") };
     let shown = (0..length.min(EDGE)).chain(length.saturating_sub(EDGE).max(EDGE)..length);
@@ -31,18 +40,29 @@ fn write_block(text: &mut String, view: &HostView, shape: &[usize], position: us
         if length > 2 * EDGE && index == length - EDGE {
             text.extend(["...", &separator]);
         }
-        write_block(text, view, inner, position + index * inner.iter().product::<usize>(), indent + 1);
+        write_block(
+            text,
+            view,
+            inner,
+            position + index * inner.iter().product::<usize>(),
+            indent + 1,
+            decimals,
+        );
     }
     text.push(']');
 }
 
-fn write_scalar(text: &mut String, value: Scalar) {
+fn write_scalar(text: &mut String, value: Scalar, decimals: Option<u16>) {
+    let digits = |value: f64| match decimals {
+        Some(decimals) => format!("{value:.*}", decimals.into()).to_lowercase(),
+        None => six_digits(value),
+    };
     let written = match value {
         Scalar::Bool(value) => text.write_str(if value { "True" } else { "False" }),
         Scalar::Int(value) => write!(text, "{value}"),
-        Scalar::Float(value) => text.write_str(&six_digits(value)),
+        Scalar::Float(value) => text.write_str(&digits(value)),
         Scalar::Complex(re, im) => {
-            write!(text, "{}{}{}j", six_digits(re), if im < 0.0 { '-' } else { '+' }, six_digits(im.abs()))
+            write!(text, "{}{}{}j", digits(re), if im < 0.0 { '-' } else { '+' }, digits(im.abs()))
         }
     };
     written.expect("a string takes any text");
@@ -63,10 +83,10 @@ fn six_digits(value: f64) -> String {
     }
 }
 
-/// Evaluates the array. If that fails, the error is shown in place of the elements.
+/// Evaluates the array. If that fails, the error is shown in place of the elements. `{:.2}` sets the decimals.
 impl fmt::Display for Array {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.to_text() {
+        match self.to_text(f.precision().and_then(|decimals| decimals.try_into().ok())) {
             Ok(text) => f.write_str(&text),
             Err(error) => write!(f, "array(<{error}>, dtype={})", DType::name(self.dtype())),
         }

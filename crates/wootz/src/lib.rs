@@ -25,6 +25,7 @@ mod array;
 mod device;
 mod display;
 pub mod distributed;
+pub mod dlpack;
 mod eval;
 mod graph;
 mod host;

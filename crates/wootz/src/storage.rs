@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use smallvec::{SmallVec, smallvec};
 use wootz_kernel::{Buffer, Layout, PendingCheck};
@@ -18,14 +18,18 @@ pub(crate) struct Stored {
 }
 
 /// Bytes that never change, with a copy on each device that has needed them.
+///
+/// The exception is memory that another library shares, and may write. It has only the one copy.
 pub(crate) struct Storage {
     /// Never empty.
     copies: Locked<SmallVec<[(Device, Buffer); 1]>>,
     /// The next copy replaces the first: weights read from a file should not fill the host as well as the GPU.
     moves: Locked<bool>,
     /// The device that wrote the bytes, and whether it is known to have finished.
-    writer: Device,
+    pub(crate) writer: Device,
     is_written: AtomicBool,
+    /// The [`Loan`]s of the memory, and one more if it is another library's own. It grows only under the lock.
+    sharers: AtomicUsize,
     /// The index checks that these bytes depend on and that had not passed when they were launched.
     pub(crate) checks: Vec<PendingCheck>,
 }
@@ -37,8 +41,14 @@ impl Storage {
             moves: Locked::new(false),
             writer: device,
             is_written: AtomicBool::new(device == Device::Cpu),
+            sharers: AtomicUsize::new(0),
             checks,
         }
+    }
+
+    /// Memory that belongs to another library.
+    pub(crate) fn borrowed(device: Device, buffer: Buffer) -> Storage {
+        Storage { sharers: AtomicUsize::new(1), ..Storage::new(device, buffer, Vec::new()) }
     }
 
     /// Host memory that is given up when a GPU takes a copy.
@@ -50,9 +60,19 @@ impl Storage {
         self.copies.get(graph)[0].1.size()
     }
 
-    /// Whether no export or running kernel holds any of the copies.
+    /// Whether no export, other library or running kernel holds any of the copies.
     pub(crate) fn is_unshared(&self, graph: &Graph) -> bool {
-        self.copies.get(graph).iter().all(|(_, buffer)| buffer.is_unique())
+        !self.is_shared() && self.copies.get(graph).iter().all(|(_, buffer)| buffer.is_unique())
+    }
+
+    /// Whether another library can write the bytes.
+    pub(crate) fn is_shared(&self) -> bool {
+        self.sharers.load(Relaxed) > 0
+    }
+
+    /// The device of the oldest copy.
+    pub(crate) fn home(&self) -> Device {
+        self.copies.get(&lock())[0].0
     }
 
     pub(crate) fn is_on_host(&self) -> bool {
@@ -72,12 +92,16 @@ impl Storage {
         if home == device {
             return Ok(buffer);
         }
+        let was_shared = self.is_shared();
         let (host, _) = self.on_host(0..buffer.size())?;
         let copy = match device {
             Device::Cpu => host,
             _ => device.backend()?.upload(host.host_bytes().expect("the CPU's buffers are host memory"))?,
         };
         let mut graph = lock();
+        if was_shared || self.is_shared() {
+            return Ok(copy);
+        }
         let moves = std::mem::take(self.moves.get_mut(&mut graph));
         let copies = self.copies.get_mut(&mut graph);
         // Another thread may have made the same copy meanwhile.
@@ -111,6 +135,31 @@ impl Storage {
 
     pub(crate) fn wait_for_checks(&self) -> Result<()> {
         self.checks.iter().try_for_each(|check| check.wait())
+    }
+}
+
+/// A storage's memory in the hands of another library. Ending the loan takes no lock.
+pub(crate) struct Loan {
+    storage: Arc<Storage>,
+    pub(crate) buffer: Buffer,
+}
+
+impl Loan {
+    /// Lends the oldest copy, if it is on `device`, and frees the others: a write would leave them stale.
+    pub(crate) fn new(storage: &Arc<Storage>, device: Device) -> Option<Loan> {
+        let mut graph = lock();
+        let copies = storage.copies.get_mut(&mut graph);
+        let buffer = (copies[0].0 == device).then(|| copies[0].1.clone())?;
+        let _others: Vec<_> = copies.drain(1..).collect();
+        storage.sharers.fetch_add(1, Relaxed);
+        drop(graph); // freeing them may call into a driver
+        Some(Loan { storage: storage.clone(), buffer })
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.storage.sharers.fetch_sub(1, Relaxed);
     }
 }
 

@@ -7,13 +7,20 @@ from math import nan as nan
 from math import pi as pi
 
 from . import _native
+from . import config as config
+from . import cuda as cuda
+from . import metal as metal
+from ._array_api import *
 from ._compile import *
 from ._custom import *
 from ._dtypes import *
 from ._files import *
 from ._native import *
-from ._native import __version__ as __version__
+from ._printing import *
 from ._transforms import *
+
+# Programs compare this with releases of MLX, so it names the one whose interface this is.
+__version__ = "0.32.5"
 
 euler_gamma = 0.5772156649015329
 newaxis = None

@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use wootz_kernel::{Buffer, Memory, Result, View};
+use wootz_kernel::{Buffer, Result, View};
 
+use super::borrowed::Borrowed;
 use super::memory::Allocation;
 use super::{MemoryPool, ThreadPool};
 use crate::Cpu;
@@ -35,9 +36,11 @@ impl<'a> Launch<'a> {
 
     /// The address of a view's first element.
     pub fn origin(&self, view: &View) -> *mut u8 {
-        let buffer: &Allocation = self.buffers[view.buffer].downcast().expect("the buffers are the CPU's");
+        let buffer = &self.buffers[view.buffer];
+        let start =
+            buffer.downcast().map(Allocation::start).or_else(|| Some(buffer.downcast::<Borrowed>()?.start));
         debug_assert!(view.layout.span().end * view.dtype.size() <= buffer.size());
-        buffer.start().wrapping_add(view.layout.offset * view.dtype.size())
+        start.expect("the buffers are the CPU's").wrapping_add(view.layout.offset * view.dtype.size())
     }
 
     /// Memory for results that pass from one round of tasks to the next.

@@ -1,5 +1,6 @@
 //! What kernels run on: memory and threads.
 
+mod borrowed;
 mod fork;
 mod launch;
 mod memory;

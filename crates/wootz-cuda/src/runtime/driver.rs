@@ -1,6 +1,7 @@
 //! The CUDA driver, which is loaded on first use: finding devices, and safe calls on one of them.
 
 pub mod graph;
+mod ordering;
 
 use std::ffi::{CString, c_int, c_void};
 use std::sync::LazyLock;

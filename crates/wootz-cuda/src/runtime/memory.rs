@@ -30,8 +30,16 @@ impl Drop for DevicePool {
     }
 }
 
+enum Source {
+    Pool(Block),
+    /// What keeps another library's memory alive.
+    Borrowed(Box<dyn Send + Sync>),
+}
+
 pub struct DeviceMemory {
-    block: Option<Block>,
+    /// Only `drop` takes it.
+    source: Option<Source>,
+    address: u64,
     size: usize,
     pool: Arc<DevicePool>,
 }
@@ -55,7 +63,22 @@ impl DeviceMemory {
         driver.check_process()?;
         let block = allocate(&pool.0, size)?
             .ok_or_else(|| Error::OutOfMemory { device: driver.label(), bytes: size })?;
-        Ok(DeviceMemory { block: Some(block), size, pool: pool.clone() })
+        Ok(DeviceMemory {
+            address: block.address,
+            source: Some(Source::Pool(block)),
+            size,
+            pool: pool.clone(),
+        })
+    }
+
+    /// See [`Cuda::borrow`](super::Cuda::borrow).
+    pub fn borrowed(
+        pool: &Arc<DevicePool>,
+        address: u64,
+        size: usize,
+        owner: Box<dyn Send + Sync>,
+    ) -> DeviceMemory {
+        DeviceMemory { source: Some(Source::Borrowed(owner)), address, size, pool: pool.clone() }
     }
 
     /// The memory behind `buffer`, if it is in a CUDA device.
@@ -64,7 +87,7 @@ impl DeviceMemory {
     }
 
     pub fn address(&self) -> u64 {
-        self.block.as_ref().expect("only `drop` takes the block").address
+        self.address
     }
 }
 
@@ -76,8 +99,14 @@ impl Memory for DeviceMemory {
 
 impl Drop for DeviceMemory {
     fn drop(&mut self) {
-        if let Some(block) = self.block.take().filter(|_| !is_forked()) {
-            self.pool.0.release(block);
+        match self.source.take() {
+            Some(Source::Pool(block)) if !is_forked() => self.pool.0.release(block),
+            Some(Source::Borrowed(owner)) => {
+                // The owner reuses its memory on other streams. This fails only where no kernel runs any more.
+                self.pool.0.heap.synchronize().ok();
+                drop(owner);
+            }
+            _ => {}
         }
     }
 }

@@ -6,6 +6,7 @@ mod memory;
 mod pool;
 mod recording;
 mod reports;
+mod sharing;
 
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
@@ -72,6 +73,11 @@ impl Cuda {
     /// The device as its planners see it.
     pub fn gpu(&self) -> &Gpu {
         &self.gpu
+    }
+
+    /// The bytes of memory that the device has.
+    pub fn memory_bytes(&self) -> usize {
+        self.driver.memory_bytes
     }
 
     /// The compiler of its kernels.

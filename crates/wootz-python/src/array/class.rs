@@ -12,7 +12,7 @@ use pyo3::{IntoPyObjectExt, ffi};
 use wootz::{Array, Operand};
 
 use super::at::ArrayAt;
-use super::{ArrayObject, buffer, lists, subscript};
+use super::{ArrayObject, buffer, dlpack, lists, printing, subscript};
 use crate::arguments::{Ints, Object, Strict, as_operand, binary, is_list, operand};
 use crate::device::Target;
 use crate::dtype::Dtype;
@@ -185,7 +185,7 @@ methods_and_operators! {
 
     fn __repr__(&self, py: Python) -> Result<String> {
         let array = self.value();
-        Ok(py.detach(|| array.to_text())?)
+        Ok(py.detach(|| array.to_text(printing::decimals()))?)
     }
 
     /// An array with no axes is formatted as its element.
@@ -225,19 +225,23 @@ methods_and_operators! {
         self.value().into()
     }
 
-    /// Another object for the same value.
+    /// Another object for the same value, in memory that no other library shares.
     #[pyo3(signature = (_memo, /))]
-    fn __deepcopy__(&self, _memo: &Object) -> Self {
-        self.__copy__()
+    fn __deepcopy__(&self, _memo: &Object) -> Result<Self> {
+        self.mapped(Array::unshared)
     }
 
     /// Pickles the elements' bytes.
     fn __reduce__<'py>(&self, py: Python<'py>) -> Result<Object<'py>> {
-        let state = (self.__bytes__(py)?, self.shape(py)?, self.dtype());
-        Ok((py.get_type::<Self>(), (0,), state).into_bound_py_any(py)?)
+        Ok((py.get_type::<Self>(), (0,), self.__getstate__(py)?).into_bound_py_any(py)?)
     }
 
-    /// Takes the value that `__reduce__` described.
+    /// The elements' bytes, the shape and the dtype.
+    fn __getstate__<'py>(&self, py: Python<'py>) -> Result<Object<'py>> {
+        Ok((self.__bytes__(py)?, self.shape(py)?, self.dtype()).into_bound_py_any(py)?)
+    }
+
+    /// Takes the value that `__getstate__` described.
     #[pyo3(signature = (state, /))]
     fn __setstate__(&self, state: (Bound<PyBytes>, Ints, Dtype)) -> Result<()> {
         let (bytes, shape, Dtype(dtype)) = state;
@@ -254,6 +258,35 @@ methods_and_operators! {
         copy.iter().try_for_each(|copy| options.set_item("copy", copy))?;
         let function = if copy.is_some() { "array" } else { "asarray" };
         slf.py().import("numpy")?.call_method(function, (memory,), Some(&options))
+    }
+
+    /// Evaluates the array and lends its memory in a DLPack capsule, as the array API standard describes.
+    #[pyo3(signature = (*, stream = None, max_version = None, dl_device = None, copy = None))]
+    fn __dlpack__<'py>(
+        &self,
+        py: Python<'py>,
+        stream: Option<isize>,
+        max_version: Option<(u32, u32)>,
+        dl_device: Option<(i32, i32)>,
+        copy: Option<bool>,
+    ) -> Result<Object<'py>> {
+        dlpack::export(py, &self.value(), stream, max_version, dl_device, copy)
+    }
+
+    /// DLPack's type and index of the device that holds the elements. Evaluation is started, as that decides it.
+    fn __dlpack_device__(&self, py: Python) -> Result<(i32, i32)> {
+        dlpack::device_of(py, &self.value())
+    }
+
+    /// The module with the functions of the array API standard: `wootz.core`.
+    #[pyo3(signature = (api_version = None))]
+    fn __array_namespace__<'py>(&self, py: Python<'py>, api_version: Option<&str>) -> Result<Object<'py>> {
+        let core = py.import("wootz.core")?;
+        let own: String = core.getattr("__array_api_version__")?.extract()?;
+        match api_version {
+            Some(other) if other != own => Err(value_error(format!("the array API's version is {own}, not {other}"))),
+            _ => Ok(core.into_any()),
+        }
     }
 
     unsafe fn __getbuffer__(slf: &Bound<Self>, view: *mut ffi::Py_buffer, flags: c_int) -> Result<()> {

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyComplex, PyList};
 use wootz::{Array, DType, HostView, Operand, Scalar, Shape};
 
-use super::{ArrayObject, buffer};
+use super::ArrayObject;
 use crate::arguments::{Object, is_list, number};
 use crate::error::{Exception, Result, expected, type_error, value_error};
 
@@ -18,12 +18,16 @@ pub fn to_array(object: &Object, dtype: Option<DType>) -> Result<Array> {
     convert(object, dtype, 0)
 }
 
+/// The dtype that another library's array gets by default.
+pub fn narrowed(dtype: DType) -> DType {
+    if dtype == DType::F64 { DType::F32 } else { dtype }
+}
+
 fn convert(object: &Object, dtype: Option<DType>, depth: usize) -> Result<Array> {
     if let Some(array) = ArrayObject::value_of(object) {
-        return Ok(array.astype(dtype.unwrap_or(array.dtype()))?);
+        return Ok(array.unshared()?.astype(dtype.unwrap_or(array.dtype()))?);
     }
-    let narrowed = |own| dtype.unwrap_or(if own == DType::F64 { DType::F32 } else { own });
-    if let Some(array) = buffer::import(object, narrowed)? {
+    if let Some(array) = super::import(object, |own| dtype.unwrap_or(narrowed(own)))? {
         return Ok(array);
     }
     let (shape, mut numbers) = (first_lengths(object, depth)?, Vec::new());

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyEllipsis, PyInt, PyList, PySlice, PyTuple};
 use wootz::{DType, Index, Operand, Span};
 
-use super::{ArrayObject, buffer, lists};
+use super::{ArrayObject, lists};
 use crate::arguments::{Object, is_list, operand};
 use crate::error::{Result, expected, value_error};
 
@@ -45,7 +45,7 @@ fn index(entry: &Object) -> Result<Index> {
     } else if entry.is_instance_of::<PyInt>() {
         Err(PyIndexError::new_err("an index of more than 64 bits is out of range").into())
     } else {
-        buffer::import(entry, |own| own)?.map(Index::Array).ok_or_else(refusal)
+        super::import(entry, |own| own)?.map(Index::Array).ok_or_else(refusal)
     }
 }
 

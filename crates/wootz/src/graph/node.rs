@@ -124,11 +124,11 @@ impl Array {
         }))
     }
 
-    /// An array whose elements are in the host's memory already.
+    /// An array whose elements are in memory already.
     pub(crate) fn evaluated(primitive: impl Primitive, spec: Spec, stored: Stored) -> Array {
         Array(Arc::new(Node {
             spec,
-            device: Device::Cpu,
+            device: stored.storage.writer,
             serial: next_serial(),
             traces: SmallVec::new(),
             stored: stored.into(),
