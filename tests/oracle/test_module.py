@@ -78,8 +78,8 @@ def test_refusal(same, call):
     same(call, raises=True, **NAMES)
 
 
-# Quantised and sharded layers are not what this compares.
-ELSEWHERE = re.compile("quantiz|QQ|shard|average_gradients", re.IGNORECASE)
+# Sharded layers are not what this compares, and QQLinear is absent.
+ELSEWHERE = re.compile("QQ|shard|average_gradients", re.IGNORECASE)
 
 
 def public(owner):

@@ -21,7 +21,7 @@ ops! {
         global_scale: Option<Strict> = None, ..
     ) => {
         let packed = wootz::quantize(&w, format(mode, group_size, bits)?, global_scale.as_deref());
-        packed.map(|packed| packed.arrays().collect::<Vec<_>>())
+        packed.map(|packed| packed.parts().collect::<Vec<_>>())
     };
     /// The matrices that the results of `quantize` stand for: by default in the dtype of affine scales, else bfloat16.
     dequantize(

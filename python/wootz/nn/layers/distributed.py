@@ -8,10 +8,13 @@ from ...utils import tree_flatten, tree_map_with_path, tree_unflatten
 from ._settings import initial_weight
 from .base import Module
 from .linear import affine
+from .quantized import Packed
 
 __all__ = [
     "AllToShardedLinear",
     "FullyShardedModule",
+    "QuantizedAllToShardedLinear",
+    "QuantizedShardedToAllLinear",
     "ShardedToAllLinear",
     "fully_shard",
     "shard_inplace",
@@ -53,6 +56,15 @@ def _shard(path: str, whole: mx.array, axis: int, segments: Segments, group: Gro
     return mx.where(True, shard, shard)  # a copy, since a view would keep the whole alive
 
 
+def _between_groups(layer: Packed, at: float) -> float:
+    """A place among a layer's inputs as a fraction, which is the same for its codes and its scales."""
+    inputs = layer._shape()[1]
+    index = round(at * inputs) if isinstance(at, float) else at
+    if index % layer.group_size:
+        raise ValueError(f"cannot start a segment at input {index}, within a group of {layer.group_size}")
+    return index / inputs
+
+
 def _sharded_parameters(module: Module, sharding: str | Rule, segments: Segments, group: Group) -> dict[str, Any]:
     def by_name(path: str, whole: mx.array) -> tuple[int, Segments] | None:
         if sharding == "all-to-sharded":
@@ -67,25 +79,37 @@ def _sharded_parameters(module: Module, sharding: str | Rule, segments: Segments
         return _shard(path, whole, axis, parts, group)
 
     if isinstance(sharding, str):
-        _layer(sharding)
+        _layers(sharding)
+    if sharding == "sharded-to-all" and isinstance(module, Packed) and not isinstance(segments, int):
+        segments = [_between_groups(module, at) for at in segments]
     shards: dict[str, Any] = tree_map_with_path(shard, module.parameters())
     return shards
 
 
-class _ShardedLinear(Module):
+class _Sharded(Module):
     _sharding: ClassVar[str]
     #: The axis of the weight that is sharded.
     _axis: ClassVar[int]
 
-    def __init__(self, input_dims: int, output_dims: int, bias: bool = True, group: Group | None = None) -> None:
-        super().__init__()
+    def _own_weight(self, input_dims: int, output_dims: int, group: Group | None) -> mx.array:
+        """Joins the group, and draws this member's part of the weight."""
         self.group = group or mx.distributed.init()
         shape = [output_dims, input_dims]
         shape[self._axis] = _share(shape[self._axis], self.group, ("the output", "the input")[self._axis])
-        self.weight = initial_weight(input_dims, *shape)
+        return initial_weight(input_dims, *shape)
+
+    def _whole_repr(self, shape: list[int]) -> str:
+        shape[self._axis] *= self.group.size()
+        return f"input_dims={shape[1]}, output_dims={shape[0]}, bias={'bias' in self}"
+
+
+class _ShardedLinear(_Sharded):
+    def __init__(self, input_dims: int, output_dims: int, bias: bool = True, group: Group | None = None) -> None:
+        super().__init__()
+        self.weight = self._own_weight(input_dims, output_dims, group)
         if bias:
             # A bias that all members have must start the same in each.
-            self.bias = mx.zeros(output_dims) if self._axis else initial_weight(input_dims, shape[0])
+            self.bias = mx.zeros(output_dims) if self._axis else initial_weight(input_dims, len(self.weight))
 
     @classmethod
     def from_linear(cls, linear_layer: Module, *, segments: Segments = 1, group: Group | None = None) -> Self:
@@ -95,9 +119,7 @@ class _ShardedLinear(Module):
         return layer.update(_sharded_parameters(linear_layer, cls._sharding, segments, layer.group))
 
     def _extra_repr(self) -> str:
-        shape = list(self.weight.shape)
-        shape[self._axis] *= self.group.size()
-        return f"input_dims={shape[1]}, output_dims={shape[0]}, bias={'bias' in self}"
+        return self._whole_repr(list(self.weight.shape))
 
 
 class AllToShardedLinear(_ShardedLinear):
@@ -122,19 +144,74 @@ class ShardedToAllLinear(_ShardedLinear):
         return y + self.bias if "bias" in self else y
 
 
-def _layer(sharding: str) -> type[_ShardedLinear]:
-    for layer in AllToShardedLinear, ShardedToAllLinear:
-        if layer._sharding == sharding:
-            return layer
+class _QuantizedShardedLinear(_Sharded, Packed):
+    def __init__(
+        self,
+        input_dims: int,
+        output_dims: int,
+        bias: bool = True,
+        group_size: int = 64,
+        bits: int = 4,
+        mode: str = "affine",
+        group: Group | None = None,
+    ) -> None:
+        super().__init__()
+        self._pack(self._own_weight(input_dims, output_dims, group), group_size, bits, mode)
+        if bias:
+            self.bias = mx.zeros(len(self.weight))
+            self.freeze()
+
+    @classmethod
+    def from_quantized_linear(
+        cls, quantized_linear_layer: Module, *, segments: Segments = 1, group: Group | None = None
+    ) -> Self:
+        """This member's part of a `QuantizedLinear`, which every member has the same of."""
+        whole = quantized_linear_layer
+        output_dims, input_dims = whole._shape()
+        layer = cls(input_dims, output_dims, "bias" in whole, whole.group_size, whole.bits, whole.mode, group)
+        return layer.update(_sharded_parameters(whole, cls._sharding, segments, layer.group))
+
+    def unfreeze(self, *args: Any, **kwargs: Any) -> Self:
+        """Unfreezes any modules within this one. Its own parameters stay frozen."""
+        return super().unfreeze(*args, **kwargs).freeze(recurse=False)
+
+    def _extra_repr(self) -> str:
+        return f"{self._whole_repr(self._shape())}, {self._format_repr()}"
+
+
+class QuantizedAllToShardedLinear(_QuantizedShardedLinear):
+    """An `AllToShardedLinear` with a packed weight."""
+
+    _sharding, _axis = "all-to-sharded", 0
+
+    def __call__(self, x: mx.array) -> mx.array:
+        return self._biased(self._product(sum_gradients(self.group)(x)))
+
+
+class QuantizedShardedToAllLinear(_QuantizedShardedLinear):
+    """A `ShardedToAllLinear` with a packed weight. Each member's inputs must be whole groups."""
+
+    _sharding, _axis = "sharded-to-all", 1
+
+    def __call__(self, x: mx.array) -> mx.array:
+        return self._biased(mx.distributed.all_sum(self._product(x), group=self.group))
+
+
+def _layers(sharding: str) -> tuple[type[_ShardedLinear], type[_QuantizedShardedLinear]]:
+    for layers in (AllToShardedLinear, QuantizedAllToShardedLinear), (ShardedToAllLinear, QuantizedShardedToAllLinear):
+        if layers[0]._sharding == sharding:
+            return layers
     raise ValueError(f"sharding must be 'all-to-sharded' or 'sharded-to-all', not {sharding!r}")
 
 
 def shard_linear(module: Module, sharding: str, *, segments: Segments = 1, group: Group | None = None) -> Module:
-    """A new layer, "all-to-sharded" or "sharded-to-all", with this member's part of a `Linear`.
+    """A new layer, "all-to-sharded" or "sharded-to-all", with this member's part of a `Linear` or `QuantizedLinear`.
 
     Each of the `segments` is sharded by itself: a fused query, key and value matrix has 3.
     """
-    return _layer(sharding).from_linear(module, segments=segments, group=group)
+    dense, packed = _layers(sharding)
+    convert = packed.from_quantized_linear if isinstance(module, Packed) else dense.from_linear
+    return convert(module, segments=segments, group=group)
 
 
 def shard_inplace(module: Module, sharding: str | Rule, *, segments: Segments = 1, group: Group | None = None) -> None:

@@ -4,6 +4,7 @@ import math
 
 from ... import core as mx
 from .base import Module
+from .quantized import QuantizedEmbedding, refuse_quantized_input
 
 __all__ = ["Embedding"]
 
@@ -24,3 +25,10 @@ class Embedding(Module):
     def as_linear(self, x: mx.array) -> mx.array:
         """The product of `x` with every row: an output layer that shares this table."""
         return x @ self.weight.T
+
+    def to_quantized(
+        self, group_size: int | None = None, bits: int | None = None, mode: str = "affine", quantize_input: bool = False
+    ) -> QuantizedEmbedding:
+        """The nearest `QuantizedEmbedding`, with the settings of `mx.quantize`. `quantize_input` is refused."""
+        refuse_quantized_input(quantize_input)
+        return QuantizedEmbedding.from_embedding(self, group_size, bits, mode)

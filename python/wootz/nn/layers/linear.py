@@ -5,6 +5,7 @@ from typing import Any
 from ... import core as mx
 from ._settings import initial_weight
 from .base import Module
+from .quantized import QuantizedLinear, refuse_quantized_input
 
 __all__ = ["Bilinear", "Identity", "Linear"]
 
@@ -38,6 +39,13 @@ class Linear(Module):
 
     def __call__(self, x: mx.array) -> mx.array:
         return affine(x, self["weight"], self.get("bias"))
+
+    def to_quantized(
+        self, group_size: int | None = None, bits: int | None = None, mode: str = "affine", quantize_input: bool = False
+    ) -> QuantizedLinear:
+        """The nearest `QuantizedLinear`, with the settings of `mx.quantize`. `quantize_input` is refused."""
+        refuse_quantized_input(quantize_input)
+        return QuantizedLinear.from_linear(self, group_size, bits, mode)
 
 
 class Bilinear(Module):

@@ -66,7 +66,7 @@ struct GatheredQuantizedMatmul {
 impl GatheredQuantizedMatmul {
     fn of(self, x: Side, w: &Quantized, picks: &Array) -> Result<Array> {
         x.grouped_by(picks, w.scales.shape()[0], self.is_sorted, |x, picks, is_sorted| {
-            let inputs = [x.matrices].into_iter().chain(w.arrays()).chain([picks]).chain(x.indices);
+            let inputs = [x.matrices].into_iter().chain(w.parts()).chain([picks]).chain(x.indices);
             Array::apply(GatheredQuantizedMatmul { is_sorted, ..self }, inputs)
         })
     }
@@ -102,7 +102,7 @@ impl Primitive for GatheredQuantizedMatmul {
     fn jvp(&self, call: &Call, tangents: &Tangents) -> Result<Option<Array>> {
         let indices = &call.inputs[self.orientation.operands()..];
         self.orientation.jvp(call.inputs, tangents, |x, w| {
-            Array::apply(*self, [x.clone()].into_iter().chain(w.arrays()).chain(indices.iter().cloned()))
+            Array::apply(*self, [x.clone()].into_iter().chain(w.parts()).chain(indices.iter().cloned()))
         })
     }
 

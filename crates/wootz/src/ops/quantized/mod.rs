@@ -133,7 +133,7 @@ impl Quantized {
     }
 
     /// The codes, the scales and any biases.
-    pub fn arrays(&self) -> impl Iterator<Item = Array> {
+    pub fn parts(&self) -> impl Iterator<Item = Array> {
         [&self.codes, &self.scales].into_iter().chain(&self.biases).cloned()
     }
 

@@ -72,7 +72,7 @@ impl Orientation {
     /// For a vmap rule: the weights, for each example unless all examples share all their parts.
     pub(super) fn mapped_weights(self, inputs: &[Array], size: usize) -> Result<Quantized> {
         let w = self.weights(inputs);
-        if w.arrays().all(|part| part.shape()[0] == 1) {
+        if w.parts().all(|part| part.shape()[0] == 1) {
             Ok(w)
         } else {
             w.map(|part| part.repeat_first_axis(size))

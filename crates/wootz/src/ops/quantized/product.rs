@@ -67,7 +67,7 @@ impl QuantizedMatmul {
         let w = w.map(|part| {
             part.reshape(&Shape::from(&of_w[..kept]).followed_by(&split_batch(part.shape()).1))
         })?;
-        Array::apply(self, [x].into_iter().chain(w.arrays()))?.reshape(&shape)
+        Array::apply(self, [x].into_iter().chain(w.parts()))?.reshape(&shape)
     }
 }
 
