@@ -32,7 +32,7 @@ use wootz_kernel::{
 
 use crate::host::Core;
 pub use crate::isa::Isa;
-use crate::matmul::sparse;
+use crate::matmul::{quantized, sparse};
 use crate::plan::Plan;
 use crate::runtime::{Launch, MemoryPool, ThreadPool};
 use crate::simd::AnySimd;
@@ -161,7 +161,10 @@ impl Backend for Cpu {
                 sparse::masked_matmul(launch, product, problem, plan, self.core.cache)
             }
             (Kernel::GatheredMatmul(product), Plan::Matmul(problem, plan)) => {
-                sparse::gathered_matmul(launch, product, problem, plan)
+                sparse::gathered_matmul(launch, product, None, problem, plan)
+            }
+            (Kernel::QuantizedMatmul(product), Plan::Matmul(problem, plan)) => {
+                quantized::quantized_matmul(launch, product, problem, plan)
             }
             (Kernel::SegmentedMatmul(product), Plan::Matmul(problem, plan)) => {
                 sparse::segmented_matmul(launch, product, problem, plan)

@@ -8,7 +8,7 @@ use wootz_kernel::{
     Attention, AttentionGradient, BinaryOp, Conv, Formula, Kernel, Op, RowsOp, UnaryOp, WeightGradient,
 };
 
-use crate::matmul::{self, Machine, Problem, sparse};
+use crate::matmul::{self, Machine, Problem, quantized, sparse};
 use crate::{Cpu, attention, conv};
 
 /// The least work, in cycles, that is worth handing to another thread. Measured on AMD Zen 5.
@@ -36,12 +36,15 @@ impl Plan {
         match kernel {
             Kernel::Matmul(matmul) => {
                 let problem = Problem::new(matmul);
-                let plan = matmul::ranked_plan(&problem, &Machine::new(cpu, problem.dtype), rank)?;
+                let plan = matmul::ranked_plan(&problem, &Machine::new(cpu, &problem), rank)?;
                 return Some(Plan::Matmul(problem, plan));
             }
             Kernel::MaskedMatmul(product) => return sparse::masked_plan(cpu, product, rank).map(of_product),
             Kernel::GatheredMatmul(product) => {
-                return sparse::gathered_plan(cpu, product, rank).map(of_product);
+                return sparse::gathered_plan(cpu, product, None, rank).map(of_product);
+            }
+            Kernel::QuantizedMatmul(product) => {
+                return quantized::quantized_plan(cpu, product, rank).map(of_product);
             }
             Kernel::SegmentedMatmul(product) => {
                 return sparse::segmented_plan(cpu, product, rank).map(of_product);

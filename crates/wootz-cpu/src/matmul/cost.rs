@@ -4,6 +4,7 @@
 
 use super::plan::{Machine, Method, Plan};
 use super::problem::{Problem, Side};
+use super::quantized::is_vectorised;
 use super::streams::{LINES, STEPS};
 
 /// Handing work to other threads, and waiting for them.
@@ -61,15 +62,17 @@ pub fn useful_threads(cycles: f64) -> usize {
 
 /// The time that a task waits for its operands.
 fn reading(plan: &Plan, problem: &Problem, machine: &Machine) -> f64 {
-    let ([rows, columns, depth], size) = (plan.task, problem.dtype.size() as f64);
+    let ([rows, columns, depth], sizes) =
+        (plan.task, problem.sides.map(|side| side.element_bytes(problem.dtype)));
     // A side that fits the cache is still there from a thread's last task.
     let bytes = |side: usize, lines: usize| {
+        let size = sizes[side];
         let whole = problem.batch as f64 * problem.sides[side].lines as f64 * problem.depth as f64 * size;
         (lines * depth) as f64 * size * (whole / machine.cache as f64).powi(2).min(1.0)
     };
     let [left, right] = problem.sides;
     let is_cut_across = !right.is_dense_along() && plan.block[0] < right.lines;
-    let restarts = if is_cut_across { RUN_START / (plan.block[0] as f64 * size) } else { 0.0 };
+    let restarts = if is_cut_across { RUN_START / (plan.block[0] as f64 * sizes[1]) } else { 0.0 };
     let (left_bytes, right_bytes) = (bytes(0, rows), bytes(1, columns) * (1.0 + restarts));
     let Method::Tiles { pack, .. } = plan.method else {
         // Only the first of the tasks that share a part of the right side waits for it.
@@ -137,7 +140,20 @@ fn packing(plan: &Plan, problem: &Problem, machine: &Machine, pack: [bool; 2], p
     };
     let calls = pack.iter().filter(|&&packed| packed).count() * depth.div_ceil(plan.block[1]);
     let steps = depth.div_ceil(plan.method.k_per_step());
-    calls as f64 * CALL + steps as f64 * (rows * left_cost + columns * right_cost)
+    let unpacking = rows * unpacking(&left, machine) + columns * unpacking(&right, machine);
+    calls as f64 * CALL + steps as f64 * (rows * left_cost + columns * right_cost) + depth as f64 * unpacking
+}
+
+/// The time that it takes to make one weight of a side from its code.
+fn unpacking(side: &Side, machine: &Machine) -> f64 {
+    match side.format {
+        None => 0.0,
+        // Across the lines, each step of each panel is a short row of its own.
+        Some(format) if is_vectorised(format) => {
+            (if side.is_dense_along() { 1.5 } else { 5.0 }) / machine.tile.lanes as f64
+        }
+        Some(_) => 1.5,
+    }
 }
 
 /// How far the steps of a side are spread out in memory: 0 if they follow each other, 1 from a page on.
@@ -148,7 +164,12 @@ fn spread(side: &Side, problem: &Problem) -> f64 {
 /// The time of a task of dots or axpys.
 fn streaming(plan: &Plan, problem: &Problem, machine: &Machine) -> f64 {
     let ([_, columns, depth], rows) = (plan.task, plan.task[0] as f64);
-    let per_vector = rows * 0.75 + if problem.dtype.is_half() { 0.4 } else { 0.0 };
+    let per_vector = match problem.sides[1].format {
+        Some(format) if is_vectorised(format) && plan.method == Method::Dots => 0.45 + rows * 0.5,
+        Some(format) if is_vectorised(format) => 2.0 + rows * 0.75,
+        Some(_) => unpacking(&problem.sides[1], machine) * machine.tile.lanes as f64 + rows * 0.75,
+        None => rows * 0.75 + if problem.dtype.is_half() { 0.4 } else { 0.0 },
+    };
     let along = |length: usize| length.div_ceil(machine.tile.lanes) as f64 * per_vector;
     let gathering = if problem.sides[0].is_dense_along() { 0.0 } else { rows * depth as f64 };
     let multiplying = if plan.method == Method::Dots {

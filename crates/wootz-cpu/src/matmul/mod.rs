@@ -1,5 +1,6 @@
 //! The matrix product: a [`plan`] cuts it into independent tasks, each of which runs one of two main loops,
-//! [`tiled`] or [`streamed`], into a [`sink`]. The [`sparse`] products give those loops other tasks.
+//! [`tiled`] or [`streamed`], into a [`sink`]. The [`sparse`] products give those loops other tasks, and the
+//! [`quantized`] ones another operand.
 
 pub mod cost;
 mod live;
@@ -9,6 +10,7 @@ mod packing;
 mod plan;
 mod problem;
 mod product;
+pub mod quantized;
 mod sink;
 pub mod sparse;
 mod streamed;
@@ -48,10 +50,5 @@ pub struct Task {
 
 /// Runs a [`Matmul`] by a plan for its [`Problem`].
 pub fn matmul(launch: &Launch, matmul: &Matmul, problem: &Problem, plan: &Plan) -> Result<()> {
-    let product = Product::new(launch, matmul, problem, plan);
-    product.run(None, plan.tasks(&product.problem), &|index| {
-        let task = product.task(index);
-        let sides = product.sides(task.result);
-        (task, sides)
-    })
+    Product::new(launch, matmul, None, problem, plan).run_all()
 }

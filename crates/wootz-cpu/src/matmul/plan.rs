@@ -7,7 +7,8 @@ use wootz_kernel::DType;
 use super::cost::{cycles, useful_threads};
 use super::microkernel::{Tile, microkernel};
 use super::problem::{Problem, Side};
-use super::streams::FEW_ROWS;
+use super::quantized::is_vectorised;
+use super::streams::{FEW_ROWS, STEPS};
 use crate::Cpu;
 use crate::plan::Remembered;
 
@@ -41,9 +42,10 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// Describes `cpu` for operands of `dtype`.
-    pub fn new(cpu: &Cpu, dtype: DType) -> Machine {
-        let pairs = cpu.multiplies_pairs(dtype);
+    /// Describes `cpu` for the operands of `problem`.
+    pub fn new(cpu: &Cpu, problem: &Problem) -> Machine {
+        let dtype = problem.dtype;
+        let pairs = cpu.multiplies_pairs(dtype) && problem.format().is_none_or(is_vectorised);
         let tile = microkernel(cpu.simd, dtype.widened(), pairs).tile();
         Machine { threads: cpu.threads, cache: cpu.core.cache, tile, pairs }
     }
@@ -92,7 +94,10 @@ impl Plan {
     fn new(problem: &Problem, machine: &Machine, method: Method, swapped: bool, parts: [usize; 3]) -> Plan {
         let ([rows, columns], Machine { tile, cache, .. }) = (problem.shape(), machine);
         let size = problem.dtype.widened().size();
-        let depth = cut(problem.depth, parts[2], usize::MAX, DEPTH_UNIT);
+        // Dots take packed weights in whole groups.
+        let packed_dots = problem.format().filter(|_| method == Method::Dots);
+        let unit = packed_dots.map_or(DEPTH_UNIT, |format| format.group_size.max(DEPTH_UNIT));
+        let depth = cut(problem.depth, parts[2], usize::MAX, unit);
         let (task, block) = if let Method::Tiles { pack, .. } = method {
             let rows = cut(rows, parts[0], MOST_LINES, tile.rows);
             let columns = cut(columns, parts[1], MOST_LINES, tile.lanes);
@@ -107,11 +112,22 @@ impl Plan {
             let widest = (elements / block_depth.div_ceil(k_per_step)).min(MOST_LINES / 2);
             ([rows, columns, depth], [cut(columns, 1, widest, tile.columns()), block_depth])
         } else {
-            let (rows, block_depth) = (cut(rows, 1, FEW_ROWS, 1), cut(depth, 1, MOST_STEPS, DEPTH_UNIT));
+            let rows = cut(rows, 1, FEW_ROWS, 1);
+            // Codes are short, and are summed by the word first, so their runs are longer.
+            let longest = if packed_dots.is_some() { FEW_ROWS * MOST_STEPS / rows } else { MOST_STEPS };
+            let block_depth = cut(depth, 1, longest, unit);
             let mut widest = STREAMED_SUMS / size / rows;
+            if problem.format().is_some() && method == Method::Axpys {
+                // The steps that are read side by side are unpacked into the same cache.
+                widest = widest.min(2 * STREAMED_SUMS / size / STEPS);
+            }
             if rows < problem.sides[0].lines {
                 // The next rows must find the right side in cache.
-                widest = widest.min(cache / 2 / (depth * problem.dtype.size()));
+                widest = widest.min(
+                    cache
+                        / 2
+                        / (depth as f64 * problem.sides[1].element_bytes(problem.dtype)).ceil() as usize,
+                );
             }
             let columns = cut(columns, parts[1], widest, tile.lanes);
             ([rows, columns, depth], [columns, block_depth])
@@ -163,6 +179,7 @@ impl fmt::Display for Plan {
 fn methods(problem: &Problem, machine: &Machine) -> impl Iterator<Item = Method> + use<> {
     let ([left, right], pairs) = (problem.sides, machine.pairs);
     let is_readable = |side: Side| match pairs {
+        _ if side.format.is_some() => false,
         true => side.even && side.is_dense_along() && problem.depth.is_multiple_of(2),
         false => !problem.dtype.is_half(),
     };
@@ -176,7 +193,8 @@ fn methods(problem: &Problem, machine: &Machine) -> impl Iterator<Item = Method>
     let packings = [[true, true], [false, true], [true, false], [false, false]].into_iter();
     let tiles = packings.filter(move |pack| (pack[0] || in_place[0]) && (pack[1] || in_place[1]));
 
-    let streams = problem.dtype.widened() == DType::F32 && left.lines <= MOST_STREAMED_ROWS;
+    let streams =
+        problem.dtype.widened() == DType::F32 && left.lines <= MOST_STREAMED_ROWS && left.format.is_none();
     let dots = (streams && right.is_dense_along()).then_some(Method::Dots);
     let axpys = (streams && right.is_dense_across()).then_some(Method::Axpys);
     tiles.map(move |pack| Method::Tiles { pack, pairs }).chain(dots).chain(axpys)
@@ -253,6 +271,7 @@ mod tests {
             lines,
             strides: if along { [k as isize, 1] } else { [1, lines as isize] },
             even: true,
+            format: None,
         };
         let sides = [side(m, layout.starts_with('n')), side(n, layout.ends_with('t'))];
         Problem { depth: k, sides, batch: 1, batch_axes: 0, dtype: DType::F32 }

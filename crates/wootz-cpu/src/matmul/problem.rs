@@ -1,6 +1,6 @@
 //! A product as the planner sees it: all that may decide the order of its sums, and nothing else.
 
-use wootz_kernel::{DType, Layout, Matmul, View};
+use wootz_kernel::{DType, Layout, Matmul, Quantization, QuantizedMatmul, View};
 
 /// One operand as lines that run along `k`: the rows of `a`, or the columns of `b`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -11,6 +11,8 @@ pub struct Side {
     pub strides: [isize; 2],
     /// Whether every line of every matrix starts at an even offset.
     pub even: bool,
+    /// How it is packed, if it is made of codes. Its strides then count weights.
+    pub format: Option<Quantization>,
 }
 
 impl Side {
@@ -22,7 +24,13 @@ impl Side {
             axis == depth_axis || length == 1 || stride % 2 == 0
         };
         let even = layout.offset.is_multiple_of(2) && layout.axes().enumerate().all(steps_evenly);
-        Side { lines: layout.shape[line_axis], strides, even }
+        Side { lines: layout.shape[line_axis], strides, even, format: None }
+    }
+
+    /// The bytes that an element takes, on average, in a product of `dtype`.
+    pub fn element_bytes(&self, dtype: DType) -> f64 {
+        let size = dtype.size() as f64;
+        self.format.map_or(size, |format| format.bits as f64 / 8.0 + 2.0 * size / format.group_size as f64)
     }
 
     /// Whether the elements of a line follow each other.
@@ -77,6 +85,19 @@ impl Problem {
         }
         let batch = a.shape[..axes].iter().product();
         Problem { depth, sides: [left, right], batch, batch_axes: axes, dtype }
+    }
+
+    /// The problem whose right side is the packed weights of `product`.
+    pub fn with_weights(mut self, product: &QuantizedMatmul) -> Problem {
+        let lines = self.sides[1].lines;
+        let strides = if product.is_transposed { [self.depth as isize, 1] } else { [1, lines as isize] };
+        self.sides[1] = Side { lines, strides, even: false, format: Some(product.weights.format) };
+        self
+    }
+
+    /// The format of the side that is packed, if one is.
+    pub fn format(&self) -> Option<Quantization> {
+        self.sides[0].format.or(self.sides[1].format)
     }
 
     /// The problem whose result is the transpose of this one's, if `swap` is set.

@@ -1,20 +1,55 @@
 //! Running the tasks of a product, whoever made them.
 
-use wootz_kernel::{Matmul, Memory, Result};
+use std::cell::RefCell;
+
+use wootz_kernel::{Matmul, Memory, QuantizedMatmul, Result};
 
 use super::Task;
 use super::loader::{Loader, Paired, Strided};
 use super::plan::{Method, Plan};
 use super::problem::Problem;
+use super::quantized::{PackedMatrix, Unpacking, Weights};
 use super::sink::Sink;
 use super::sparse::{Masks, Pattern, Scaled};
 use super::streamed::Streamed;
 use super::tiled::Tiled;
 use crate::data::{Array, Matrix};
-use crate::runtime::{Launch, piece};
+use crate::runtime::{Launch, carve, piece, scratch_bytes};
+
+/// One matrix of a side, as lines by steps.
+#[derive(Clone, Copy)]
+pub enum Factor<'a> {
+    /// Its elements lie in memory.
+    Dense(Matrix<'a>),
+    /// They are made from codes.
+    Packed(PackedMatrix<'a>),
+}
+
+impl<'a> Factor<'a> {
+    /// The matrix of a side that is known not to be packed.
+    pub fn dense(&self) -> Matrix<'a> {
+        let Self::Dense(matrix) = self else { unreachable!("this side is never packed") };
+        *matrix
+    }
+
+    /// The one that lies further on: by elements if it is dense, and by an index if it is packed.
+    ///
+    /// # Safety
+    ///
+    /// The distance comes from an index that is in range.
+    pub unsafe fn moved(&self, distance: isize) -> Self {
+        // SAFETY: such an index keeps a matrix inside its buffer.
+        unsafe {
+            match self {
+                Self::Dense(matrix) => Self::Dense(matrix.moved(distance)),
+                Self::Packed(weights) => Self::Packed(weights.picked(distance)),
+            }
+        }
+    }
+}
 
 /// A task, with the matrices of the left side and of the right.
-pub type Job<'a> = (Task, [Matrix<'a>; 2]);
+pub type Job<'a> = (Task, [Factor<'a>; 2]);
 
 /// Computes a job, with its masks, in some scratch memory.
 type MainLoop<'l> = dyn Fn(Job, Option<Pattern>, &mut [u8]) + Sync + 'l;
@@ -29,25 +64,57 @@ pub struct Product<'a> {
     pub plan: Plan,
     /// The parts of `k` whose sums are added up afterwards. Each has a batch of results of its own.
     pub splits: usize,
-    /// The first element of each matrix of the left side and of the right.
-    operands: [Array<'a>; 2],
+    /// The first element of each matrix of the left side and of the right, unless it is packed.
+    operands: [Option<Array<'a>>; 2],
+    /// The matrices of the side that is.
+    weights: Option<Weights<'a>>,
 }
 
 impl<'a> Product<'a> {
-    /// By a plan for its problem.
-    pub fn new(launch: &'a Launch<'a>, matmul: &'a Matmul, problem: &Problem, plan: &Plan) -> Self {
-        let views = if plan.swapped { [&matmul.b, &matmul.a] } else { [&matmul.a, &matmul.b] };
-        let operands = views.map(|view| Array::in_order(launch, view, 0..problem.batch_axes));
+    /// By a plan for its problem. The weights of `quantized` take the place of `b`.
+    pub fn new(
+        launch: &'a Launch<'a>,
+        matmul: &'a Matmul,
+        quantized: Option<&'a QuantizedMatmul>,
+        problem: &Problem,
+        plan: &Plan,
+    ) -> Self {
+        let mut views = [Some(&matmul.a), quantized.is_none().then_some(&matmul.b)];
+        if plan.swapped {
+            views.reverse();
+        }
+        let operands = views.map(|view| Some(Array::in_order(launch, view?, 0..problem.batch_axes)));
+        let weights = quantized.map(|product| Weights::new(launch, product, problem.batch_axes));
         let splits = problem.depth.div_ceil(plan.task[2]);
-        Product { launch, matmul, problem: problem.swapped(plan.swapped), plan: *plan, splits, operands }
+        Product {
+            launch,
+            matmul,
+            problem: problem.swapped(plan.swapped),
+            plan: *plan,
+            splits,
+            operands,
+            weights,
+        }
     }
 
     /// The matrices from which a result comes.
-    pub fn sides(&self, result: usize) -> [Matrix<'a>; 2] {
-        let Problem { depth, sides, batch, .. } = self.problem;
-        // SAFETY: a side's lines and depth are the axes that its array left out.
-        [0, 1].map(|side| unsafe {
-            self.operands[side].matrix_at(result % batch, [sides[side].lines, depth], sides[side].strides)
+    pub fn sides(&self, result: usize) -> [Factor<'a>; 2] {
+        let Problem { depth, sides, batch, .. } = &self.problem;
+        [0, 1].map(|side| match &self.operands[side] {
+            // SAFETY: a side's lines and depth are the axes that its array left out.
+            Some(firsts) => Factor::Dense(unsafe {
+                firsts.matrix_at(result % batch, [sides[side].lines, *depth], sides[side].strides)
+            }),
+            None => Factor::Packed(self.weights.as_ref().expect("it is packed").matrix_at(result % batch)),
+        })
+    }
+
+    /// Runs the plan's own tasks.
+    pub fn run_all(&self) -> Result<()> {
+        self.run(None, self.plan.tasks(&self.problem), &|index| {
+            let task = self.task(index);
+            let sides = self.sides(task.result);
+            (task, sides)
         })
     }
 
@@ -103,17 +170,24 @@ impl<'a> Product<'a> {
             })
         };
         let Method::Tiles { pack, pairs } = self.plan.method else {
-            let streamed = Streamed::new(simd, sink, &self.plan);
+            let streamed = Streamed::new(simd, sink, &self.plan, self.problem.format());
             return for_each_job(streamed.scratch(), &|(task, sides), pattern, scratch| {
                 streamed.run(&task, sides, pattern, scratch);
             });
         };
         let tiled = Tiled::new(simd, sink, &self.plan, pack, pairs, masks.map(|masks| masks.block));
-        for_each_job(tiled.scratch(), &|(mut task, sides), pattern, scratch| {
-            let (strided, paired) =
-                (sides.map(|side| Strided(simd, side)), sides.map(|side| Paired(Strided(simd, side))));
-            let loaders: [&dyn Loader; 2] =
-                if pairs { [&paired[0], &paired[1]] } else { [&strided[0], &strided[1]] };
+        let parts = [tiled.scratch(), if self.weights.is_some() { Unpacking::STAGE } else { 0 }];
+        for_each_job(scratch_bytes(&parts), &|(mut task, sides), pattern, scratch| {
+            let [scratch, mut stage] = carve(scratch, parts);
+            let loaders = sides.map(|side| match side {
+                Factor::Dense(matrix) if pairs => AnyLoader::Paired(Paired(Strided(simd, matrix))),
+                Factor::Dense(matrix) => AnyLoader::Strided(Strided(simd, matrix)),
+                Factor::Packed(weights) => {
+                    let stage = RefCell::new(std::mem::take(&mut stage));
+                    AnyLoader::Unpacking(Unpacking { simd, weights, pairs, stage })
+                }
+            });
+            let loaders = loaders.each_ref().map(AnyLoader::get);
             if pairs {
                 task.depth = task.depth.start / 2..task.depth.end.div_ceil(2);
             }
@@ -122,5 +196,22 @@ impl<'a> Product<'a> {
                 [0, 1].map(|side| Scaled { simd, loader: loaders[side], pattern, side, pairs });
             tiled.run(&task, [&left, &right], Some(pattern), scratch);
         })
+    }
+}
+
+/// Holds a side's loader without an allocation.
+enum AnyLoader<'a> {
+    Strided(Strided<'a>),
+    Paired(Paired<'a>),
+    Unpacking(Unpacking<'a>),
+}
+
+impl AnyLoader<'_> {
+    fn get(&self) -> &dyn Loader {
+        match self {
+            Self::Strided(loader) => loader,
+            Self::Paired(loader) => loader,
+            Self::Unpacking(loader) => loader,
+        }
     }
 }

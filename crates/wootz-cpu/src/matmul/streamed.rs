@@ -3,11 +3,13 @@
 use std::ops::Range;
 
 use smallvec::SmallVec;
-use wootz_kernel::{DType, ReduceOp};
+use wootz_kernel::{DType, Quantization, ReduceOp};
 
 use super::Task;
 use super::live::{Live, alike};
 use super::plan::{Method, Plan};
+use super::product::Factor;
+use super::quantized::{stream, streaming_scratch};
 use super::sink::Sink;
 use super::sparse::Pattern;
 use super::streams::{Run, Stream};
@@ -23,16 +25,17 @@ pub struct Streamed<'a, 's> {
     simd: AnySimd,
     sink: &'a Sink<'s>,
     plan: &'a Plan,
-    /// Scratch memory: for the left side and a scaled copy, the sums, a block's sums and the sink.
+    /// Scratch memory: for the left side and a scaled copy or what packed weights need, the sums, a block's sums and the sink.
     parts: [usize; 5],
 }
 
 impl<'a, 's> Streamed<'a, 's> {
-    /// For a plan of dots or axpys.
-    pub fn new(simd: AnySimd, sink: &'a Sink<'s>, plan: &'a Plan) -> Self {
+    /// For a plan of dots or axpys, with the format of the right side if that is packed.
+    pub fn new(simd: AnySimd, sink: &'a Sink<'s>, plan: &'a Plan, format: Option<Quantization>) -> Self {
         let ([rows, columns, _], size) = (plan.task, size_of::<f32>());
         let (left, sums) = (rows * plan.block[1] * size, rows * columns * size);
-        Streamed { simd, sink, plan, parts: [left, left, sums, sums, sink.scratch] }
+        let spare = format.map_or(left, |format| streaming_scratch(plan, format));
+        Streamed { simd, sink, plan, parts: [left, spare, sums, sums, sink.scratch] }
     }
 
     /// The bytes of scratch memory that a task needs.
@@ -41,30 +44,32 @@ impl<'a, 's> Streamed<'a, 's> {
     }
 
     /// Computes a task.
-    pub fn run(&self, task: &Task, [left, right]: [Matrix; 2], pattern: Option<Pattern>, scratch: &mut [u8]) {
-        let [left_buffer, scaled, sums, latest, registers] = carve(scratch, self.parts);
+    pub fn run(&self, task: &Task, [left, right]: [Factor; 2], pattern: Option<Pattern>, scratch: &mut [u8]) {
+        let [left_buffer, spare, sums, latest, registers] = carve(scratch, self.parts);
         let shape = [task.rows.len(), task.columns.len()];
         let bytes = shape[0] * shape[1] * size_of::<f32>();
         for depth in chunks(task.depth.clone(), self.plan.block[1]) {
             let is_first = depth.start == task.depth.start;
-            let mut x = left.part(task.rows.clone(), depth.clone());
+            let mut x = left.dense().part(task.rows.clone(), depth.clone());
             if x.dtype() != DType::F32 || !x.has_dense_rows() {
                 copy(self.simd, x, MatrixMut::new(left_buffer, DType::F32, x.shape(), depth.len()));
                 x = Matrix::new(left_buffer, DType::F32, x.shape(), depth.len());
             }
-            let w = right.part(task.columns.clone(), depth.clone());
+            let w = || right.dense().part(task.columns.clone(), depth.clone());
             let out =
                 bytemuck::cast_slice_mut(if is_first { &mut sums[..bytes] } else { &mut latest[..bytes] });
             let method = self.plan.method;
             if method == Method::Axpys || pattern.is_some() {
                 out.fill(0.0);
             }
-            match (pattern, Task { depth, ..task.clone() }) {
-                (Some(pattern), part) if method == Method::Dots => {
-                    self.masked_dots(pattern, &part, [x, w], scaled, out)
+            let part = Task { depth: depth.clone(), ..task.clone() };
+            match (pattern, right) {
+                (_, Factor::Packed(w)) => stream(self.simd, x, w, [part.columns, part.depth], out, spare),
+                (Some(pattern), _) if method == Method::Dots => {
+                    self.masked_dots(pattern, &part, [x, w()], spare, out)
                 }
-                (Some(pattern), part) => self.masked_axpys(pattern, &part, [x, w], out),
-                (None, _) => Stream { x, w, runs: None }.multiply(self.simd, method, out, shape[1]),
+                (Some(pattern), _) => self.masked_axpys(pattern, &part, [x, w()], out),
+                (None, _) => Stream { x, w: w(), runs: None }.multiply(self.simd, method, out, shape[1]),
             }
             if !is_first {
                 folder(self.simd, ReduceOp::Sum, DType::F32).accumulate(&latest[..bytes], &mut sums[..bytes]);

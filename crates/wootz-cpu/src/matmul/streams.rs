@@ -167,7 +167,7 @@ unsafe fn add_products<S: Simd, T: Widen, const ROWS: usize>(
 
 /// The sum of each vector's lanes, all by the same tree.
 #[inline(always)]
-fn sum_lanes<S: Simd>(simd: S, [a, b, c, d]: [S::Vector; LINES]) -> [f32; LINES] {
+pub fn sum_lanes<S: Simd>(simd: S, [a, b, c, d]: [S::Vector; LINES]) -> [f32; LINES] {
     #[inline(always)]
     fn fold<S: Simd>(simd: S, a: S::Vector, b: S::Vector) -> S::Vector {
         let [low, high] = simd.interleave(a, b);

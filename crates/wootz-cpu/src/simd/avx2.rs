@@ -106,6 +106,22 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn load_bytes(self, from: &[u8]) -> __m256 {
+        let bytes: [u8; 8] = *from.first_chunk().expect("there are enough");
+        // SAFETY: `self` proves the instruction.
+        cast(unsafe { _mm256_cvtepu8_epi32(cast([u64::from_ne_bytes(bytes), 0])) })
+    }
+
+    #[inline(always)]
+    fn field<const BITS: usize>(self, words: __m256, index: usize) -> __m256 {
+        // SAFETY: `self` proves the instructions.
+        unsafe {
+            let shifted = _mm256_srlv_epi32(cast(words), _mm256_set1_epi32((index * BITS) as i32));
+            _mm256_cvtepi32_ps(_mm256_and_si256(shifted, _mm256_set1_epi32((1 << BITS) - 1)))
+        }
+    }
+
+    #[inline(always)]
     fn permute(self, vector: __m256, order: &[u32; MAX_LANES]) -> __m256 {
         // SAFETY: `self` proves the instruction.
         unsafe { _mm256_permutevar8x32_ps(vector, cast(padded::<_, 8>(order))) }

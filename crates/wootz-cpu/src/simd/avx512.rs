@@ -27,6 +27,30 @@ impl Avx512 {
         present.then_some(Avx512(()))
     }
 
+    /// Rounds to the nearest even `bfloat16`, and writes a pair for each lane. A NaN must have no low bits.
+    ///
+    /// `vcvtne2ps2bf16` would take subnormal numbers for zero.
+    #[inline(always)]
+    pub fn store_pairs(self, [first, second]: [__m512; 2], into: &mut [f32]) {
+        // SAFETY: `self` proves the instructions.
+        let pairs = unsafe {
+            let (low, high) = (_mm512_srli_epi32::<16>(self.rounded(first)), self.rounded(second));
+            _mm512_mask_blend_epi16(0xaaaa_aaaa, low, high)
+        };
+        self.store(cast(pairs), &mut into[..16]);
+    }
+
+    /// The upper half of each lane becomes the nearest `bfloat16`.
+    #[inline(always)]
+    fn rounded(self, vector: __m512) -> __m512i {
+        let bits = cast(vector);
+        // SAFETY: `self` proves the instructions.
+        unsafe {
+            let is_odd = _mm512_and_si512(_mm512_srli_epi32::<16>(bits), _mm512_set1_epi32(1));
+            _mm512_add_epi32(_mm512_add_epi32(bits, _mm512_set1_epi32(0x7fff)), is_odd)
+        }
+    }
+
     #[inline(always)]
     fn load_halves(self, from: &[u16]) -> __m256i {
         // SAFETY: `self` proves the instruction, and the mask keeps it inside the slice.
@@ -106,6 +130,29 @@ impl Simd for Avx512 {
         unsafe {
             let halves = _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector);
             _mm256_mask_storeu_epi16(into.as_mut_ptr().cast(), mask(into.len()), halves);
+        }
+    }
+
+    #[inline(always)]
+    fn load_bytes(self, from: &[u8]) -> __m512 {
+        let bytes: [u8; 16] = *from.first_chunk().expect("there are enough");
+        // SAFETY: `self` proves the instruction.
+        cast(unsafe { _mm512_cvtepu8_epi32(cast(bytes)) })
+    }
+
+    #[inline(always)]
+    fn field<const BITS: usize>(self, words: __m512, index: usize) -> __m512 {
+        // SAFETY: `self` proves the instructions.
+        unsafe {
+            let shifted = _mm512_srlv_epi32(cast(words), _mm512_set1_epi32((index * BITS) as i32));
+            if BITS == 4 {
+                // A permutation looks at four bits alone, so it both masks and converts.
+                let values =
+                    _mm512_cvtepi32_ps(cast([0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15_i32]));
+                _mm512_permutexvar_ps(shifted, values)
+            } else {
+                _mm512_cvtepi32_ps(_mm512_and_si512(shifted, _mm512_set1_epi32((1 << BITS) - 1)))
+            }
         }
     }
 

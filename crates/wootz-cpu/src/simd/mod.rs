@@ -82,6 +82,12 @@ pub trait Simd: Lanes<Element = f32> {
     /// The lanes of `vector` in another order. Each index is below [`LANES`](Lanes::LANES).
     fn permute(self, vector: Self::Vector, order: &[u32; MAX_LANES]) -> Self::Vector;
 
+    /// A lane for each of the first bytes, of which there are enough. Its bits are the byte's, as an integer.
+    fn load_bytes(self, from: &[u8]) -> Self::Vector;
+
+    /// Takes each lane as unsigned integers of `BITS`, the lowest first, and converts the one at `index`.
+    fn field<const BITS: usize>(self, words: Self::Vector, index: usize) -> Self::Vector;
+
     /// Calls `step` on each whole vector of two slices of one length, and then on what is left.
     #[inline(always)]
     fn transfer<T, U>(self, from: &[T], into: &mut [U], step: impl Fn(&[T], &mut [U])) {

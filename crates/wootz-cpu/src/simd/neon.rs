@@ -89,6 +89,22 @@ impl Simd for Neon {
     }
 
     #[inline(always)]
+    fn load_bytes(self, from: &[u8]) -> float32x4_t {
+        let bytes = u32::from_le_bytes(*from.first_chunk().expect("there are enough"));
+        // SAFETY: `self` proves the instructions.
+        cast(unsafe { vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(bytes.into())))) })
+    }
+
+    #[inline(always)]
+    fn field<const BITS: usize>(self, words: float32x4_t, index: usize) -> float32x4_t {
+        // SAFETY: `self` proves the instructions.
+        unsafe {
+            let shifted = vshlq_u32(cast(words), vdupq_n_s32(-((index * BITS) as i32)));
+            vcvtq_f32_u32(vandq_u32(shifted, vdupq_n_u32((1 << BITS) - 1)))
+        }
+    }
+
+    #[inline(always)]
     fn permute(self, vector: float32x4_t, order: &[u32; MAX_LANES]) -> float32x4_t {
         let bytes = padded::<_, 4>(order).map(|lane| lane * 0x0404_0404 + 0x0302_0100);
         // SAFETY: `self` proves the instruction.

@@ -101,6 +101,16 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
+    fn load_bytes(self, from: &[u8]) -> [f32; 4] {
+        array::from_fn(|lane| f32::from_bits(from[lane].into()))
+    }
+
+    #[inline(always)]
+    fn field<const BITS: usize>(self, words: [f32; 4], index: usize) -> [f32; 4] {
+        array::from_fn(|lane| ((words[lane].to_bits() >> (index * BITS)) & ((1 << BITS) - 1)) as f32)
+    }
+
+    #[inline(always)]
     fn permute(self, vector: [f32; 4], order: &[u32; MAX_LANES]) -> [f32; 4] {
         array::from_fn(|lane| vector[order[lane] as usize])
     }

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use wootz_kernel::{GatheredMatmul, Indices, Result};
+use wootz_kernel::{GatheredMatmul, Indices, QuantizedMatmul, Result};
 
 use super::legal_plan;
 use crate::Cpu;
@@ -18,12 +18,20 @@ use crate::runtime::{Launch, chunks, piece};
 const LINES: usize = 16;
 
 /// The plan of this rank, and the problem that it is for. If neighbours can be joined, that is one tall product.
-pub fn gathered_plan(cpu: &Cpu, product: &GatheredMatmul, rank: usize) -> Option<(Problem, Plan)> {
+///
+/// The weights of `quantized` take the place of `b`.
+pub fn gathered_plan(
+    cpu: &Cpu,
+    product: &GatheredMatmul,
+    quantized: Option<&QuantizedMatmul>,
+    rank: usize,
+) -> Option<(Problem, Plan)> {
     let GatheredMatmul { factors, a_indices, b_indices, is_sorted } = product;
     let mut problem = Problem::folding(&factors.a, &factors.b, |_| a_indices.is_none());
     problem.sides[0].even &= a_indices.iter().all(|indices| indices.step % 2 == 0);
     problem.sides[1].even &= b_indices.step % 2 == 0;
-    let machine = Machine::new(cpu, problem.dtype);
+    let problem = quantized.map_or(problem, |product| problem.with_weights(product));
+    let machine = Machine::new(cpu, &problem);
     if problem.batch > 1 {
         return Some((problem, legal_plan(&problem, &machine, rank, |_| true)?));
     }
@@ -61,10 +69,11 @@ struct Run {
     moves: [isize; 2],
 }
 
-/// Runs a [`GatheredMatmul`].
+/// Runs a [`GatheredMatmul`], with the weights of `quantized` in the place of `b`.
 pub fn gathered_matmul(
     launch: &Launch,
     gathered: &GatheredMatmul,
+    quantized: Option<&QuantizedMatmul>,
     problem: &Problem,
     plan: &Plan,
 ) -> Result<()> {
@@ -81,7 +90,7 @@ pub fn gathered_matmul(
     let ((of_b, verdict), of_a) = (moves(true), gathered.a_indices.as_ref().map(|_| moves(false).0));
 
     let dense = gathered.factors.dense();
-    let (product, axis) = (Product::new(launch, &dense, problem, plan), usize::from(plan.swapped));
+    let (product, axis) = (Product::new(launch, &dense, quantized, problem, plan), usize::from(plan.swapped));
     let (mut runs, mut position) = (Vec::new(), 0);
     for neighbours in of_b.chunk_by(|one, next| problem.batch == 1 && one == next) {
         let moves = [of_a.as_ref().map_or(0, |moves| moves[position]), neighbours[0]];

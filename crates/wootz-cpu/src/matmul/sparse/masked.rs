@@ -23,7 +23,7 @@ pub fn masked_plan(cpu: &Cpu, product: &MaskedMatmul, rank: usize) -> Option<(Pr
         a_mask.is_none() && output_mask.is_none() && b_mask.iter().all(|mask| mask.layout.strides[axis] == 0)
     };
     let problem = Problem::folding(&factors.a, &factors.b, has_same_masks);
-    let mut machine = Machine::new(cpu, problem.dtype);
+    let mut machine = Machine::new(cpu, &problem);
     machine.tile = machine.tile.within_blocks();
 
     let scales = product.masks().map(|mask| mask.is_some_and(|mask| mask.dtype != DType::Bool));
@@ -62,7 +62,7 @@ pub fn masked_matmul(
 ) -> Result<()> {
     let (masks, block) = (Masks::new(launch, masked, problem, plan, cache)?, masked.block);
     let dense = masked.factors.dense();
-    let product = Product::new(launch, &dense, problem, &grown(plan, &masks));
+    let product = Product::new(launch, &dense, None, problem, &grown(plan, &masks));
     let work = |task: &Task| {
         let (pattern, k_per_step) = (masks.pattern(task.result % problem.batch), plan.method.k_per_step());
         let mut work = 0.0;

@@ -6,7 +6,7 @@ use super::balance::{WRITE, balance};
 use super::legal_plan;
 use crate::Cpu;
 use crate::indexing::{SKIPPED, resolve_all};
-use crate::matmul::product::Product;
+use crate::matmul::product::{Factor, Product};
 use crate::matmul::{Machine, Plan, Problem, Task};
 use crate::runtime::Launch;
 
@@ -22,8 +22,7 @@ pub fn segmented_plan(cpu: &Cpu, product: &SegmentedMatmul, rank: usize) -> Opti
     problem.sides.iter_mut().for_each(|side| side.even = false);
     // Segments usually share `k` between them.
     let depth = problem.depth.div_ceil(problem.batch).max(LEAST_DEPTH).min(problem.depth);
-    let mut plan =
-        legal_plan(&Problem { depth, ..problem }, &Machine::new(cpu, problem.dtype), rank, |_| true)?;
+    let mut plan = legal_plan(&Problem { depth, ..problem }, &Machine::new(cpu, &problem), rank, |_| true)?;
     plan.task[2] = problem.depth.div_ceil(depth.div_ceil(plan.task[2]));
     Some((problem, plan))
 }
@@ -45,7 +44,7 @@ pub fn segmented_matmul(
     let (segments, verdict) = resolve_all(launch, &indices);
 
     let dense = segmented.factors.dense();
-    let product = Product::new(launch, &dense, problem, plan);
+    let product = Product::new(launch, &dense, None, problem, plan);
     let tasks = (0..plan.tasks(&product.problem)).map(|index| product.task(index)).filter_map(|task| {
         let digits =
             Some(segments[task.result % problem.batch]).filter(|&digits| digits != SKIPPED)? as usize;
@@ -59,7 +58,8 @@ pub fn segmented_matmul(
     product.run(None, tasks.len(), &|index| {
         let (task, mut sides) = (&tasks[index], product.sides(tasks[index].result));
         if !task.depth.is_empty() {
-            sides = sides.map(|side| side.part(0..side.shape()[0], task.depth.clone()));
+            sides = sides
+                .map(|side| Factor::Dense(side.dense().part(0..side.dense().shape()[0], task.depth.clone())));
         }
         (Task { depth: 0..task.depth.len(), ..task.clone() }, sides)
     })?;
