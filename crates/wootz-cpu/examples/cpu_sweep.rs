@@ -4,8 +4,8 @@
 //! cargo run --release -p wootz-cpu --example cpu_sweep -- 1024x1024x1024,nt,float32 64x128x128x64,nn,bfloat16
 //! ```
 //!
-//! A product is `[batch x] m x n x k`, a layout and a dtype. A convolution is `batch x side x groups x channels
-//! x filters x taps x stride`, one of `forward`, `transposed` and `weight`, and a dtype. Without arguments it
+//! A product is `[batch x] m x n x k`, a layout and a dtype. A width after the layout, as in `nt4`, packs `b` in
+//! affine groups of 64. A convolution is `batch x side x groups x channels x filters x taps x stride`, one of `forward`, `transposed` and `weight`, and a dtype. Without arguments it
 //! tries a broad set, and prints only the chosen plan and any that is quicker. The last line is what the choices cost.
 
 use std::error::Error;
@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 
 use wootz_cpu::Cpu;
 use wootz_kernel::{
-    Backend, Buffer, Conv, ConvAxis, ConvShape, DType, Formula, Kernel, Layout, Matmul, Scalar, View,
-    WeightGradient,
+    Backend, Buffer, Conv, ConvAxis, ConvShape, DType, Formula, Kernel, Layout, Matmul, Packed, Quantization,
+    QuantizationMode, QuantizedMatmul, Scalar, View, WeightGradient,
 };
 
 const BROAD_SET: &str =
@@ -56,6 +56,31 @@ impl Operands<'_> {
         let outputs = vec![matrix(m, n, false)?];
         let matmul = Matmul { a, b, alpha: 1.0, addend: None, allow_tf32: false, epilogue, outputs };
         Ok((Kernel::Matmul(matmul), batch * m * n * k))
+    }
+
+    /// The same for packed weights.
+    fn quantized(
+        &mut self,
+        [m, n, k]: [usize; 3],
+        is_transposed: bool,
+        bits: usize,
+    ) -> Outcome<(Kernel, usize)> {
+        let format = Quantization { mode: QuantizationMode::Affine, group_size: 64, bits };
+        let [rows, columns] = if is_transposed { [n, k] } else { [k, n] };
+        if !columns.is_multiple_of(format.group_size) {
+            return Err(format!("rows of {columns} weights are not whole groups").into());
+        }
+        let words = Layout::contiguous(&[rows, columns * bits / 32]);
+        let bytes: Vec<_> = (0..251).cycle().take(4 * words.size()).collect();
+        self.buffers.push(self.cpu.upload(&bytes)?);
+        let codes = View { buffer: self.buffers.len() - 1, dtype: DType::U32, layout: words };
+        let epilogue = Formula::product(self.dtype);
+        let mut matrix = |shape: [usize; 2]| self.add(Layout::contiguous(&shape));
+        let groups = [rows, columns / format.group_size];
+        let weights = Packed { format, codes, scales: matrix(groups)?, biases: Some(matrix(groups)?) };
+        let (a, outputs) = (matrix([m, k])?, vec![matrix([m, n])?]);
+        let product = QuantizedMatmul { a, weights, is_transposed, picks: None, epilogue, outputs };
+        Ok((Kernel::QuantizedMatmul(product), m * n * k))
     }
 
     /// The same for square images, padded so that only the stride changes their size.
@@ -110,6 +135,9 @@ fn parse(cpu: &Cpu, description: &str) -> Outcome<(Kernel, Vec<Buffer>, f64)> {
     let (kernel, multiplications) = match (kind, &sizes[..]) {
         ("nn" | "nt" | "tn" | "tt", &[m, n, k]) => operands.product([1, m, n, k], kind)?,
         ("nn" | "nt" | "tn" | "tt", &[batch, m, n, k]) => operands.product([batch, m, n, k], kind)?,
+        ("nn4" | "nt4" | "nn6" | "nt6" | "nn8" | "nt8", &[m, n, k]) => {
+            operands.quantized([m, n, k], kind.starts_with("nt"), kind[2..].parse()?)?
+        }
         ("forward" | "transposed" | "weight", _) => {
             operands.convolution(sizes.try_into().map_err(|_| usage())?, kind)?
         }
