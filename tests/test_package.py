@@ -56,7 +56,7 @@ def test_the_stubs_match_the_module(tmp_path):
     python("-m", "mypy.stubtest", "wootz.core", cwd=tmp_path, env=os.environ | {"PYTHONPATH": path})
 
 
-@pytest.mark.parametrize("page", ["python", "indexing", "compile", "training"])
+@pytest.mark.parametrize("page", ["python", "mlx", "indexing", "compile", "training"])
 def test_the_examples_in_the_manual_run(page, tmp_path):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
     assert examples

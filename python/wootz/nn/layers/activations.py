@@ -2,6 +2,7 @@
 
 from ... import core as mx
 from . import activation_functions as functions
+from .activation_functions import *  # MLX has the functions here too
 from .base import Module
 
 __all__ = [
