@@ -5,8 +5,9 @@
 //! ```
 //!
 //! A product is `[batch x] m x n x k`, a layout and a dtype. A width after the layout, as in `nt4`, packs `b` in
-//! affine groups of 64. A convolution is `batch x side x groups x channels x filters x taps x stride`, one of `forward`, `transposed` and `weight`, and a dtype. Without arguments it
-//! tries a broad set, and prints only the chosen plan and any that is quicker. The last line is what the choices cost.
+//! affine groups of 64. A convolution is `batch x side x groups x channels x filters x taps x stride`, one of
+//! `forward`, `transposed` and `weight`, and a dtype. Without arguments it tries a broad set, and prints only the
+//! chosen plan and any that is quicker. The last line is what the choices cost.
 
 use std::error::Error;
 use std::time::{Duration, Instant};

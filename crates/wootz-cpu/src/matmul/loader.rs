@@ -21,6 +21,34 @@ pub trait Loader {
 
     /// Writes some steps of some lines.
     fn load(&self, lines: Range<usize>, steps: Range<usize>, into: MatrixMut);
+
+    /// Writes some steps of the lines of several panels.
+    fn load_panels(&self, lines: Range<usize>, steps: Range<usize>, into: PanelsMut) {
+        into.fill(self, lines, steps);
+    }
+}
+
+/// Room for some steps of panels whose lines are interleaved.
+pub struct PanelsMut<'a> {
+    /// It starts at the first of those steps.
+    pub buffer: &'a mut [u8],
+    /// The dtype of a step.
+    pub dtype: DType,
+    /// The lines of a panel.
+    pub width: usize,
+    /// The bytes from one panel to the next.
+    pub pitch: usize,
+}
+
+impl PanelsMut<'_> {
+    /// Loads one panel after another.
+    pub fn fill(self, loader: &(impl Loader + ?Sized), lines: Range<usize>, steps: Range<usize>) {
+        for (panel, lines) in chunks(lines, self.width).enumerate() {
+            let bytes = &mut self.buffer[panel * self.pitch..];
+            let into = MatrixMut::new(bytes, self.dtype, [steps.len(), lines.len()], self.width);
+            loader.load(lines, steps.clone(), into.transposed());
+        }
+    }
 }
 
 /// A matrix with any strides. A step is one `k`, and half types are widened.

@@ -6,7 +6,7 @@ use wootz_kernel::DType;
 
 use super::LeastExponent;
 use super::live::Live;
-use super::loader::{Loader, SWEEP};
+use super::loader::{Loader, PanelsMut, SWEEP};
 use crate::data::{Matrix, MatrixMut};
 use crate::runtime::chunks;
 use crate::simd::AnySimd;
@@ -57,11 +57,9 @@ impl Operand<'_> {
                     buffer[count / width * depth * step_bytes..][..depth * step_bytes].fill(0);
                 }
                 for sweep in live.pieces(depth, if self.loader.prefers_lines() { depth } else { SWEEP }) {
-                    for (panel, lines) in chunks(lines.clone(), width).enumerate() {
-                        let bytes = &mut buffer[(panel * depth + sweep.start) * step_bytes..];
-                        let into = MatrixMut::new(bytes, self.dtype, [sweep.len(), lines.len()], width);
-                        self.loader.load(lines, shifted(&sweep), into.transposed());
-                    }
+                    let (buffer, pitch) = (&mut buffer[sweep.start * step_bytes..], depth * step_bytes);
+                    let into = PanelsMut { buffer, dtype: self.dtype, width, pitch };
+                    self.loader.load_panels(lines.clone(), shifted(&sweep), into);
                 }
             }
         }

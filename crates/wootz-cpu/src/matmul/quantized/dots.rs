@@ -8,7 +8,7 @@ use std::array;
 use std::ops::Range;
 use std::slice::from_raw_parts;
 
-use super::weights::{PackedMatrix, load_groups};
+use super::weights::{PackedMatrix, Terms};
 use crate::data::Matrix;
 use crate::matmul::streams::{FEW_ROWS, LINES, sum_lanes};
 use crate::runtime::chunks;
@@ -22,6 +22,17 @@ const MOST_WORDS: usize = 32;
 const LEAST_GROUP: usize = 32;
 /// At least how many bytes ahead the codes are fetched. Measured on AMD Zen 5.
 const AHEAD: usize = 1024;
+
+/// For groups of 4, 8, 16 and 32 words, the group of each word. A whole order can be read from any of them.
+static GROUP_OF_WORD: [[u32; (MOST_WORDS + 1) * MAX_LANES]; 4] = {
+    let (mut groups, mut index) = ([[0; (MOST_WORDS + 1) * MAX_LANES]; 4], 0);
+    while index < 4 * groups[0].len() {
+        let (size, word) = (index % 4, index / 4);
+        groups[size][word] = (word / (4 << size)) as u32;
+        index += 1;
+    }
+    groups
+};
 
 /// The floats of scratch memory that [`dots`] needs for an `x` of this shape.
 pub fn arranged_floats(rows: usize, depth: usize) -> usize {
@@ -124,25 +135,17 @@ fn multiply<S: Simd, const BITS: usize, const ROWS: usize, const WIDTH: usize>(
 ) {
     let ([columns, words], groups) = (w.codes.shape(), w.scales.shape()[1]);
     let (group_words, step) = (w.format.group_size * BITS / 32, 32 / BITS * ROWS * S::LANES);
-    assert!(
-        words == groups * group_words && w.biases.shape() == [columns, groups] && group_words <= MOST_WORDS
-    );
+    assert!(words == groups * group_words && w.scales.shape()[0] == columns);
     assert!(x.values.len() >= words.div_ceil(S::LANES) * step);
     assert!(x.sums.len() >= groups.next_multiple_of(S::LANES) * ROWS);
     // Whole rows ahead, since what follows a part of a row may belong to another task.
     let rows_ahead = AHEAD.div_ceil(words * size_of::<u32>());
     let ahead = rows_ahead as isize * w.codes.strides()[0];
-    let terms_pitch = w.scales.strides()[0] * w.scales.dtype().size() as isize;
+    let (terms, group_of_word) =
+        (Terms::new(&w, 2 * rows_ahead), &GROUP_OF_WORD[group_words.ilog2() as usize - 2]);
     simd.run(
         #[inline(always)]
         move || {
-            // A vector of groups covers `group_words` vectors of words. These are the groups of their lanes.
-            let mut orders = [[0; MAX_LANES]; MOST_WORDS];
-            for (vector, order) in orders.iter_mut().enumerate().take(group_words) {
-                *order = array::from_fn(|lane| {
-                    (vector * S::LANES + lane % S::LANES) as u32 >> group_words.ilog2()
-                });
-            }
             let rounds = columns.div_ceil(WIDTH);
             for round in 0..rounds {
                 let lines: [usize; WIDTH] = array::from_fn(|line| (line * rounds + round).min(columns - 1));
@@ -150,33 +153,32 @@ fn multiply<S: Simd, const BITS: usize, const ROWS: usize, const WIDTH: usize>(
                 let mut sums = [[simd.splat(0.0); LINES]; ROWS];
                 for some in chunks(0..groups, S::LANES) {
                     let mut scales = [simd.splat(0.0); WIDTH];
-                    for (at, &line) in lines.iter().enumerate() {
-                        let offset = (line + 2 * rows_ahead) as isize * terms_pitch
-                            + (some.start * w.scales.dtype().size()) as isize;
-                        prefetch::<2>(w.scales.address::<u8>(0, 0).wrapping_offset(offset));
-                        prefetch::<2>(w.biases.address::<u8>(0, 0).wrapping_offset(offset));
-                        // SAFETY: these are a row and groups of both matrices, and the mode is affine.
-                        let biases = unsafe {
-                            scales[at] = load_groups(simd, w.scales, line, some.clone());
-                            load_groups(simd, w.biases, line, some.clone())
-                        };
+                    // SAFETY: these are rows and groups of `w`.
+                    let loaded = unsafe { terms.load(simd, lines, some.clone()) };
+                    let totals = &x.sums[some.start * ROWS..][..ROWS * S::LANES];
+                    for line in 0..WIDTH {
+                        scales[line] = loaded[line][0];
                         for (row, sums) in sums.iter_mut().enumerate() {
-                            let totals = &x.sums[some.start * ROWS + row * S::LANES..][..S::LANES];
-                            sums[at] = simd.mul_add(biases, simd.load(totals), sums[at]);
+                            let totals = simd.load(&totals[row * S::LANES..][..S::LANES]);
+                            sums[line] = simd.mul_add(loaded[line][1], totals, sums[line]);
                         }
                     }
-                    let (mut start, end) = (some.start * group_words, some.end * group_words);
-                    let mut orders = orders.iter();
-                    let stretch = Stretch { simd, x: x.values, codes, scales, ahead };
+                    let (first, end) = (some.start * group_words, some.end * group_words);
+                    let (stretch, mut start) = (Stretch { simd, x: x.values, codes, scales, ahead }, first);
+                    let order = |start: usize| -> &[u32; MAX_LANES] {
+                        let word = (start - first) % (MOST_WORDS * MAX_LANES);
+                        group_of_word[word..].first_chunk().expect("the table is padded")
+                    };
                     while start + S::LANES <= end {
-                        let order = orders.next().expect("a group has few words");
                         // SAFETY: these are words of each row, and `x` covers them by the assertions.
-                        unsafe { stretch.add::<BITS, ROWS>(start..start + S::LANES, order, &mut sums) };
+                        unsafe {
+                            stretch.add::<BITS, ROWS>(start..start + S::LANES, order(start), &mut sums)
+                        };
                         start += S::LANES;
                     }
-                    if let Some(order) = orders.next().filter(|_| start < end) {
+                    if start < end {
                         // SAFETY: as above.
-                        unsafe { stretch.add::<BITS, ROWS>(start..end, order, &mut sums) };
+                        unsafe { stretch.add::<BITS, ROWS>(start..end, order(start), &mut sums) };
                     }
                 }
                 for (row, sums) in sums.into_iter().enumerate() {

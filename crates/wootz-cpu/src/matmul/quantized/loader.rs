@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::unpack::UNIT;
 use super::weights::PackedMatrix;
 use crate::data::{Matrix, MatrixMut};
-use crate::matmul::loader::{Loader, Paired, SWEEP, Strided};
+use crate::matmul::loader::{Loader, Paired, PanelsMut, SWEEP, Strided};
 use crate::runtime::chunks;
 use crate::simd::AnySimd;
 
@@ -29,6 +29,24 @@ pub struct Unpacking<'a> {
 impl Unpacking<'_> {
     /// The bytes of the stage.
     pub const STAGE: usize = PIECE[0] * (PIECE[1] + 2 * UNIT) * size_of::<f32>();
+
+    /// Unpacks at most a [`PIECE`], and hands on a loader of just that.
+    fn through_stage(&self, lines: Range<usize>, steps: Range<usize>, then: impl FnOnce(&dyn Loader)) {
+        let Unpacking { simd, weights, pairs, .. } = *self;
+        let (mut stage, k) = (self.stage.borrow_mut(), self.depth(steps));
+        let piece = if weights.has_lines_as_rows {
+            weights.staged(simd, [lines, k], pairs, &mut stage)
+        } else {
+            let rows = k.start..k.end.min(weights.codes.shape()[0]);
+            weights.staged(simd, [rows, lines], pairs, &mut stage).transposed()
+        };
+        if pairs { then(&Paired(Strided(simd, piece))) } else { then(&Strided(simd, piece)) }
+    }
+
+    /// The `k` of some steps. The last pair may reach past the end.
+    fn depth(&self, steps: Range<usize>) -> Range<usize> {
+        if self.pairs { 2 * steps.start..2 * steps.end } else { steps }
+    }
 }
 
 impl Loader for Unpacking<'_> {
@@ -41,26 +59,36 @@ impl Loader for Unpacking<'_> {
     }
 
     fn load(&self, lines: Range<usize>, steps: Range<usize>, mut into: MatrixMut) {
-        let Unpacking { simd, weights, pairs, .. } = *self;
-        let k = |steps: &Range<usize>| steps.start << u8::from(pairs)..steps.end << u8::from(pairs);
-        if weights.has_lines_as_rows && into.view().has_dense_rows() {
-            return weights.unpack(simd, [lines, k(&steps)], pairs, into);
+        let has_lines_as_rows = self.weights.has_lines_as_rows;
+        if has_lines_as_rows && into.view().has_dense_rows() {
+            return self.weights.unpack(self.simd, [lines, self.depth(steps)], self.pairs, into);
         }
-        let (stage, along) = (&mut **self.stage.borrow_mut(), usize::from(weights.has_lines_as_rows));
-        for some_lines in chunks(0..lines.len(), PIECE[1 - along]) {
-            for some_steps in chunks(0..steps.len(), PIECE[along]) {
-                let lines = lines.start + some_lines.start..lines.start + some_lines.end;
-                let k = k(&(steps.start + some_steps.start..steps.start + some_steps.end));
-                let piece = if weights.has_lines_as_rows {
-                    weights.staged(simd, [lines, k], pairs, stage)
-                } else {
-                    let rows = k.start..k.end.min(weights.codes.shape()[0]);
-                    weights.staged(simd, [rows, lines], pairs, stage).transposed()
-                };
-                let (lines, steps) = (0..some_lines.len(), 0..some_steps.len());
-                let (piece, into) = (Strided(simd, piece), into.part_mut(some_lines.clone(), some_steps));
-                if pairs { Paired(piece).load(lines, steps, into) } else { piece.load(lines, steps, into) }
+        let along = usize::from(has_lines_as_rows);
+        for some_lines in chunks(lines.clone(), PIECE[1 - along]) {
+            for some_steps in chunks(steps.clone(), PIECE[along]) {
+                let into = into.part_mut(
+                    some_lines.start - lines.start..some_lines.end - lines.start,
+                    some_steps.start - steps.start..some_steps.end - steps.start,
+                );
+                let [height, depth] = into.view().shape();
+                self.through_stage(some_lines.clone(), some_steps, |piece| {
+                    piece.load(0..height, 0..depth, into)
+                });
             }
+        }
+    }
+
+    /// Where rows run across the panels, several panels share a piece, as short rows are slow to unpack.
+    fn load_panels(&self, lines: Range<usize>, steps: Range<usize>, into: PanelsMut) {
+        if self.weights.has_lines_as_rows || steps.len() > PIECE[0] {
+            return into.fill(self, lines, steps);
+        }
+        let PanelsMut { buffer, dtype, width, pitch } = into;
+        let together = PIECE[1] / width;
+        for (index, lines) in chunks(lines, together * width).enumerate() {
+            let into = PanelsMut { buffer: &mut buffer[index * together * pitch..], dtype, width, pitch };
+            let (height, depth) = (lines.len(), steps.len());
+            self.through_stage(lines, steps.clone(), |piece| into.fill(piece, 0..height, 0..depth));
         }
     }
 }

@@ -7,10 +7,10 @@ use bytemuck::cast_slice;
 use wootz_kernel::{DType, Quantization, QuantizationMode, bf16, f16};
 
 use super::is_vectorised;
-use super::weights::{PackedMatrix, load_groups};
+use super::weights::{PackedMatrix, Terms};
 use crate::data::{Matrix, MatrixMut};
 use crate::runtime::chunks;
-use crate::simd::{AnySimd, MAX_LANES, Simd, Widen, prefetch, with_simd};
+use crate::simd::{AnySimd, MAX_LANES, Simd, Widen, with_simd};
 
 /// Columns are unpacked this many at a time, or a group at a time if that is smaller. They fill whole words.
 pub const UNIT: usize = 2 * MAX_LANES;
@@ -105,8 +105,8 @@ impl PackedMatrix<'_> {
         let (shift, couples) = (self.format.group_size.ilog2(), 2 * S::LANES);
         let groups = columns.start >> shift..((columns.end - 1) >> shift) + 1;
         let codes = self.codes.part(rows.clone(), columns.start * BITS / 32..columns.end * BITS / 32);
-        let terms = [self.scales, self.biases].map(|terms| terms.part(rows.clone(), groups.clone()));
-        let (written, size) = (couples * into.view().shape()[1] / columns.len(), terms[0].dtype().size());
+        assert!(rows.end <= self.scales.shape()[0] && groups.end <= self.scales.shape()[1]);
+        let (terms, written) = (Terms::new(self, AHEAD), couples * into.view().shape()[1] / columns.len());
         simd.run(
             #[inline(always)]
             move || {
@@ -115,15 +115,13 @@ impl PackedMatrix<'_> {
                     let (mut bytes, mut out) =
                         (cast_slice::<u32, u8>(codes.row(row)), into.row_mut::<f32>(row));
                     codes.prefetch_row(row + AHEAD);
-                    for some in chunks(0..groups.len(), S::LANES) {
-                        for (terms, widened) in terms.iter().zip(&mut widened) {
-                            let ahead = (row + AHEAD) as isize * terms.strides()[0] + some.start as isize;
-                            prefetch::<2>(terms.address::<u8>(0, 0).wrapping_offset(ahead * size as isize));
-                            // SAFETY: these are rows and groups of the part, and the mode is affine.
-                            simd.store(unsafe { load_groups(simd, *terms, row, some.clone()) }, widened);
-                        }
-                        let [start, end] =
-                            [some.start, some.end].map(|group| (groups.start + group) << shift);
+                    for some in chunks(groups.clone(), S::LANES) {
+                        // SAFETY: by the assertion.
+                        let [[scales, biases]] =
+                            unsafe { terms.load(simd, [rows.start + row], some.clone()) };
+                        simd.store(scales, &mut widened[0]);
+                        simd.store(biases, &mut widened[1]);
+                        let (start, end) = (some.start << shift, some.end << shift);
                         let mut column = start.max(columns.start);
                         while column < end.min(columns.end) {
                             let group = ((column - start) >> shift) % MAX_LANES;

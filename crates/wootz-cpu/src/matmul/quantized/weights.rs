@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use wootz_kernel::{DType, Quantization, QuantizedMatmul, View};
+use wootz_kernel::{DType, Quantization, QuantizedMatmul, View, bf16, f16};
 
 use crate::data::{Array, Matrix};
 use crate::runtime::Launch;
-use crate::simd::Simd;
+use crate::simd::{Simd, Widen, prefetch};
 
 /// One matrix of packed weights. Its groups run along its rows.
 #[derive(Clone, Copy)]
@@ -54,24 +54,79 @@ impl PackedMatrix<'_> {
     }
 }
 
-/// Some of a row's affine scales or biases, widened, and zeros after them.
-///
-/// This is rare enough to branch on the dtype, which spares each loop two more copies.
-///
-/// # Safety
-///
-/// The matrix has dense rows of `float16`, `bfloat16` or `float32`, which hold these elements.
-#[inline(always)]
-pub unsafe fn load_groups<S: Simd>(simd: S, of: Matrix, row: usize, groups: Range<usize>) -> S::Vector {
-    use std::slice::from_raw_parts;
-    let (first, count) = (groups.start, groups.end - groups.start);
-    // SAFETY: the caller's promise.
-    unsafe {
-        match of.dtype() {
-            DType::BF16 => simd.load_bf16(from_raw_parts(of.address(row, first), count)),
-            DType::F16 => simd.load_f16(from_raw_parts(of.address(row, first), count)),
-            _ => simd.load(from_raw_parts(of.address(row, first), count)),
+/// The affine scales and biases of a matrix, for loops that cannot afford to check their places.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    dtype: DType,
+    /// The first scale and the first bias.
+    firsts: [*const u8; 2],
+    /// The bytes from one row to the next, and from one group to the next.
+    strides: [isize; 2],
+    /// The bytes from a term that is read to one that is fetched.
+    ahead: isize,
+}
+
+impl Terms {
+    /// Each load fetches the same groups `rows_ahead`.
+    pub fn new(matrix: &PackedMatrix, rows_ahead: usize) -> Terms {
+        let PackedMatrix { scales, biases, .. } = matrix;
+        let (dtype, size) = (scales.dtype(), scales.dtype().size() as isize);
+        assert!(matches!(dtype, DType::F16 | DType::BF16 | DType::F32));
+        assert!(biases.dtype() == dtype && biases.shape() == scales.shape());
+        // The stride of a single row means nothing.
+        assert!(biases.strides() == scales.strides() || scales.shape()[0] == 1);
+        let pitch = scales.strides()[0] * size;
+        let firsts = [scales.address(0, 0), biases.address(0, 0)];
+        Terms { dtype, firsts, strides: [pitch, size], ahead: rows_ahead as isize * pitch }
+    }
+
+    /// For each of some rows, a vector of scales and one of biases, with zeros after the last group.
+    ///
+    /// This is rare enough to branch on the dtype, which spares each loop two more copies.
+    ///
+    /// # Safety
+    ///
+    /// The matrix is still borrowed, and has these rows and groups.
+    #[inline(always)]
+    pub unsafe fn load<S: Simd, const N: usize>(
+        &self,
+        simd: S,
+        rows: [usize; N],
+        groups: Range<usize>,
+    ) -> [[S::Vector; 2]; N] {
+        // SAFETY: the caller's promise, and the type is the matrix's.
+        unsafe {
+            match self.dtype {
+                DType::BF16 => self.load_as::<S, bf16, N>(simd, rows, groups),
+                DType::F16 => self.load_as::<S, f16, N>(simd, rows, groups),
+                _ => self.load_as::<S, f32, N>(simd, rows, groups),
+            }
         }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`load`](Self::load), and the terms are `T`s.
+    #[inline(always)]
+    unsafe fn load_as<S: Simd, T: Widen, const N: usize>(
+        &self,
+        simd: S,
+        rows: [usize; N],
+        groups: Range<usize>,
+    ) -> [[S::Vector; 2]; N] {
+        let mut loaded = [[simd.splat(0.0); 2]; N];
+        for at in 0..N {
+            let offset = rows[at] as isize * self.strides[0] + groups.start as isize * self.strides[1];
+            for (vector, first) in loaded[at].iter_mut().zip(self.firsts) {
+                let first = first.wrapping_offset(offset);
+                prefetch::<2>(first.wrapping_offset(self.ahead));
+                // SAFETY: the caller's promise.
+                let terms =
+                    unsafe { std::slice::from_raw_parts(first.cast::<T>(), groups.end - groups.start) };
+                *vector = T::load(simd, terms);
+            }
+        }
+        loaded
     }
 }
 
