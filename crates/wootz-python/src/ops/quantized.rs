@@ -23,7 +23,8 @@ ops! {
         let packed = wootz::quantize(&w, format(mode, group_size, bits)?, global_scale.as_deref());
         packed.map(|packed| packed.parts().collect::<Vec<_>>())
     };
-    /// The matrices that the results of `quantize` stand for: by default in the dtype of affine scales, else bfloat16.
+    /// The matrices that the results of `quantize` stand for: by default in the dtype of affine scales or a
+    /// global one, else bfloat16.
     dequantize(
         w: Strict, /, scales: Strict, biases: Option<Strict> = None, group_size: Option<isize> = None,
         bits: Option<isize> = None, mode: &str = "affine", global_scale: Option<Strict> = None,

@@ -40,31 +40,15 @@ pub fn quantize(w: &Array, format: Quantization, global_scale: Option<&Array>) -
         let (scales, biases) = (scales.astype(w.dtype())?, Some(biases.astype(w.dtype())?));
         return Ok(Quantized { format, codes, scales, biases, global_scale });
     }
-    let element = element(format);
-    let exact = groups.abs()?.max([-2, -1])?.astype(DType::F32)? / element.greatest;
-    let scales = match (format.mode, &global_scale) {
-        (Nvfp4, None) => E4M3.encode(&exact)?.astype(DType::U8)?,
-        (Nvfp4, Some(global)) => {
-            E4M3.encode(&(exact * (NVFP4_RANGE / per_matrix(global)?)))?.astype(DType::U8)?
-        }
-        _ => e8m0_above(&exact)?,
-    };
-    let divisors = per_group(&decoded(&scales, format, global_scale.as_ref())?)?;
-    let elements = select(divisors.equal(0)?, 0, groups.astype(DType::F32)? / &divisors)?;
-    Ok(Quantized {
-        format,
-        codes: pack(&element.encode(&elements)?, format)?,
-        scales,
-        biases: None,
-        global_scale,
-    })
+    let (codes, scales) = minifloats(&groups, format, global_scale.as_ref())?;
+    Ok(Quantized { format, codes: pack(&codes, format)?, scales, biases: None, global_scale })
 }
 
-/// The matrices that `w` stands for. By default they have the dtype of affine scales, else `bfloat16`.
+/// The matrices that `w` stands for. By default they have the dtype of affine scales or a global one, else `bfloat16`.
 pub fn dequantize(w: &Quantized, dtype: Option<DType>) -> Result<Array> {
     const OP: &str = "dequantize";
     w.check(OP)?;
-    let dtype = dtype.or(w.dtype()).unwrap_or(DType::BF16);
+    let dtype = dtype.or(w.dtype()).or(w.global_scale.as_ref().map(Array::dtype)).unwrap_or(DType::BF16);
     check_float(OP, dtype)?;
     let codes = unpack(&w.codes, w.format)?;
     let groups = match w.biases.as_ref().zip(w.dtype()) {
@@ -91,6 +75,22 @@ fn grid(groups: &Array, bits: usize) -> Result<[Array; 2]> {
     let steps = (&anchor / &spacing).round()?;
     let is_zero = steps.equal(0)?;
     Ok([select(&is_zero, spacing, &anchor / steps)?, select(is_zero, 0, anchor)?])
+}
+
+/// The codes and scales of a mode that is not affine. Quotients are rounded to the weights' dtype.
+fn minifloats(groups: &Array, format: Quantization, global_scale: Option<&Array>) -> Result<(Array, Array)> {
+    let (element, dtype) = (element(format), groups.dtype());
+    let gain =
+        global_scale.map(|global| per_matrix(global).map(|global| NVFP4_RANGE / global)).transpose()?;
+    let amplified =
+        |x: Array, gain: Option<Array>| gain.iter().try_fold(x.astype(DType::F32)?, |x, gain| x.mul(gain));
+
+    let exact = amplified(groups.abs()?.max([-2, -1])? / element.greatest, gain.clone())?;
+    let scales =
+        if format.mode == Nvfp4 { E4M3.encode(&exact)?.astype(DType::U8)? } else { e8m0_above(&exact)? };
+    let divisors = select(scales.equal(0)?, f64::INFINITY, decoded(&scales, format, None)?)?.astype(dtype)?;
+    let elements = amplified(groups / per_group(&divisors)?, gain.as_ref().map(per_group).transpose()?)?;
+    Ok((element.encode(&elements)?, scales))
 }
 
 fn element(format: Quantization) -> &'static Minifloat {
