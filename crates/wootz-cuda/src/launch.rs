@@ -35,11 +35,13 @@ impl Key {
 }
 
 impl Hasher for Key {
+    #[inline]
     fn write(&mut self, bytes: &[u8]) {
         bytes.iter().for_each(|&byte| self.0.push(byte));
     }
 
     /// Lengths and discriminants come this way, and nearly all fit one byte.
+    #[inline]
     fn write_usize(&mut self, number: usize) {
         self.0.push(number.min(255) as u8);
         if number >= 255 {

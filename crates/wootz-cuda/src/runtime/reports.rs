@@ -1,7 +1,7 @@
 //! How a bad index gets from a running kernel to the host, at no cost to kernels that meet none.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use smallvec::SmallVec;
@@ -51,13 +51,20 @@ pub struct Check {
     reports: Arc<Reports>,
     slot: Slot,
     arrays: SmallVec<[(DType, Bounds); 2]>,
+    /// Weights keep the checks of the step that made them, and each of their readers polls those.
+    has_finished: AtomicBool,
 }
 
 impl Check {
     pub fn new(reports: &Arc<Reports>, arrays: &[(DType, Bounds)]) -> Result<Check> {
         let slot = reports.take()?;
         slot.words.iter().for_each(|word| word.store(u64::MAX, Ordering::SeqCst));
-        Ok(Check { reports: reports.clone(), slot, arrays: arrays.into() })
+        Ok(Check {
+            reports: reports.clone(),
+            slot,
+            arrays: arrays.into(),
+            has_finished: AtomicBool::new(false),
+        })
     }
 
     /// Where the kernel reports.
@@ -83,8 +90,14 @@ impl Check {
 
 impl IndexCheck for Check {
     fn poll(&self) -> Option<Result<()>> {
-        let finished = self.reports.driver.has_finished(self.slot.event);
-        finished.map(|finished| finished.then(|| self.verdict())).unwrap_or_else(|error| Some(Err(error)))
+        if !self.has_finished.load(Ordering::Acquire) {
+            match self.reports.driver.has_finished(self.slot.event) {
+                Ok(true) => self.has_finished.store(true, Ordering::Release),
+                Ok(false) => return None,
+                Err(error) => return Some(Err(error)),
+            }
+        }
+        Some(self.verdict())
     }
 
     fn wait(&self) -> Result<()> {
