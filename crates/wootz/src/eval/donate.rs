@@ -30,7 +30,8 @@ impl<'a> Lifetimes<'a> {
     }
 
     fn bytes(&self, node: NodeId) -> usize {
-        self.roles.snapshot.entries[node].ready.map_or(self.roles.array(node).nbytes(), |ready| ready.bytes)
+        let entry = self.roles.entry(node);
+        entry.ready.map_or(entry.size * entry.dtype.size(), |ready| ready.bytes)
     }
 }
 
@@ -67,9 +68,7 @@ fn donate_to_map(step: &mut Step, lifetimes: &Lifetimes) {
     }
     let mut outputs: SmallVec<[usize; 4]> = (0..map.outputs.len()).collect();
     outputs.sort_by_key(|&index| match step.slots[map.outputs[index].buffer] {
-        Slot::Write { node: Some(node), .. } => {
-            lifetimes.roles.snapshot.entries[node].wanted.unwrap_or(usize::MAX)
-        }
+        Slot::Write { node: Some(node), .. } => lifetimes.roles.entry(node).wanted.unwrap_or(usize::MAX),
         _ => usize::MAX,
     });
     for index in outputs {
@@ -84,7 +83,7 @@ fn donate_to_map(step: &mut Step, lifetimes: &Lifetimes) {
                 && !later.iter().any(|kernel| kernel.inputs().iter().any(is_donor));
             fits.then_some((input.buffer, node))
         });
-        let donor = donors.min_by_key(|&(_, node)| lifetimes.roles.array(node).0.serial);
+        let donor = donors.min_by_key(|&(_, node)| lifetimes.roles.entry(node).serial);
         let Some((from, node)) = donor else { continue };
         if let Slot::Write { donor, .. } = &mut step.slots[output.buffer] {
             *donor = Some(node);

@@ -92,9 +92,11 @@ pub(super) fn free_dead(step: &Step, memory: &mut Memory) {
 /// Adds the checks that are still open. One that has failed stops the evaluation here.
 pub(super) fn inherit(checks: &mut Vec<PendingCheck>, from: &[PendingCheck]) -> Result<()> {
     for check in from {
+        if checks.iter().any(|known| Arc::ptr_eq(known, check)) {
+            continue; // polling it again would be another call into the driver
+        }
         match check.poll() {
             Some(verdict) => verdict?,
-            None if checks.iter().any(|known| Arc::ptr_eq(known, check)) => {}
             None => checks.push(check.clone()),
         }
     }
@@ -103,8 +105,9 @@ pub(super) fn inherit(checks: &mut Vec<PendingCheck>, from: &[PendingCheck]) -> 
 
 /// Gives an array its value, and cuts it loose from its inputs unless a transform needs them.
 fn store(Outcome { array, layout, traced, .. }: Outcome, storage: Arc<Storage>) {
+    let stored = Box::new(Stored { storage, layout });
     let mut graph = lock();
-    let was_empty = array.0.stored.set(Stored { storage, layout }).is_ok();
+    let was_empty = array.0.stored.set(stored).is_ok();
     let inputs = (!traced).then(|| std::mem::take(array.0.inputs.get_mut(&mut graph)));
     drop(graph); // freeing the inputs may call into a driver
     drop(inputs);

@@ -31,7 +31,7 @@ pub(super) struct Group {
     /// From the last to the first.
     pub(super) members: Vec<(NodeId, Route)>,
     /// What the members read from memory so far, each under the reader's route.
-    reads: SmallVec<[(NodeId, Route); 2]>,
+    pub(super) reads: SmallVec<[(NodeId, Route); 4]>,
     outputs: usize,
     has_product: bool,
 }
@@ -85,9 +85,8 @@ fn updates(roles: &Roles) -> Vec<bool> {
     }
     let mut follows = Vec::with_capacity(roles.len());
     for (node, entry) in roles.snapshot.entries.iter().enumerate() {
-        let leads = |&input: &NodeId| {
-            follows[roles.base(input)] && roles.array(roles.base(input)).size() == entry.array.size()
-        };
+        let leads =
+            |&input: &NodeId| follows[roles.base(input)] && roles.entry(roles.base(input)).size == entry.size;
         follows.push(match roles.role(node) {
             Role::Ready => !entry.held,
             Role::Elementwise(_) => roles.snapshot.inputs(node).iter().any(leads),
@@ -103,7 +102,7 @@ fn updates(roles: &Roles) -> Vec<bool> {
 
 impl Fuser<'_> {
     fn place(&mut self, node: NodeId) -> Result<()> {
-        let entry = &self.roles.snapshot.entries[node];
+        let entry = self.roles.entry(node);
         let groups = match *self.roles.role(node) {
             Role::Ready | Role::Part(_) => return Ok(()),
             Role::Alias { base, .. } => {
@@ -149,7 +148,7 @@ impl Fuser<'_> {
     }
 
     fn new_group(&mut self, step: NodeId, writes: bool) -> Result<GroupId> {
-        let device = self.roles.array(step).device();
+        let device = self.roles.entry(step).device;
         self.fusion.groups.push(Group {
             step,
             device,
@@ -179,7 +178,7 @@ impl Fuser<'_> {
         // A product counts as an operand, as it becomes one if the epilogue has to run on its own.
         let reads = group.reads.len() - 1 + new_reads + usize::from(group.has_product);
         let operands = reads + group.outputs + usize::from(stored);
-        fits && roles.array(node).device() == group.device
+        fits && roles.entry(node).device == group.device
             && operands <= group.limits.operands
             && group.members.len() < group.limits.operations
     }
@@ -204,7 +203,7 @@ impl Fuser<'_> {
         if route.is_none() || !self.is_constant(input) {
             let reads = &mut self.fusion.groups[group].reads;
             if !reads.iter().any(|read| read.0 == input && read.1 == *outer) {
-                reads.push((input, outer.clone()));
+                reads.push((input, Route::from_slice(outer)));
             }
         }
         match route {
@@ -267,7 +266,7 @@ impl Fuser<'_> {
 
 /// The route from the base of `input` to a group that sees `input` through `outer`, if ops can take it.
 pub(super) fn route_to(roles: &Roles, input: NodeId, outer: &Route) -> Option<Route> {
-    let (mut route, mut node) = (outer.clone(), input);
+    let (mut route, mut node) = (Route::from_slice(outer), input);
     while let Some((rule, viewed)) = roles.view_of(node) {
         if !rule.commutes() || route.len() == LONGEST_ROUTE {
             return None;

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 use wootz_kernel::{Formula, Input, Kernel, Layout, Map, Op, Value, View};
 
-use super::fuse::{FusedStep, Fusion, GroupId, Route, route_to};
+use super::fuse::{FusedStep, Fusion, Group, GroupId, Route, route_to};
 use super::plan::{Slot, Step};
 use super::replay::Invocation;
 use super::roles::{Role, Roles};
@@ -12,7 +12,7 @@ use crate::DType;
 use crate::graph::{Operation, Source, Spec};
 
 pub(super) fn lower(roles: &Roles, fusion: &Fusion, fused: &FusedStep) -> Step {
-    let device = roles.array(fused.node).device();
+    let device = roles.entry(fused.node).device;
     let step = Step {
         device,
         slots: SmallVec::new(),
@@ -49,7 +49,7 @@ struct Lowered {
     further_outputs: Vec<View>,
     product: Option<NodeId>,
     /// The value of each member so far.
-    values: SmallVec<[(NodeId, Value); 8]>,
+    values: SmallVec<[(NodeId, Value); 32]>,
 }
 
 impl<'a> StepBuilder<'a> {
@@ -153,7 +153,7 @@ impl<'a> StepBuilder<'a> {
         if buffer == slots.len() {
             slots.push(slot);
         }
-        View { buffer, dtype: self.roles.array(node).dtype(), layout: self.roles.layout(node) }
+        View { buffer, dtype: self.roles.entry(node).dtype, layout: self.roles.layout(node) }
     }
 
     fn write_group(&mut self, group: GroupId, result: NodeId, output: View) {
@@ -164,21 +164,28 @@ impl<'a> StepBuilder<'a> {
             unreachable!("it was noted as a product")
         };
         let inputs = self.roles.snapshot.inputs(product).iter().map(|&input| self.view_of(input)).collect();
-        let mut epilogue = Epilogue { dtype: self.roles.array(product).dtype(), map: Some(map), step: self };
+        let mut epilogue = Epilogue { dtype: self.roles.entry(product).dtype, map: Some(map), step: self };
         let kernel = rule.lower(inputs, &mut epilogue);
         let left_over = epilogue.map;
-        self.step.kernels.extend([kernel].into_iter().chain(left_over.map(Kernel::Map)));
+        self.push(kernel);
+        if let Some(map) = left_over {
+            self.push(Kernel::Map(map));
+        }
     }
 
     fn lower_group(&mut self, group: GroupId, result: NodeId) -> Lowered {
         let (roles, mut lowered) = (self.roles, Lowered::default());
         let mut further_results = SmallVec::<[Value; 2]>::new();
-        for (node, route) in self.fusion.groups[group].members.iter().rev() {
+        let Group { members, reads, .. } = &self.fusion.groups[group];
+        lowered.formula.inputs.reserve_exact(reads.len());
+        lowered.formula.expr.instructions.reserve(2 * members.len() + 1);
+        for (node, route) in members.iter().rev() {
             let op = match *roles.role(*node) {
                 Role::Elementwise(op) => {
-                    let inputs = roles.snapshot.inputs(*node).iter();
-                    let values: SmallVec<[Value; 3]> =
-                        inputs.map(|&input| self.operand(&mut lowered, input, route)).collect();
+                    let mut values = [0; 3];
+                    for (value, &input) in values.iter_mut().zip(roles.snapshot.inputs(*node)) {
+                        *value = self.operand(&mut lowered, input, route);
+                    }
                     renumbered(op, &values)
                 }
                 _ => {
@@ -186,7 +193,7 @@ impl<'a> StepBuilder<'a> {
                     Op::Product
                 }
             };
-            let dtype = roles.array(*node).dtype();
+            let dtype = roles.entry(*node).dtype;
             let value = lowered.formula.expr.push(op, dtype);
             lowered.values.push((*node, value));
             if self.fusion.stored[*node] && *node != self.fused.node {
@@ -202,12 +209,12 @@ impl<'a> StepBuilder<'a> {
     /// The value of `input` for a member that the group sees through `outer`.
     fn operand(&mut self, lowered: &mut Lowered, input: NodeId, outer: &Route) -> Value {
         let (roles, base) = (self.roles, self.roles.base(input));
-        if let Some(&(_, value)) = lowered.values.iter().find(|member| member.0 == base) {
+        if let Some(&(_, value)) = lowered.values.iter().rev().find(|member| member.0 == base) {
             return value;
         }
         let mut operand = match *roles.role(base) {
             Role::Source(source) if route_to(roles, input, outer).is_some() => match source {
-                Source::Constant(value) => return lowered.formula.scalar(value, roles.array(base).dtype()),
+                Source::Constant(value) => return lowered.formula.scalar(value, roles.entry(base).dtype),
                 Source::Position => Input::Offsets(roles.layout(input)),
             },
             _ => Input::Array(self.view_of(input)),

@@ -4,7 +4,7 @@
 
 use wootz_kernel::{Layout, Op};
 
-use super::snapshot::{NodeId, Snapshot};
+use super::snapshot::{Entry, NodeId, Snapshot};
 use crate::graph::{Absorbs, KernelRule, Lowering, Operation, Part, ProductRule, Source, ViewRule};
 use crate::ops::Identity;
 use crate::{Array, Error, Result};
@@ -41,7 +41,7 @@ impl<'a> Roles<'a> {
         for (node, entry) in snapshot.entries.iter().enumerate() {
             let role = match entry.array.operation() {
                 _ if entry.ready.is_some() => Role::Ready,
-                _ if entry.array.size() == 0 => Role::Kernel { rule: &Empty, layout: None },
+                _ if entry.size == 0 => Role::Kernel { rule: &Empty, layout: None },
                 Operation::Single(primitive) => roles.of(primitive.lowering(), node)?,
                 Operation::Bundle(bundle) => roles.of(bundle.joint.lowering(), node)?,
                 Operation::Part(Part { index, forwards: None }) => Role::Part(index),
@@ -82,6 +82,10 @@ impl<'a> Roles<'a> {
 
     pub(super) fn role(&self, node: NodeId) -> &Role<'a> {
         &self.roles[node]
+    }
+
+    pub(super) fn entry(&self, node: NodeId) -> &'a Entry {
+        &self.snapshot.entries[node]
     }
 
     pub(super) fn array(&self, node: NodeId) -> &'a Array {

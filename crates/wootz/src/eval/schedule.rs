@@ -133,5 +133,5 @@ fn due(roles: &Roles, fusion: &Fusion, step: &FusedStep) -> u64 {
     let members = step.groups.iter().flatten().flat_map(|&group| &fusion.groups[group].members);
     let products =
         members.map(|member| member.0).filter(|&node| matches!(roles.role(node), Role::Product(_)));
-    products.map(|node| roles.array(node).0.serial).fold(roles.array(step.node).0.serial, u64::min)
+    products.map(|node| roles.entry(node).serial).fold(roles.entry(step.node).serial, u64::min)
 }

@@ -5,15 +5,29 @@ use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, MutexGuard};
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use crate::graph::{Graph, Mark, Operation, Part, lock, wait_for_an_evaluation, wake_waiters};
-use crate::{Array, Error, Result};
+use crate::{Array, DType, Device, Error, Result};
 
 /// A node's place in a snapshot. Inputs come before their consumers.
 pub(super) type NodeId = usize;
 
+/// A snapshot of up to this many nodes never grows.
+const FEW: usize = 8;
+
+/// Nodes lie scattered over the heap, and a cache miss costs more than planning one. So what the stages ask of
+/// every node is copied here, where they read it in order.
 pub(super) struct Entry {
     pub(super) array: Array,
+    pub(super) dtype: DType,
+    pub(super) device: Device,
+    pub(super) size: usize,
+    pub(super) serial: u64,
+    /// It is an exchange that is still to be made.
+    pub(super) communicates: bool,
+    /// It is a part that only forwards an input of its bundle.
+    forwards: bool,
     edges: Range<usize>,
     /// It had a value when the snapshot was taken.
     pub(super) ready: Option<Ready>,
@@ -32,7 +46,6 @@ pub(super) struct Ready {
     pub(super) unshared: bool,
 }
 
-#[derive(Default)]
 pub(super) struct Snapshot {
     pub(super) entries: Vec<Entry>,
     edges: Vec<NodeId>,
@@ -113,8 +126,9 @@ impl Snapshot {
             }
             (_, inputs) => &inputs[..],
         };
-        let mut snapshot = Snapshot::default();
-        let mut stack: Vec<(&Array, bool)> = arrays.iter().rev().map(|array| (array, false)).collect();
+        let (entries, edges) = (Vec::with_capacity(FEW), Vec::with_capacity(2 * FEW));
+        let mut snapshot = Snapshot { entries, edges, is_repeated: false };
+        let mut stack: SmallVec<[_; 2 * FEW]> = arrays.iter().rev().map(|array| (array, false)).collect();
         while let Some((array, inputs_placed)) = stack.pop() {
             let last_walk = mark(array).walk;
             if last_walk == walk {
@@ -137,7 +151,10 @@ impl Snapshot {
                     return Err(Error::invalid("eval", reason));
                 }
                 stack.push((array, true));
-                stack.extend(needed(array).iter().rev().map(|input| (input, false)));
+                // Looking at all inputs now lets their cache misses overlap.
+                for input in needed(array).iter().rev().filter(|input| mark(input).walk != walk) {
+                    stack.push((input, false));
+                }
             }
         }
         for (place, array) in arrays.iter().enumerate() {
@@ -151,6 +168,12 @@ impl Snapshot {
         let start = self.edges.len();
         self.edges.extend(inputs);
         self.entries.push(Entry {
+            dtype: array.dtype(),
+            device: array.device(),
+            size: array.size(),
+            serial: array.0.serial,
+            communicates: !array.is_evaluated() && array.turn().is_some(),
+            forwards: matches!(array.operation(), Operation::Part(Part { forwards: Some(_), .. })),
             array: array.clone(),
             edges: start..self.edges.len(),
             ready: array
@@ -179,10 +202,10 @@ impl Snapshot {
         let mut inside = vec![1; self.entries.len()];
         let mut parts_seen = FxHashMap::<usize, usize>::default();
         for entry in self.entries.iter().filter(|entry| !entry.traced && !entry.edges.is_empty()) {
-            let Operation::Part(Part { forwards: Some(_), .. }) = entry.array.operation() else {
+            if !entry.forwards {
                 self.edges[entry.edges.clone()].iter().for_each(|&input| inside[input] += 1);
                 continue;
-            };
+            }
             // The walk went round this part's bundle, whose edges go when its last part is cut from it.
             let bundle = &entry.array.0.inputs.get(graph)[0];
             let seen = parts_seen.entry(bundle.address()).or_default();
@@ -194,7 +217,9 @@ impl Snapshot {
         }
         for (entry, inside) in self.entries.iter_mut().zip(inside) {
             entry.held = Arc::strong_count(&entry.array.0) > inside;
-            if let (Some(ready), Some(stored)) = (&mut entry.ready, entry.array.0.stored.get()) {
+            if let Some(ready) = &mut entry.ready
+                && let Some(stored) = entry.array.0.stored.get()
+            {
                 // Whoever dropped a handle may have taken a share of the memory first.
                 fence(Ordering::Acquire);
                 ready.unshared = Arc::strong_count(&stored.storage) == 1 && stored.storage.is_unshared(graph);

@@ -17,7 +17,7 @@ pub(super) fn order(snapshot: &Snapshot) -> Option<Vec<NodeId>> {
     let count = snapshot.entries.len();
     let turn = |node: NodeId| {
         let entry = &snapshot.entries[node];
-        if entry.ready.is_some() { None } else { entry.array.turn() }
+        entry.communicates.then_some(entry.serial)
     };
     if (0..count).filter_map(turn).is_sorted() {
         return None;

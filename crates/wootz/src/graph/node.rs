@@ -74,8 +74,9 @@ pub(crate) struct Node<P: ?Sized = dyn Performs> {
     pub(crate) serial: u64,
     /// The transforms whose inputs this depends on.
     pub(crate) traces: SmallVec<[Trace; 2]>,
-    /// Set under the lock, so that a walk sees a node either before or after its evaluation.
-    pub(crate) stored: OnceLock<Stored>,
+    /// Set under the lock, so that a walk sees a node either before or after its evaluation. Most nodes are
+    /// fused and never get one, so it is boxed: walks are bound by the cache lines that they touch.
+    pub(crate) stored: OnceLock<Box<Stored>>,
     /// Emptied by evaluation, which frees what only this node needed.
     pub(crate) inputs: Locked<Inputs>,
     pub(crate) mark: Locked<Cell<Mark>>,
@@ -131,7 +132,7 @@ impl Array {
             device: stored.storage.writer,
             serial: next_serial(),
             traces: SmallVec::new(),
-            stored: stored.into(),
+            stored: Box::new(stored).into(),
             inputs: Locked::default(),
             mark: Locked::default(),
             performs: primitive,
@@ -185,11 +186,15 @@ fn running_traces(own: Option<&Trace>, inputs: &[Array]) -> SmallVec<[Trace; 2]>
 /// Frees a chain of any depth without recursion, by emptying each node before it is dropped.
 impl<P: ?Sized> Drop for Node<P> {
     fn drop(&mut self) {
-        let mut orphans = std::mem::take(self.inputs.owned());
-        while let Some(mut orphan) = orphans.pop() {
-            if let Some(node) = Arc::get_mut(&mut orphan.0) {
-                orphans.append(node.inputs.owned());
-            } else if Arc::weak_count(&orphan.0) > 0 && Arc::strong_count(&orphan.0) == 1 {
+        let mut orphans = SmallVec::<[Array; 16]>::new();
+        while let Some(mut orphan) = orphans.pop().or_else(|| self.inputs.owned().pop()) {
+            if Arc::strong_count(&orphan.0) > 1 {
+                continue;
+            } else if let Some(node) = Arc::get_mut(&mut orphan.0) {
+                while let Some(input) = node.inputs.owned().pop() {
+                    orphans.push(input);
+                }
+            } else if Arc::weak_count(&orphan.0) > 0 {
                 // A part cannot be emptied, as its bundle may yet hand it out. A second handle does as well.
                 orphans.extend(orphan.0.inputs.get(&lock()).iter().cloned());
             }
