@@ -1,18 +1,21 @@
 //! Rotary position embedding.
 
+use std::cell::Cell;
 use std::f64::consts::TAU;
 
 use crate::ops::positions;
-use crate::{Array, DType, Error, Operand, Result, Shape, concatenate};
+use crate::{Array, DType, Device, Error, Operand, Result, Scalar, Shape, concatenate};
 
 const OP: &str = "rope";
 
 /// Up to this many sines, repeating a power for each costs less than a kernel for the powers.
 const FEW_SINES: usize = 1024;
+/// The most sines that a thread keeps for its next call.
+const MOST_KEPT: usize = 1 << 14;
 
 /// Turns pairs of features, each by its token's position over a divisor of its own.
 ///
-/// It keeps no table. Angles are reduced in `float64`, so a late position is as exact as an early one.
+/// It keeps no table of all positions. Angles are reduced in `float64`, so a late position is as exact as an early one.
 ///
 /// ```
 /// # use wootz::{nn::Rotary, *};
@@ -21,7 +24,7 @@ const FEW_SINES: usize = 1024;
 /// assert!((turned[0] - 3f32.cos()).abs() < 1e-6 && (turned[1] - 3f32.sin()).abs() < 1e-6);
 /// # Ok::<(), Error>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Rotary {
     pairs: usize,
     divisors: Divisors,
@@ -35,6 +38,20 @@ pub struct Rotary {
 enum Divisors {
     PowersOf(f64),
     Given(Array),
+}
+
+/// The settings, the first position, the tokens, the dtype and the device.
+type Question = (Rotary, Scalar, usize, DType, Device);
+
+/// Arrays are equal only to themselves, as their values may not be known.
+impl PartialEq for Divisors {
+    fn eq(&self, other: &Divisors) -> bool {
+        match (self, other) {
+            (Self::PowersOf(base), Self::PowersOf(other)) => base == other,
+            (Self::Given(given), Self::Given(other)) => given.address() == other.address(),
+            _ => false,
+        }
+    }
 }
 
 impl Rotary {
@@ -64,7 +81,28 @@ impl Rotary {
 
     /// Turns `[.., tokens, features]`, whose first token is at `offset`: see [`at`](Self::at).
     pub fn forward(&self, x: &Array, offset: impl Into<Operand>) -> Result<Array> {
-        self.at(offset, x.shape()[x.axis(OP, -2)?], x.dtype())?.forward(x)
+        let (tokens, dtype) = (x.shape()[x.axis(OP, -2)?], x.dtype());
+        // Divisors that are not plain values yet would keep their graph alive.
+        let is_plain =
+            !matches!(&self.divisors, Divisors::Given(given) if !given.is_evaluated() || given.0.is_traced());
+        match offset.into() {
+            Operand::Scalar(offset) if is_plain => self.shared(offset, tokens, dtype),
+            offset => self.at(offset, tokens, dtype),
+        }?
+        .forward(x)
+    }
+
+    /// As [`at`](Self::at), but it gives the thread's last turns again if they fit. Every layer of a decoder asks
+    /// for the same ones twice, and their graph is as large as the layer's own.
+    fn shared(&self, offset: Scalar, tokens: usize, dtype: DType) -> Result<Turns> {
+        thread_local!(static LAST: Cell<Option<(Question, Turns)>> = const { Cell::new(None) });
+        let question = (self.clone(), offset, tokens, dtype, Device::current());
+        let turns = match LAST.take() {
+            Some((asked, turns)) if asked == question => turns,
+            _ => self.at(Operand::Scalar(offset), tokens, dtype)?,
+        };
+        LAST.set((turns.table.size() <= MOST_KEPT).then(|| (question, turns.clone())));
+        Ok(turns)
     }
 
     /// The turns of some tokens, for all the arrays of `dtype` that share them.
@@ -168,6 +206,29 @@ mod tests {
                     assert!((y[i] - (x[i] * cos - x[i + 2] * sin)).abs() < 2e-5);
                     assert!((y[i + 2] - (x[i + 2] * cos + x[i] * sin)).abs() < 2e-5);
                 }
+            }
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn calls_share_their_turns_only_where_those_are_the_same() -> Result<()> {
+        let x = Array::from_slice(&[1.0f32, 2.0, 3.0, 4.0], &[1, 4])?;
+        let rotary = Rotary::new(4, 100.0)?;
+        assert_eq!(explain(&vec![rotary.forward(&x, 5)?, rotary.forward(&x, 5)?])?.kernels.len(), 3);
+        let given = |first: f32| Rotary::with_divisors(4, &Array::from_slice(&[first, 3.0], &[2])?);
+        let others = [
+            Rotary::new(4, 10.0)?,
+            Rotary { scale: 0.5, ..rotary.clone() },
+            Rotary { interleaved: true, ..rotary.clone() },
+            given(1.0)?,
+            given(2.0)?,
+        ];
+        for first in others.iter().chain([&rotary]) {
+            for (second, offset) in others.iter().zip([5; 5]).chain([(first, 6)]) {
+                first.forward(&x, 5)?;
+                let fresh = second.at(offset, 1, DType::F32)?.forward(&x)?;
+                assert_eq!(second.forward(&x, offset)?.to_vec::<f32>()?, fresh.to_vec::<f32>()?);
             }
         }
         Ok(())
