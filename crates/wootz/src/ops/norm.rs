@@ -51,10 +51,14 @@ fn wide(x: &Array) -> Result<Array> {
     x.astype(x.dtype().widened())
 }
 
+/// One over the length of a row.
+fn share(x: &Array) -> Result<f64> {
+    Ok((x.dim(-1)? as f64).recip())
+}
+
 /// The mean of each row. Dividing first makes it one kernel.
 fn row_means(terms: Array) -> Result<Array> {
-    let share = (terms.dim(-1)? as f64).recip();
-    (terms * share).sum(keep(-1))
+    (&terms * share(&terms)?).sum(keep(-1))
 }
 
 /// Rows, and the moments that normalise them.
@@ -79,9 +83,11 @@ impl Moments<'_> {
 
     /// The Jacobian of the unit rows times `t`. It is symmetric, so this serves both directions.
     fn jacobian(&self, t: impl Fn() -> Result<Array>) -> Result<Array> {
-        let along_row = row_means(self.unit_rows()? * t()?)?;
+        let centred = || Self::centred(self.x, &self.mean);
+        // Factors that a whole row shares are applied to its sum, in the small kernel that computes `factor`.
+        let slope = (centred()? * t()?).sum(keep(-1))? * &self.factor * share(self.x)? * &self.factor;
         let mean = self.mean.as_ref().map(|_| row_means(t()?)).transpose()?;
-        Ok((Self::centred(&t()?, &mean)? - self.unit_rows()? * along_row) * &self.factor)
+        Ok((Self::centred(&t()?, &mean)? - centred()? * slope) * &self.factor)
     }
 }
 
@@ -92,7 +98,7 @@ impl Norm {
 
     fn moments<'a>(&self, x: &'a Array) -> Result<Moments<'a>> {
         let mean = self.centred.then(|| row_means(wide(x)?)).transpose()?;
-        let factor = (row_means(Moments::centred(x, &mean)?.square()?)? + self.eps).rsqrt()?;
+        let factor = (Moments::centred(x, &mean)?.square()?.sum(keep(-1))? * share(x)? + self.eps).rsqrt()?;
         Ok(Moments { x, mean, factor })
     }
 
