@@ -115,6 +115,17 @@ impl Array {
 /// An array that follows from its elements' positions.
 struct Generated(Spec, Source);
 
+impl Array {
+    /// The value of every element, if this array was made by [`full`].
+    pub(super) fn constant(&self) -> Option<Scalar> {
+        if let Generated(_, Source::Constant(value)) = self.primitive::<Generated>()? {
+            Some(*value)
+        } else {
+            None
+        }
+    }
+}
+
 /// An array that comes from outside the graph: host data, or the stand-in for an argument of `vmap` or `compile`.
 pub(crate) struct Given(pub(crate) Spec);
 

@@ -95,7 +95,14 @@ impl Operand {
     /// It as an array of `dtype`, broadcast to `shape`.
     pub(crate) fn spread(&self, op: &'static str, shape: &[usize], dtype: DType) -> Result<Array> {
         match *self {
-            Operand::Array(ref array) => array.astype(dtype)?.broadcast_for(op, shape),
+            Operand::Array(ref array) => {
+                let array = array.astype(dtype)?;
+                // A wider constant is one node, and no operand of its kernel.
+                match (array.ndim() == 0 && !shape.is_empty()).then(|| array.constant()).flatten() {
+                    Some(value) => full(shape, value, dtype),
+                    None => array.broadcast_for(op, shape),
+                }
+            }
             Operand::Scalar(value @ Scalar::Int(integer))
                 if dtype.is_integer() && value.cast(dtype) != value =>
             {
