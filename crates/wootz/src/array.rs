@@ -49,7 +49,7 @@ impl Array {
 
     /// Whether the elements have been computed.
     pub fn is_evaluated(&self) -> bool {
-        self.0.stored.get().is_some()
+        self.stored().is_some()
     }
 
     /// Computes the elements. See [`eval`](crate::eval) for several arrays at once.

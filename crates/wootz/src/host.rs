@@ -75,7 +75,7 @@ impl Array {
     /// Evaluates the array and lends its elements, which are copied only if they are on a GPU.
     pub fn host_view(&self) -> Result<HostView> {
         self.eval()?;
-        let Stored { storage, layout } = &**self.0.stored.get().expect("eval has stored it");
+        let Stored { storage, layout } = self.stored().expect("eval has stored it");
         let (span, size) = (layout.span(), self.dtype().size());
         let (buffer, start) = storage.on_host(span.start * size..span.end * size)?;
         let layout = Layout { offset: layout.offset - start / size, ..layout.clone() };

@@ -169,7 +169,7 @@ impl Drop for Loan {
 pub fn buffer_bytes(arrays: &impl Tree) -> Result<usize> {
     let (arrays, mut sizes) = (arrays.arrays(), rustc_hash::FxHashMap::default());
     for array in &arrays {
-        let stored = array.0.stored.get();
+        let stored = array.stored();
         let storage =
             &stored.ok_or_else(|| Error::invalid("buffer size", "an array is not evaluated yet"))?.storage;
         sizes.insert(Arc::as_ptr(storage), storage.size(&lock()));

@@ -53,7 +53,7 @@ impl Array {
     /// CPU if DLPack cannot name that one's memory. Evaluation is started, as that decides it.
     pub fn dlpack_device(&self) -> Result<Device> {
         async_eval(self)?;
-        let home = self.0.stored.get().expect("it has been launched").storage.home();
+        let home = self.stored().expect("it has been launched").storage.home();
         Ok(if DeviceId::of(home).is_some() { home } else { Device::Cpu })
     }
 
@@ -66,7 +66,7 @@ impl Array {
         let device = request.device.unwrap_or(own);
         let id =
             DeviceId::of(device).ok_or_else(|| refusal(format!("cannot share the memory of {device}")))?;
-        let Stored { storage, layout } = self.0.stored.get().expect("it has been launched");
+        let Stored { storage, layout } = self.stored().expect("it has been launched");
         storage.wait_for_checks()?;
 
         let is_reversed = layout.axes().any(|(length, stride)| length > 1 && stride < 0);
@@ -80,8 +80,7 @@ impl Array {
                 )));
             }
             None => {
-                let Stored { storage, layout } =
-                    self.copied_to(device)?.0.stored.get().expect("it is new").clone();
+                let Stored { storage, layout } = self.copied_to(device)?.stored().expect("it is new").clone();
                 (Loan::new(&storage, device).expect("the copy is on this device"), layout, IS_COPIED)
             }
         };

@@ -38,7 +38,7 @@ fn refusal(reason: impl Into<String>) -> Error {
 impl Array {
     /// The same array, but if its elements lie in memory that another library shares, a copy of them as they are now.
     pub fn unshared(&self) -> Result<Array> {
-        match self.0.stored.get() {
+        match self.stored() {
             Some(stored) if stored.storage.is_shared() && !self.0.is_traced() => {
                 self.copied_to(stored.storage.home())
             }
@@ -48,7 +48,7 @@ impl Array {
 
     /// A row-major copy of an evaluated array. It is launched here, as the graph would see no need for it.
     fn copied_to(&self, device: Device) -> Result<Array> {
-        let Stored { storage, layout } = self.0.stored.get().expect("the array is evaluated");
+        let Stored { storage, layout } = self.stored().expect("the array is evaluated");
         storage.wait_for_checks()?;
         let (backend, dense) = (device.backend()?, Layout::contiguous(self.shape()));
         let copy = backend.allocate(self.nbytes())?;

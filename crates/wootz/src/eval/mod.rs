@@ -52,7 +52,7 @@ pub fn eval(arrays: &impl Tree) -> Result<()> {
         Ok(())
     };
     for array in &arrays {
-        let storage = &array.0.stored.get().expect("a plan stores what was asked for").storage;
+        let storage = &array.stored().expect("a plan stores what was asked for").storage;
         storage.wait_until_written(&mut wait)?;
         storage.wait_for_checks()?;
     }

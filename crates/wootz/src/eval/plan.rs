@@ -72,7 +72,7 @@ impl Plan {
         let storage = |node: NodeId| {
             snapshot.entries[node]
                 .ready
-                .and_then(|_| roles.array(node).0.stored.get())
+                .and_then(|_| roles.array(node).stored())
                 .map(|stored| stored.storage.clone())
         };
         let mut writer = vec![None; roles.len()];

@@ -101,7 +101,7 @@ impl<'a> Roles<'a> {
     pub(super) fn layout(&self, node: NodeId) -> Layout {
         let array = self.array(node);
         match &self.roles[node] {
-            Role::Ready => array.0.stored.get().expect("a ready node is stored").layout.clone(),
+            Role::Ready => array.stored().expect("a ready node is stored").layout.clone(),
             Role::Alias { layout, .. } | Role::Kernel { layout: Some(layout), .. } => (**layout).clone(),
             _ => Layout::contiguous(array.shape()),
         }

@@ -176,11 +176,7 @@ impl Snapshot {
             forwards: matches!(array.operation(), Operation::Part(Part { forwards: Some(_), .. })),
             array: array.clone(),
             edges: start..self.edges.len(),
-            ready: array
-                .0
-                .stored
-                .get()
-                .map(|stored| Ready { bytes: stored.storage.size(graph), unshared: false }),
+            ready: array.stored().map(|stored| Ready { bytes: stored.storage.size(graph), unshared: false }),
             wanted: None,
             held: false,
             traced: array.0.is_traced(),
@@ -218,7 +214,7 @@ impl Snapshot {
         for (entry, inside) in self.entries.iter_mut().zip(inside) {
             entry.held = Arc::strong_count(&entry.array.0) > inside;
             if let Some(ready) = &mut entry.ready
-                && let Some(stored) = entry.array.0.stored.get()
+                && let Some(stored) = entry.array.stored()
             {
                 // Whoever dropped a handle may have taken a share of the memory first.
                 fence(Ordering::Acquire);

@@ -183,7 +183,7 @@ mod tests {
         let mut results = swap(pair(1.0, 2.0), pair(3.0, 4.0) * 2.0)?;
         assert_eq!(results[1].to_vec::<f32>()?, [1.0, 2.0]);
         assert!(results[0].is_evaluated());
-        let memory = Arc::downgrade(&results.pop().unwrap().0.stored.get().unwrap().storage);
+        let memory = Arc::downgrade(&results.pop().unwrap().stored().unwrap().storage);
         assert!(memory.upgrade().is_none());
         assert_eq!(results[0].to_vec::<f32>()?, [6.0, 8.0]);
 

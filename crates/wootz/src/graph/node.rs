@@ -143,6 +143,11 @@ impl Array {
         &self.0.spec
     }
 
+    /// Its elements, once it is evaluated.
+    pub(crate) fn stored(&self) -> Option<&Stored> {
+        self.0.stored.get().map(Box::as_ref)
+    }
+
     pub(crate) fn operation(&self) -> Operation<'_> {
         self.0.performs.operation()
     }

@@ -41,7 +41,7 @@ impl Picker {
     /// Checks the indices now, if they are in the host's memory already.
     pub(super) fn check_if_known(&self, table: &[usize]) -> Result<()> {
         let Picker { ref indices, axis, window } = *self;
-        if indices.size() > 0 && indices.0.stored.get().is_some_and(|stored| stored.storage.is_on_host()) {
+        if indices.size() > 0 && indices.stored().is_some_and(|stored| stored.storage.is_on_host()) {
             let _on_host = Device::Cpu.scope();
             for extreme in [indices.max(..)?, indices.min(..)?] {
                 let Scalar::Int(index) = extreme.to_scalar()? else { unreachable!("indices are integers") };

@@ -149,7 +149,7 @@ impl Compiled {
 
 /// A plan holds for one layout, so a slice that moves through its array, as a batch does, has to be copied.
 fn at_start(argument: &Array) -> Result<Array> {
-    match argument.0.stored.get() {
+    match argument.stored() {
         Some(stored) if stored.layout.offset == 0 => Ok(argument.clone()),
         _ => Array::apply(Identity::AtStart, [argument.clone()]),
     }
