@@ -65,7 +65,7 @@ pub(super) fn binary(name: &'static str, op: BinaryOp, x: Operand, y: Operand) -
         _ => promoted,
     };
     let shape = common_shape(name, x.shape(), y.shape())?;
-    let (x, y) = (x.spread(name, &shape, dtype)?, y.spread(name, &shape, dtype)?);
+    let (x, y) = (x.into_spread(name, &shape, dtype)?, y.into_spread(name, &shape, dtype)?);
     if dtype == DType::C64 && op.result(dtype).is_none() {
         return super::complex::binary(name, op, &x, &y);
     }

@@ -92,6 +92,14 @@ impl Operand {
         }
     }
 
+    /// As [`spread`](Self::spread), but an array that fits already is not even cloned.
+    pub(super) fn into_spread(self, op: &'static str, shape: &[usize], dtype: DType) -> Result<Array> {
+        match self {
+            Operand::Array(array) if array.dtype() == dtype && array.shape() == shape => Ok(array),
+            other => other.spread(op, shape, dtype),
+        }
+    }
+
     /// It as an array of `dtype`, broadcast to `shape`.
     pub(crate) fn spread(&self, op: &'static str, shape: &[usize], dtype: DType) -> Result<Array> {
         match *self {
