@@ -1,6 +1,7 @@
 //! The tolerances must admit the least accurate honest kernel: one that adds term after term.
 
-use wootz_conformance::{Trial, checks, reference};
+use wootz_conformance::reference::{self, Weight};
+use wootz_conformance::{Trial, checks};
 use wootz_kernel::{
     DType, Input, Kernel, Layout, Map, MaskedMatmul, Matmul, Op, ReduceOp, Result, Rows, RowsOp, Scalar,
     Scatter, ScatterOp, View,
@@ -124,6 +125,48 @@ fn multiply_blocks(masked: &MaskedMatmul, memory: &[Vec<u8>], round: Round) -> V
     (0..factors.output.layout.size()).map(element).collect()
 }
 
+/// Stores `dot` of each row of `a` with each column of weights, which comes with how many neighbours share a scale.
+fn multiply_packed(
+    kernel: &Kernel,
+    memory: &mut [Vec<u8>],
+    dot: impl Fn(&[f64], &[Weight], usize) -> f64,
+) -> Result<()> {
+    let Kernel::QuantizedMatmul(product) = kernel else { unreachable!() };
+    let ([m, n, k], a, weights) =
+        (product.sizes(), reals(&product.a, memory), reference::unpack(&product.weights, memory));
+    let (group, steps) =
+        if product.is_transposed { (product.weights.format.group_size, [k, 1]) } else { (1, [1, n]) };
+    let element = |position: usize| {
+        let (row, start) = (position / n, position / (m * n) * n * k + position % n * steps[0]);
+        let column: Vec<_> = (0..k).map(|i| weights[start + i * steps[1]]).collect();
+        Scalar::Float(dot(&a[row * k..][..k], &column, group))
+    };
+    let output = &product.outputs[0];
+    reference::store(output, &mut memory[output.buffer], (0..output.layout.size()).map(element));
+    Ok(())
+}
+
+/// Applies each group's scale and bias to its sums, with each step rounded to `accumulator` of the dtype.
+pub fn factored(kernel: &Kernel, memory: &mut [Vec<u8>], accumulator: fn(DType) -> DType) -> Result<()> {
+    let dtype = accumulator(kernel.outputs()[0].dtype);
+    let round = |x: f64| Scalar::Float(x).cast(dtype).real();
+    multiply_packed(kernel, memory, |row, column, group| {
+        let groups = row.chunks(group).zip(column.chunks(group));
+        let scaled =
+            groups.clone().map(|(a, w)| w[0].scale * sum(a.iter().zip(w).map(|(a, w)| a * w.code), &round));
+        let biases = groups.map(|(a, w)| w[0].bias * sum(a.iter().copied(), &round));
+        round(sum(scaled, &round) + sum(biases, &round))
+    })
+}
+
+fn with_rounded_weights(kernel: &Kernel, memory: &mut [Vec<u8>]) -> Result<()> {
+    let (dtype, round) = (kernel.outputs()[0].dtype, |x: f64| f64::from(x as f32));
+    let narrow = |weight: &Weight| Scalar::Float(round(weight.value())).cast(dtype).real();
+    multiply_packed(kernel, memory, |row, column, _| {
+        sum(row.iter().zip(column).map(|(a, w)| a * narrow(w)), &round)
+    })
+}
+
 /// Runs the epilogue as a map that reads `product` from one more buffer.
 fn finish(matmul: &Matmul, product: Vec<f64>, memory: &mut [Vec<u8>]) -> Result<()> {
     let (dtype, layout) = (matmul.a.dtype, Layout::contiguous(&matmul.outputs[0].layout.shape));
@@ -155,5 +198,16 @@ fn serial_sums_in_float32_pass() {
         checks::scatter_orders(trial);
         checks::thin_masked_products(trial, &[DType::F32, DType::BF16, DType::F16]);
         checks::epilogues(trial, &[DType::F32, DType::BF16]);
+    });
+}
+
+#[test]
+fn quantized_products_pass_with_rounded_weights_or_factored_groups() {
+    let backend = Host(vec![with_rounded_weights, |kernel, memory| factored(kernel, memory, DType::widened)]);
+    Trial::test("quantized", vec![&backend], |trial| {
+        for packings in [checks::EIGHT_BITS, checks::FLOAT_SCALES, checks::FLOAT_CODES, checks::UNTRANSPOSED]
+        {
+            checks::thin_quantized_products(trial, packings);
+        }
     });
 }

@@ -2,6 +2,7 @@
 
 mod attention;
 mod indexing;
+mod quantized;
 mod sparse;
 
 use std::sync::atomic::{AtomicBool, Ordering};
