@@ -17,6 +17,7 @@ use std::{env, fs, thread};
 
 use common::attention::Attending;
 use common::conv::{Convolution, axis};
+use common::quantized::Quantized;
 use common::sparse::{Pattern, Sparse};
 use common::{Ending, Problem, dense, launch, of_positions, random};
 use serde_json::Value;
@@ -107,6 +108,21 @@ fn parse_sparse(row: &Value) -> Option<Workload> {
     })
 }
 
+/// Likewise for a product with packed weights.
+fn parse_quantized(row: &Value) -> Option<Workload> {
+    let (number, dtype) = (|name: &str| number(&row[name]), row["dtype"].as_str()?.parse().ok()?);
+    let (bits, layout) = (number("bits")?, row["layout"].as_str().unwrap_or("nt"));
+    let sizes @ [m, n, k] = [number("m")?, number("n")?, number("k")?];
+    let mut problem = Quantized::new(Problem::new(dtype, sizes, layout), bits);
+    let mut label = format!("{dtype} {m}x{n}x{k} {layout} {bits} bits");
+    if let Some((tokens, experts)) = number("tokens").zip(number("experts")) {
+        problem = problem.gathered(tokens, experts, row["sorted"] != false);
+        label += &format!(", {tokens} of {experts}");
+    }
+    let entries = problem.sparse().map(|sparse| sparse.entry_bytes());
+    Some(Workload { label, kernel: problem.kernel(), dtype, counts: problem.counts(), entries })
+}
+
 /// Likewise for a convolution, a transposed one, or either gradient.
 fn parse_convolution(row: &Value) -> Option<Workload> {
     let or = |name: &str, default| number(&row[name]).unwrap_or(default);
@@ -167,8 +183,8 @@ fn parse_attention(row: &Value) -> Option<Workload> {
     })
 }
 
-const PARSERS: [fn(&Value) -> Option<Workload>; 4] =
-    [parse_product, parse_sparse, parse_convolution, parse_attention];
+const PARSERS: [fn(&Value) -> Option<Workload>; 5] =
+    [parse_product, parse_sparse, parse_quantized, parse_convolution, parse_attention];
 
 /// Fills the disk cache with every `shares`th program, from number `share` on.
 fn compile(cuda: &Cuda, problems: &[Workload], share: usize, shares: usize) -> Result<()> {

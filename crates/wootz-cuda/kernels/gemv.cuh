@@ -18,6 +18,15 @@ template <class T> struct Lines {
   const T* row(u32 i) const { return data + min(i, u32(rows) - 1) * row_stride; }
 };
 
+template <class T, int BATCH_RANK> struct LineBatch {
+  Lines<T> first;
+  Batches<BATCH_RANK> batches;
+
+  __forceinline__ Lines<T> operator[](int batch) const {
+    return {first.data + batches.offset(batch), first.row_stride, first.k_stride, first.rows};
+  }
+};
+
 // The depths that a block sums over, numbered from `first` to `end`. Calling it turns a number into a depth.
 // Those of gemv_walks.cuh leave some out, and may scale the others.
 struct AllDepths {
@@ -165,13 +174,12 @@ struct WholeSplits : DenseWalk {
   }
 };
 
-template <class T, class Step, int BATCH_RANK, class Walk, class Epilogue> struct Gemv {
+template <class T, class Step, int BATCH_RANK, class Walk, class Epilogue, class Weights = LineBatch<T, BATCH_RANK>>
+struct Gemv {
   static constexpr int THREADS = 512, RESIDENT = 1;
 
-  Lines<T> x;
-  Batches<BATCH_RANK> x_batches;
-  Lines<T> w;
-  Batches<BATCH_RANK> w_batches;
+  LineBatch<T, BATCH_RANK> x;
+  Weights w;
   Walk walk;
   Epilogue epilogue;
   Divisor strips, batches;
@@ -183,16 +191,14 @@ template <class T, class Step, int BATCH_RANK, class Walk, class Epilogue> struc
     u32 split = plane;
     const int batch = batches.peel(split);
     const auto mine = walk.open(batch, split, first_column);
-    Lines<T> my_x = x, my_w = w;
-    my_x.data += x_batches.offset(mine.x_matrix), my_w.data += w_batches.offset(mine.w_matrix);
 
     using Sums = Wide<T>[Step::ROWS][Step::COLUMNS];
     Sums* const by_warp = &shared_at<Sums>(dynamic_shared());
-    Step::sum(my_x, my_w, first_column, mine.depths, by_warp[threadIdx.x / 32]);
+    Step::sum(x[mine.x_matrix], w[mine.w_matrix], first_column, mine.depths, by_warp[threadIdx.x / 32]);
     __syncthreads();
 
 #pragma unroll 1
-    for (u32 i = threadIdx.x; i < u32(x.rows) * Step::COLUMNS; i += blockDim.x) {
+    for (u32 i = threadIdx.x; i < u32(x.first.rows) * Step::COLUMNS; i += blockDim.x) {
       const int row = i / Step::COLUMNS, in_strip = i % Step::COLUMNS;
       Wide<T> sum = by_warp[0][row][in_strip];
 #pragma unroll 4

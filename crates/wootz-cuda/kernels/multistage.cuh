@@ -87,6 +87,7 @@ __forceinline__ void compute_tile(const A& a, Origin in_a, const B& b, Origin in
   Step step;
   Fetcher<A, typename Step::TileA, Step::THREADS> fetch_a(a, in_a.matrix, in_a.row);
   Fetcher<B, typename Step::TileB, Step::THREADS> fetch_b(b, in_b.matrix, in_b.row);
+  if constexpr (requires { fetch_b.prime(depths); }) fetch_b.prime(depths);  // one that loads a stage ahead
   const u32 shared = dynamic_shared();
   accumulate(step, fetch_a, fetch_b, shared, depths);
   write_out(step, shared_at<Slab>(shared + threadIdx.x / 32 * sizeof(Slab)), epilogue,

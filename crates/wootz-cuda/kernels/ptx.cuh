@@ -45,6 +45,18 @@ template <Half T> u32 multiply_add_pairs(u32 a, u32 b, u32 c) {
   return c;
 }
 
+// The same in bfloat16, or zero where that is negative.
+inline u32 rectified_multiply_add_pairs(u32 a, u32 b, u32 c) {
+  asm("fma.rn.relu.bf16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+  return c;
+}
+
+// a & b | c in one instruction. With two constants, the compiler takes two.
+inline u32 and_or(u32 a, u32 b, u32 c) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+
 // These two are good to 2 ulp and 1 ulp, and take subnormal numbers for zero.
 inline float approximate_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -134,8 +146,9 @@ template <class V> __forceinline__ void store_if(void* to, V value, bool wanted)
 #undef STORE
 }
 
-template <int BYTES> void copy_async(u32 to, const void* from, bool wanted) {
-  if constexpr (BYTES == 16)  // the only size that may bypass L1
+// With REUSED, other blocks will soon want the same bytes from L1.
+template <int BYTES, bool REUSED = false> void copy_async(u32 to, const void* from, bool wanted) {
+  if constexpr (BYTES == 16 && !REUSED)  // the only size that may bypass L1
     asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p; }"
                  ::"r"(to), "l"(from), "r"(u32(wanted)) : "memory");
   else

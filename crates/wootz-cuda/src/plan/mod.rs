@@ -26,7 +26,7 @@ use std::thread::LocalKey;
 use smallvec::SmallVec;
 use wootz_kernel::{Error, Kernel, Result};
 
-use self::matmul::sparse;
+use self::matmul::{quantized, sparse};
 use crate::Gpu;
 use crate::launch::{Key, Queue};
 
@@ -90,7 +90,7 @@ macro_rules! with_job {
             Kernel::MaskedMatmul(masked) => with_job!(@ $job = sparse::MaskedJob::new(masked), $body),
             Kernel::GatheredMatmul(gathered) => with_job!(@ $job = sparse::GatheredJob::new(gathered), $body),
             Kernel::SegmentedMatmul(segments) => with_job!(@ $job = sparse::SegmentedJob::new(segments), $body),
-            Kernel::QuantizedMatmul(_) => todo!(),
+            Kernel::QuantizedMatmul(matmul) => with_job!(@ $job = quantized::QuantizedJob::new(matmul), $body),
             Kernel::Conv(conv) => with_job!(@ $job = conv::ConvJob::new(conv), $body),
             Kernel::WeightGradient(gradient) => with_job!(@ $job = conv::GradientJob(gradient), $body),
             Kernel::Attention(attention) => with_job!(@ $job = attention, $body),

@@ -8,6 +8,7 @@ mod halves;
 mod huge;
 mod indexing;
 mod large;
+mod quantized;
 mod recordings;
 mod runtime;
 mod sparse;

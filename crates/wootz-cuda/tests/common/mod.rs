@@ -4,6 +4,7 @@
 pub mod attention;
 pub mod conv;
 pub mod indexing;
+pub mod quantized;
 pub mod sparse;
 
 use wootz_kernel::BinaryOp::{Add, Max, Mul};

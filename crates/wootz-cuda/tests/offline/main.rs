@@ -9,6 +9,7 @@ mod gradients;
 mod indexing;
 mod narrow;
 mod planning;
+mod quantized;
 mod scratch;
 mod sparse;
 

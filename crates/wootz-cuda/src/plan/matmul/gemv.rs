@@ -253,9 +253,7 @@ impl Gemv {
         let (strips, batches) = (operands[1].rows.div_ceil(columns), product.batch.size());
         let mut args = Args::default();
         for matrix in operands {
-            args.pointer(queue.address(matrix.buffer, dtype, matrix.offset));
-            args.index(matrix.row_stride, true).index(matrix.k_stride, true).wide(matrix.rows);
-            product.write_batches(matrix, 1, &mut args);
+            write_lines(product, matrix, &mut args, queue);
         }
         let walk = write_walk(&mut args, queue);
         let epilogue = epilogue.write(1, &mut args, queue);
@@ -268,6 +266,13 @@ impl Gemv {
             &mut args,
         )
     }
+}
+
+/// Writes a `LineBatch`.
+pub fn write_lines(product: &Product, matrix: &Matrix, args: &mut Args, queue: &dyn Queue) {
+    args.pointer(queue.address(matrix.buffer, product.dtype, matrix.offset));
+    args.index(matrix.row_stride, true).index(matrix.k_stride, true).wide(matrix.rows);
+    product.write_batches(matrix, 1, args);
 }
 
 impl fmt::Display for Gemv {

@@ -7,6 +7,7 @@ pub mod epilogue;
 mod gemv;
 pub mod multistage;
 pub mod product;
+pub mod quantized;
 pub mod schedule;
 pub mod sparse;
 pub mod wgmma;

@@ -120,19 +120,19 @@ impl Product {
         let mut product =
             Product { dtype: matmul.a.dtype, allow_tf32: matmul.allow_tf32, batch: [1].into(), a, b };
         if matmul.batch().iter().any(|&length| length > 1) {
-            product.add_batch(Space::new(
-                matmul.batch(),
-                [&matmul.a, &matmul.b].map(|view| view.layout.select(0..rank)),
-            ));
+            let layouts = [&matmul.a, &matmul.b].map(|view| view.layout.select(0..rank));
+            product.add_batch(Space::new(matmul.batch(), layouts), None);
         }
         product
     }
 
     /// Matrices of `a` that follow each other and share one `b` become one taller matrix, as grouped heads do.
-    fn add_batch(&mut self, space: Space) {
-        let (a, [of_a, of_b]) = (&mut self.a, [0, 1].map(|operand| &space.layouts[operand].strides));
+    /// `space` has the layouts of `a`, of `b`, and of any `scales` that go with `b`.
+    pub fn add_batch(&mut self, space: Space, scales: Option<&mut Matrix>) {
+        let (a, of_a) = (&mut self.a, &space.layouts[0].strides);
+        let is_shared = |axis: usize| space.layouts[1..].iter().all(|layout| layout.strides[axis] == 0);
         let mut rank = space.rank();
-        while rank > 0 && of_b[rank - 1] == 0 && a.rows * space.shape[rank - 1] <= Shape::MAX_LENGTH {
+        while rank > 0 && is_shared(rank - 1) && a.rows * space.shape[rank - 1] <= Shape::MAX_LENGTH {
             match of_a[rank - 1] {
                 stride if a.rows == 1 => a.row_stride = stride,
                 stride if stride != a.row_stride * a.rows as isize => break,
@@ -143,8 +143,9 @@ impl Product {
         }
         let padding = usize::from(rank == 0 || rank == 2);
         self.batch = Shape::from(&[1][..padding]).followed_by(&space.shape[..rank]);
-        [self.a.batch_strides, self.b.batch_strides] =
-            [of_a, of_b].map(|strides| [0][..padding].iter().chain(&strides[..rank]).copied().collect());
+        for (matrix, layout) in [&mut self.a, &mut self.b].into_iter().chain(scales).zip(&space.layouts) {
+            matrix.batch_strides = [0][..padding].iter().chain(&layout.strides[..rank]).copied().collect();
+        }
     }
 
     /// `[m, n, k]`.

@@ -2,93 +2,52 @@
 
 use std::fmt;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 use wootz_kernel::{GatheredMatmul, Indices, Result};
 
 use super::super::multistage::{self, GENERAL_TILES};
-use super::super::product::{Matrix, Product};
+use super::super::product::Product;
 use super::super::{ALWAYS_GEMV, cost, gemv, wgmma};
 use super::items::{Picks, list_positions, list_runs};
 use super::tiled::{Demand, Following, Loop, Tiled};
-use super::{Path, SparsePlan, batched, ranked};
+use super::{Gathering, Path, SparsePlan, batched, ranked};
 use crate::Gpu;
 use crate::launch::{Args, Queue};
 use crate::plan::indices::{IndexedSpace, IndicesType};
 use crate::plan::{Answers, Job, Plans, remembered};
 
 /// What finding the runs adds to listing tiles.
-const FINDING_RUNS: f64 = 8000.0;
-/// How often L2 has lost a matrix that comes up again.
-const REREADING: f64 = 0.5;
+pub const FINDING_RUNS: f64 = 8000.0;
 
 pub struct GatheredJob<'a> {
     gathered: &'a GatheredMatmul,
     /// Its batch axis counts positions, but an operand's stride along it is that between its matrices.
     product: Product,
-    /// How many matrices each operand has.
-    lengths: [usize; 2],
+    gathering: Gathering,
 }
 
 impl<'a> GatheredJob<'a> {
     pub fn new(gathered: &'a GatheredMatmul) -> GatheredJob<'a> {
         let mut product = batched(&gathered.factors, []);
-        let mut lengths = [product.batch.size(); 2];
-        let sides =
-            [(&mut product.a, gathered.a_indices.as_ref()), (&mut product.b, Some(&gathered.b_indices))];
-        for ((matrix, indices), length) in sides.into_iter().zip(&mut lengths) {
-            if let Some(Indices { bounds, step, .. }) = indices {
-                *length = bounds.last() + 1;
-                matrix.batch_strides = smallvec![if *length == 1 { 0 } else { *step }];
-            }
-        }
-        GatheredJob { gathered, product, lengths }
-    }
-
-    fn positions(&self) -> usize {
-        self.product.batch.size()
-    }
-
-    /// How many different matrices of a side random indices would pick.
-    fn picked(&self, side: usize) -> f64 {
-        let (length, positions) = (self.lengths[side] as f64, self.positions() as f64);
-        if side == 0 && self.gathered.a_indices.is_none() {
-            return positions;
-        }
-        (length * -(positions * (-1.0 / length).ln_1p()).exp_m1()).clamp(1.0, positions)
-    }
-
-    fn runs(&self) -> usize {
-        if self.gathered.is_sorted || self.lengths[1] == 1 {
-            self.picked(1).round() as usize
-        } else {
-            self.positions()
+        let indices = [gathered.a_indices.as_ref(), Some(&gathered.b_indices)];
+        GatheredJob {
+            gathered,
+            gathering: Gathering::new(&mut product, indices, gathered.is_sorted),
+            product,
         }
     }
 
-    /// The time to read the operands and write the output, if L2 serves those that follow each other.
     fn memory(&self, gpu: &Gpu) -> f64 {
-        let ([m, n, k], positions) = (self.product.sizes().map(|x| x as f64), self.positions() as f64);
-        let of_b = self.picked(1) + (self.runs() as f64 - self.picked(1)).max(0.0) * REREADING;
-        let elements = self.picked(0) * m * k + of_b * k * n + positions * m * n;
-        cost::of_bytes(elements * self.product.dtype.size() as f64, gpu)
+        self.gathering.memory(&self.product, self.product.dtype.size() as f64, gpu)
     }
 
-    /// The rows of all positions as one matrix, if they are evenly spaced.
     fn tall(&self) -> Option<Product> {
-        let (a, positions) = (&self.product.a, self.positions());
-        let row_stride = if a.rows == 1 { a.batch_strides[0] } else { a.row_stride };
-        let is_even = a.batch_strides[0] == row_stride * a.rows as isize && a.rows * positions <= 1 << 30;
-        let a = Matrix { rows: a.rows * positions, row_stride, batch_strides: smallvec![0], ..*a };
-        (is_even && self.gathered.a_indices.is_none()).then(|| Product {
-            a,
-            batch: [1].into(),
-            ..self.product.clone()
-        })
+        self.gathering.tall(&self.product)
     }
 
     /// `product` with a batch axis that counts the matrices of `a`, and of `b`.
     fn lists(&self, product: &Product) -> [Product; 2] {
-        self.lengths.map(|length| Product { batch: [length].into(), ..product.clone() })
+        [0, 1].map(|side| self.gathering.list(product, side))
     }
 
     /// Offers tiles over `product`, whose rows come in `groups` that share a matrix of `b`.
@@ -148,7 +107,7 @@ impl Job for GatheredJob<'_> {
     type Plan = SparsePlan;
 
     fn plans(&self, gpu: &Gpu) -> Plans<SparsePlan> {
-        let (product, positions, mut plans) = (&self.product, self.positions(), Plans::new());
+        let (product, positions, mut plans) = (&self.product, self.gathering.positions, Plans::new());
         gemv::for_each_candidate(product, None, gpu, |gemv, splits| {
             let work = (gemv.strips(product) * splits.count, splits.depth);
             let cycles = gemv.cycles(product.dtype, work, gemv::Masking::default(), self.memory(gpu), gpu);
@@ -157,23 +116,21 @@ impl Job for GatheredJob<'_> {
         if product.a.rows.min(product.b.rows) > ALWAYS_GEMV {
             self.offer_tiles(product, positions, false, gpu, &mut plans);
         }
-        if let Some(tall) = self.tall().filter(|_| self.runs() < positions) {
-            self.offer_tiles(&tall, self.runs(), true, gpu, &mut plans);
+        if let Some(tall) = self.tall().filter(|_| self.gathering.has_runs()) {
+            self.offer_tiles(&tall, self.gathering.runs(), true, gpu, &mut plans);
         }
         ranked(plans, product, gpu)
     }
 
     fn best(&self, gpu: &Gpu) -> SparsePlan {
         thread_local!(static ANSWERS: Answers<SparsePlan> = Answers::default());
-        let question =
-            (&self.product, self.lengths, self.gathered.is_sorted, self.gathered.a_indices.is_some());
-        remembered(&ANSWERS, question, self, gpu)
+        remembered(&ANSWERS, (&self.product, self.gathering), self, gpu)
     }
 
     fn enqueue(self, plan: &SparsePlan, gpu: &Gpu, queue: &mut dyn Queue) -> Result<()> {
         let counting: SmallVec<[_; 2]> =
             self.gathered.indices().map(|array| Indices { step: 1, ..array.clone() }).collect();
-        let indices = IndexedSpace::new(&[self.positions()], &counting, []);
+        let indices = IndexedSpace::new(&[self.gathering.positions], &counting, []);
         let has_runs = matches!(plan.path, Path::Runs(_));
         let mut product = self.tall().filter(|_| has_runs).unwrap_or_else(|| self.product.clone());
         let [of_a, of_b] = self.lists(&product);
@@ -210,7 +167,7 @@ impl Job for GatheredJob<'_> {
                     )
                 }
                 Path::Runs(tiled) => {
-                    (tiled, list_runs(product, &indices, tiled.cut, self.lengths[1], queue)?)
+                    (tiled, list_runs(product, &indices, tiled.cut, self.gathering.lengths[1], queue)?)
                 }
             };
             let operands = [(&of_a, &product.a), (&of_b, &product.b)];

@@ -24,6 +24,13 @@ pub struct Cut {
     pub is_packed: bool,
 }
 
+impl Cut {
+    /// A tile of one band and one strip.
+    pub fn whole(m: usize, n: usize, depth: usize) -> Cut {
+        Cut { m, n, depth, band: m, strip: n, has_visits: false, is_packed: false }
+    }
+}
+
 impl fmt::Display for Cut {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Cut { m, n, depth, band, strip, has_visits, is_packed } = self;

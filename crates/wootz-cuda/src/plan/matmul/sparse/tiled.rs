@@ -57,7 +57,7 @@ pub struct Demand {
 const BAND: usize = 8;
 
 /// Listing the tiles, and ordering the list.
-const LISTING: f64 = 7000.0;
+pub const LISTING: f64 = 7000.0;
 const ORDERING: f64 = 4000.0;
 /// On wgmma: until the first stage has landed, what each tile adds, and the least that a stage takes.
 const FIRST_STAGE: f64 = 3000.0;
@@ -75,11 +75,12 @@ const STORE: f64 = 7.9;
 impl Tiled {
     /// A tile whose parts are all live, as far as its rows go.
     pub fn whole(main: Loop) -> Tiled {
-        let (m, n, depth, band) = match main {
-            Loop::Wgmma(tile) => (tile.m, tile.n, wgmma::DEPTH, tile.m / tile.consumers()),
-            Loop::Multistage(tile) => (tile.m, tile.n, tile.k, tile.m),
+        let cut = match main {
+            Loop::Wgmma(tile) => {
+                Cut { band: tile.m / tile.consumers(), ..Cut::whole(tile.m, tile.n, wgmma::DEPTH) }
+            }
+            Loop::Multistage(tile) => Cut::whole(tile.m, tile.n, tile.k),
         };
-        let cut = Cut { m, n, depth, band, strip: n, has_visits: false, is_packed: false };
         Tiled { main, cut, by_strips: false }
     }
 

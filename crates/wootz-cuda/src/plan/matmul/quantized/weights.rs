@@ -1,0 +1,78 @@
+//! The host's side of quantized.cuh.
+
+use std::fmt;
+
+use wootz_kernel::{DType, Packed, Quantization, QuantizationMode};
+
+use super::super::product::{Matrix, Product};
+use crate::launch::{Args, Queue};
+use crate::plan::render::type_name;
+
+/// Packed matrices. The rows of `codes` and `scales` are their lines, along which the groups run.
+pub struct Weights<'a> {
+    pub packed: &'a Packed,
+    pub codes: Matrix,
+    pub scales: Matrix,
+    /// What they unpack to.
+    pub dtype: DType,
+}
+
+impl Weights<'_> {
+    /// How many weights a thread takes at once.
+    pub fn run(&self) -> usize {
+        let Quantization { mode, bits, .. } = self.packed.format;
+        if bits == 8 || mode == QuantizationMode::Nvfp4 { 16 } else { 32 }
+    }
+
+    /// The memory that one weight takes, with its share of the scales.
+    pub fn bytes_each(&self) -> f64 {
+        let Quantization { bits, group_size, .. } = self.packed.format;
+        let of_group: usize = self.packed.views().skip(1).map(|view| view.dtype.size()).sum();
+        bits as f64 / 8.0 + of_group as f64 / group_size as f64
+    }
+
+    /// About how many instructions unpack one weight: in pairs of halves if `may_pair`, else as a float.
+    pub fn instructions(&self, may_pair: bool) -> f64 {
+        match self.packed.format {
+            Quantization { mode: QuantizationMode::Affine, bits: 4 | 8, .. } if may_pair => 2.25,
+            Quantization { mode: QuantizationMode::Affine, .. } => 4.5,
+            _ => 8.0,
+        }
+    }
+
+    pub fn format(&self) -> Format {
+        let Quantization { mode, bits, .. } = self.packed.format;
+        let words = self.run() * bits / 32;
+        let has_vectors = words.is_power_of_two() && self.codes.aligned_lines(words).is_some();
+        Format { dtype: self.dtype, mode, bits, width: if has_vectors { words } else { 1 } }
+    }
+
+    /// Writes the `QuantizedBatch`.
+    pub fn write(&self, product: &Product, args: &mut Args, queue: &dyn Queue) {
+        let Packed { format, codes, scales, biases } = self.packed;
+        for view in [codes, scales, biases.as_ref().unwrap_or(scales)] {
+            args.pointer(queue.start_of(view));
+        }
+        args.index(self.codes.row_stride, true).index(self.scales.row_stride, true);
+        let [lines, length] = self.packed.sizes();
+        args.narrow(lines).narrow(length).narrow(format.group_size.ilog2() as usize);
+        product.write_batches(&self.codes, 1, args);
+        product.write_batches(&self.scales, 1, args);
+    }
+}
+
+/// The `Format` of quantized.cuh. It prints as that type.
+#[derive(Clone, Copy, Hash)]
+pub struct Format {
+    pub dtype: DType,
+    mode: QuantizationMode,
+    bits: usize,
+    width: usize,
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Format { dtype, mode, bits, width } = *self;
+        write!(f, "Format<{}, Mode::{mode:?}, {bits}, {width}>", type_name(dtype))
+    }
+}
