@@ -176,7 +176,7 @@ struct WholeSplits : DenseWalk {
 
 template <class T, class Step, int BATCH_RANK, class Walk, class Epilogue, class Weights = LineBatch<T, BATCH_RANK>>
 struct Gemv {
-  static constexpr int THREADS = 512, RESIDENT = 1;
+  static constexpr int THREADS = 512, RESIDENT = requires { requires Step::LEAN; } ? 2 : 1;
 
   LineBatch<T, BATCH_RANK> x;
   Weights w;

@@ -16,6 +16,13 @@ inline float from_e4m3(u32 code) {
 }
 inline float from_e8m0(u32 code) { return __uint_as_float(code ? code << 23 : 1 << 22); }
 
+// Written so, it costs nothing: an instruction on pairs can read either half of a register twice.
+template <Half T> u32 twice(T x) {
+  u32 pair;
+  asm("mov.b32 %0, {%1, %1};" : "=r"(pair) : "h"(x.bits));
+  return pair;
+}
+
 // Pair `i` of the affine codes in a word, as weights. Conversions are too slow to keep up with memory. Instead a code
 // becomes the low bits of a number whose last place is worth 1, and that number's leading bit is subtracted.
 template <Half T, int BITS> __forceinline__ u32 affine_pair(u32 word, int i, u32 scales, u32 biases) {
@@ -70,7 +77,7 @@ template <class T_, Mode MODE, int BITS, int WIDTH> struct Format {
     __forceinline__ Vector<T, 8> eight(int i, Scaling by) const {
       if constexpr (AFFINE && Half<T> && ARCH >= 80 && (BITS == 4 || BITS == 8)) {
         constexpr int PAIRS = 16 / BITS;
-        const u32 scales = __byte_perm(by.scale.bits, 0, 0x1010), biases = __byte_perm(by.bias.bits, 0, 0x1010);
+        const u32 scales = twice(by.scale), biases = twice(by.bias);
         return bit_cast<Vector<T, 8>>(make_vector<4>([&](int j) {
           return affine_pair<T, BITS>(word((4 * i + j) / PAIRS), j % PAIRS, scales, biases);
         }));

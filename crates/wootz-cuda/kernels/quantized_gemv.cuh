@@ -13,6 +13,7 @@ template <class F, int ROWS_, int COLUMNS_, int AHEAD> struct QuantizedTensorDot
   using T = typename F::T;
   using Scaling = typename F::Scaling;
   static constexpr int ROWS = ROWS_, COLUMNS = COLUMNS_, LINES = COLUMNS / 8;
+  static constexpr bool LEAN = COLUMNS * AHEAD <= 32;  // whether half of the registers will do
   static constexpr u32 STEP = 4 * F::RUN, EIGHTS = F::RUN / 8;
   static constexpr u32 GROUP_BYTES = 4 * COLUMNS + 16;  // padded against bank conflicts, as are the rows of x
 
@@ -54,12 +55,14 @@ template <class F, int ROWS_, int COLUMNS_, int AHEAD> struct QuantizedTensorDot
     const u32* lines[LINES];
 #pragma unroll
     for (int c = 0; c < LINES; ++c)
-      lines[c] = w.codes_of(min(column + LINES * row + c, w.lines - 1)) + (depths.first / F::RUN + quarter) * F::WORDS;
+      lines[c] = stepped(w.codes + (depths.first / F::RUN + quarter) * F::WORDS, 4 * w.code_stride,
+                         min(column + LINES * row + c, w.lines - 1));
     typename F::Codes codes[AHEAD][LINES];
     const auto fetch = [&](int u, u32 k) {
 #pragma unroll
       for (int c = 0; c < LINES; ++c)
-        codes[u][c] = F::Codes::load(lines[c] + k / F::RUN * F::WORDS, 4 * u, k + u * STEP + quarter * F::RUN < count);
+        codes[u][c] = F::Codes::load(stepped(lines[c], int(k / F::RUN), 4 * F::WORDS), 4 * u,
+                                     k + u * STEP + quarter * F::RUN < count);
     };
 
     u32 k = warp_id() * AHEAD * STEP;

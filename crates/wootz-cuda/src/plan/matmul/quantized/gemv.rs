@@ -84,11 +84,8 @@ impl Strip {
 
     /// How many warps the registers of a multiprocessor hold.
     fn resident_warps(self) -> usize {
-        let registers = match self.step {
-            Step::TensorDots { ahead } => 36 + self.columns * (16 * ahead + 12 + self.rows) / 32,
-            Step::Dots | Step::Lines => 128,
-        };
-        4 * (512 / registers.next_multiple_of(8).min(128))
+        let is_lean = matches!(self.step, Step::TensorDots { ahead } if self.columns * ahead <= 32);
+        if is_lean { 32 } else { 16 }
     }
 }
 

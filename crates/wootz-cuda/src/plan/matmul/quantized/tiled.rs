@@ -15,8 +15,8 @@ use crate::launch::{Args, Grid, Queue, Variant};
 const TENSOR_TILES: &[Multistage] = &[
     tile(Step::Mma, [256, 128, 64], [4, 2], 3, 1),
     tile(Step::Mma, [128, 128, 64], [2, 2], 3, 2),
-    tile(Step::Mma, [128, 64, 64], [2, 2], 3, 3),
-    tile(Step::Mma, [64, 128, 64], [1, 4], 3, 3),
+    tile(Step::Mma, [128, 64, 64], [2, 2], 3, 2),
+    tile(Step::Mma, [64, 128, 64], [1, 4], 3, 2),
     tile(Step::Mma, [64, 64, 128], [2, 2], 2, 3),
     tile(Step::Mma, [32, 64, 128], [1, 4], 2, 4),
     tile(Step::Mma, [16, 64, 128], [1, 4], 2, 4),
