@@ -99,15 +99,15 @@ template <class F> struct Run {
 template <class F> struct QuantizedMatrix {
   const u32* codes;
   const typename F::Scale *scales, *biases;
-  i64 code_stride, scale_stride;
+  i64 code_pitch, scale_pitch;  // in bytes
   u32 lines, length, group_shift;
 
-  __forceinline__ const u32* codes_of(u32 line) const { return codes + line * code_stride; }
+  __forceinline__ const u32* codes_of(u32 line) const { return stepped(codes, code_pitch, line); }
 
   __forceinline__ typename F::Scaling scaling(u32 line, u32 group, bool wanted) const {
-    const i64 at = line * scale_stride + group;
-    if constexpr (F::AFFINE) return {load_if<1>(scales + at, wanted)[0], load_if<1>(biases + at, wanted)[0]};
-    else return {load_if<1>(scales + at, wanted)[0]};
+    const auto read = [&](const auto* all) { return load_if<1>(stepped(all + group, scale_pitch, line), wanted)[0]; };
+    if constexpr (F::AFFINE) return {read(scales), read(biases)};
+    else return {read(scales)};
   }
 
   // The run that starts `along` weights into a line, or zeros outside the matrix.

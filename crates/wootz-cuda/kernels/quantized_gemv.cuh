@@ -55,8 +55,7 @@ template <class F, int ROWS_, int COLUMNS_, int AHEAD> struct QuantizedTensorDot
     const u32* lines[LINES];
 #pragma unroll
     for (int c = 0; c < LINES; ++c)
-      lines[c] = stepped(w.codes + (depths.first / F::RUN + quarter) * F::WORDS, 4 * w.code_stride,
-                         min(column + LINES * row + c, w.lines - 1));
+      lines[c] = w.codes_of(min(column + LINES * row + c, w.lines - 1)) + (depths.first / F::RUN + quarter) * F::WORDS;
     typename F::Codes codes[AHEAD][LINES];
     const auto fetch = [&](int u, u32 k) {
 #pragma unroll

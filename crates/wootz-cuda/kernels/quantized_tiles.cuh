@@ -1,7 +1,7 @@
 // The loader of packed weights for multistage.cuh. It unpacks each tile on its way into shared memory, where the steps
 // find an ordinary operand.
 // Work:     a thread loads its runs one stage early, and unpacks them between the multiplies of the next.
-// Requires: a tile's lines hold whole runs, and a split starts with a group.
+// Requires: a tile's lines hold whole runs, and a split starts with one.
 #pragma once
 #include "multistage_items.cuh"
 #include "quantized.cuh"

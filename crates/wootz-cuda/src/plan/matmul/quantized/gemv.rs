@@ -190,14 +190,15 @@ impl Gemv {
         splits.write(product, &mut args);
         let epilogue = epilogue.write(1, &mut args, queue);
         args.divisor(product.b.rows.div_ceil(self.strip.columns)).divisor(product.batch.size()).narrow(0);
+        let shared_bytes = self.shared_bytes(product, weights, splits.depth).next_multiple_of(1024);
         let variant = GemvVariant {
             format: weights.format(),
             strip: self.strip,
             batch_rank: product.batch.len(),
             indices: indices.map(IndexedSpace::signature),
             epilogue,
+            shared_limit: shared_bytes.max(48 << 10),
         };
-        let shared_bytes = self.shared_bytes(product, weights, splits.depth);
         let grid = Grid { shared_bytes, ..Grid::new(self.strips(product) * splits.count, 32 * self.warps) };
         queue.launch(&variant, grid, &mut args)
     }
@@ -221,6 +222,8 @@ struct GemvVariant<'a> {
     batch_rank: usize,
     indices: Option<IndicesType>,
     epilogue: EpilogueType<'a>,
+    /// It changes no code, but a function is loaded with a limit to its shared memory.
+    shared_limit: usize,
 }
 
 impl Variant for GemvVariant<'_> {
@@ -228,7 +231,7 @@ impl Variant for GemvVariant<'_> {
     const HEADER: &'static str = "quantized_gemv.cuh";
 
     fn source(&self) -> String {
-        let Self { format, strip: Strip { step, rows, columns }, batch_rank, indices, epilogue } = self;
+        let Self { format, strip: Strip { step, rows, columns }, batch_rank, indices, epilogue, .. } = self;
         let step = match step {
             Step::TensorDots { ahead } => format!("QuantizedTensorDots<F, {rows}, {columns}, {ahead}>"),
             Step::Dots => format!("QuantizedDots<F, {rows}>"),

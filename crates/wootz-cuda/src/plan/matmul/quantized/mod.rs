@@ -177,7 +177,8 @@ impl Job for QuantizedJob<'_> {
         let mut product =
             runs.and_then(|runs| runs.tall(&self.product)).unwrap_or_else(|| self.product.clone());
         if plan.repacks {
-            product.a = self.list_of_a(&product).repack_along(&product.a, true, gpu, queue)?;
+            let k_major = !matches!(plan.path, Path::Tiled(_)) || product.a.is_k_major();
+            product.a = self.list_of_a(&product).repack_along(&product.a, k_major, gpu, queue)?;
         }
         let (product, operands) = (&product, (&product, &self.weights));
         let epilogue = Epilogue::new(&matmul.epilogue, &matmul.outputs, product.dtype, 1.0, None, product);

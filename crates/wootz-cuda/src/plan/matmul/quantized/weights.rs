@@ -53,7 +53,8 @@ impl Weights<'_> {
         for view in [codes, scales, biases.as_ref().unwrap_or(scales)] {
             args.pointer(queue.start_of(view));
         }
-        args.index(self.codes.row_stride, true).index(self.scales.row_stride, true);
+        args.index(self.codes.row_stride * 4, true)
+            .index(self.scales.row_stride * scales.dtype.size() as isize, true);
         let [lines, length] = self.packed.sizes();
         args.narrow(lines).narrow(length).narrow(format.group_size.ilog2() as usize);
         product.write_batches(&self.codes, 1, args);
