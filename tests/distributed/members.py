@@ -284,6 +284,26 @@ def tensor_parallel():
             nn.AllToShardedLinear(6, 5)
 
 
+def quantized_tensor_parallel():
+    mx.random.seed(0)
+    wide = 64 * size
+    first, last = nn.Linear(32, wide).to_quantized(32, 3), nn.Linear(wide, 5).to_quantized(32, 3)
+    whole, x = nn.Sequential(first, mx.tanh, last), drawn(0, shape=(4, 32)) / 25
+    for segments in 1, [wide // 2]:
+        sharded = nn.Sequential(
+            shard_linear(first, "all-to-sharded", segments=segments),
+            mx.tanh,
+            shard_linear(last, "sharded-to-all", segments=segments),
+        )
+        assert sharded.layers[2].scales.shape == (5, 2)
+        close(sharded(x), whole(x))
+        close(*(mx.grad(lambda x, model=model: model(x).square().sum())(x) for model in (sharded, whole)))
+    with raises(ValueError, "within a group of 32"):
+        shard_linear(last, "sharded-to-all", segments=[16])
+    shard_inplace(last, "sharded-to-all", segments=2)
+    close(last.parameters(), sharded.layers[2].parameters())
+
+
 def fully_sharded():
     want = trained(network(), lambda batch: batch, lambda tree: optim.clip_grad_norm(tree, 0.1)[0])
     model = network()
@@ -301,7 +321,7 @@ def fully_sharded():
 
 
 def training():
-    for part in data_parallel, tensor_parallel, fully_sharded:
+    for part in data_parallel, tensor_parallel, quantized_tensor_parallel, fully_sharded:
         part()
 
 

@@ -36,6 +36,7 @@ pub(super) fn all() -> impl Iterator<Item = Case> {
         transformers(),
         products(),
         sparse_products(),
+        quantized_products(),
         convolutions(),
         exchanges(),
         indexing(),
@@ -197,6 +198,29 @@ fn masked(a: &Array, b: &Array, [lhs, rhs, out]: [Option<Array>; 3]) -> Result<A
 
 fn gathered(x: &[Array], lhs: Option<&Array>, rhs: Option<&Array>, sorted: bool) -> Result<Array> {
     gather_mm(&x[0], &x[1], &MatrixIndices { lhs: lhs.cloned(), rhs: rhs.cloned(), sorted })
+}
+
+/// Their kernels go no wider than `float32`.
+fn quantized_products() -> Vec<Case> {
+    cases! { f32::EPSILON.into();
+        [any(&[2, 1, 64]), any(&[2, 3, 2])] |x| packed(x, |x, w| quantized_matmul(x, w, true));
+        [any(&[2, 2, 3]), any(&[2, 3, 1])] |x| packed(x, |x, w| quantized_matmul(x, w, false));
+        [any(&[3]), any(&[2, 2, 3, 1])] |x| packed(x, |x, w| quantized_matmul(x, w, false));
+        [any(&[8, 1, 1, 32]), any(&[2, 3, 2, 1]), Places(&[8, 2], 3)] |x| packed(x, |rows, w|
+            gather_qmm(rows, w, true, &MatrixIndices { lhs: None, rhs: Some(x[2].clone()), sorted: false }));
+        [any(&[3, 2, 2]), any(&[2, 2, 2, 1]), Places(&[2], 3)] |x| packed(x, |rows, w|
+            gather_qmm(rows, w, false, &MatrixIndices { lhs: Some(x[2].clone()), rhs: None, sorted: false }));
+    }
+}
+
+/// The `product` of `x[0]` with fixed codes, whose scales and biases are stacked in `x[1]`.
+fn packed(x: &[Array], product: impl Fn(&Array, &Quantized) -> Result<Array>) -> Result<Array> {
+    let [scales, biases] = [0, 1].map(|part| x[1].index(part)?.astype(DType::F32)?.mul(0.1));
+    let (scales, format) = (scales?, quantization("affine", Some(32), Some(2))?);
+    let words = arange(1, 2 * scales.size() as i64 + 1, 1, DType::U32)? * 0x4f1b_bcdd;
+    let codes = words.reshape(scales.repeat(2, -1)?.shape())?;
+    let w = Quantized { format, codes, scales, biases: Some(biases?), global_scale: None };
+    product(&x[0].astype(DType::F32)?, &w)?.astype(DType::F64)
 }
 
 fn convolutions() -> Vec<Case> {
