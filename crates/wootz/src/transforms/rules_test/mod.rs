@@ -171,7 +171,7 @@ fn the_rules_hold_to_the_second_order() {
     // Rules are the same on every device, and a GPU would compile thousands of kernels for them.
     let _on_cpu = Device::Cpu.scope();
     let mut failures = Vec::new();
-    for case in cases::all().filter(|c| c.name.contains("packed") || c.name.contains("gathered")) {
+    for case in cases::all() {
         let mut tester = Tester { rng: Rng::with_seed(7), epsilon: case.epsilon, failures: Vec::new() };
         let draws = draws(&case, &mut tester.rng).unwrap();
         let outcome = tester.test(case.name, &case.function, &draws, 1);
