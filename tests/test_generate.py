@@ -5,6 +5,7 @@ import os
 import subprocess
 from pathlib import Path
 
+import mlx.core
 import numpy as np
 import pytest
 import torch
@@ -115,6 +116,43 @@ def test_a_half_model_runs_in_its_own_dtype_and_loses_no_more(tmp_path, dtype):
     exact = theirs(torch.float32)
     assert np.array_equal(torch.tensor(ours).to(dtype).float(), ours)
     assert np.linalg.norm(ours - exact) < 1.5 * np.linalg.norm(theirs(dtype) - exact)
+
+
+def save_quantized_by_mlx(source, folder, formats):
+    """Saves a copy of the model in `source`, and returns one for `transformers` with the same weights unpacked."""
+    model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+    usual = {key: value for key, value in formats.items() if not isinstance(value, dict)}
+    weights = {}
+    for name, parameter in model.named_parameters():
+        weights[name], layer = mlx.core.array(parameter.detach().numpy()), name.removesuffix(".weight")
+        if parameter.ndim == 2 and parameter.shape[1] % 64 == 0:
+            parts = mlx.core.quantize(weights[name], **formats.get(layer, usual))
+            weights |= {f"{layer}.{key}": part for key, part in zip(("weight", "scales", "biases"), parts)}
+            unpacked = mlx.core.dequantize(*parts, **formats.get(layer, usual), dtype=mlx.core.float32)
+            parameter.data = torch.tensor(np.array(unpacked))
+    folder.mkdir()
+    mlx.core.save_safetensors(str(folder / "model.safetensors"), weights)
+    config = json.loads((source / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"quantization": formats, "quantization_config": formats}))
+    return model
+
+
+MIXED = {"mode": "mxfp4", "model.layers.1.mlp.up_proj": {"group_size": 32, "bits": 6}}
+
+
+@pytest.mark.parametrize(("formats", "tied"), [({"bits": 4}, True), ({"bits": 3}, False), (MIXED, False)])
+def test_quantized_weights(tmp_path, formats, tied):
+    dense, packed = tmp_path / "dense", tmp_path / "packed"
+    save_tiny(dense, "qwen2", hidden_size=192, tie_word_embeddings=tied)  # the rows of down_proj are no whole groups
+    model = save_quantized_by_mlx(dense, packed, formats)
+    prompt = ["--tokens", "5,100,0,7", "--max-tokens", "6", "--ignore-eos"]
+    _, ours = generate(tmp_path, "--model", packed, *prompt)
+    with torch.inference_mode():
+        theirs = model(torch.tensor([[5, 100, 0, 7, *ours.argmax(-1)[:-1]]])).logits[0, -6:].numpy()
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4 * np.abs(theirs).max())
+    if "bits" in formats:
+        _, on_load = generate(tmp_path, "--model", dense, "--bits", str(formats["bits"]), *prompt)
+        np.testing.assert_array_equal(on_load, ours)
 
 
 def test_the_default_model_gives_the_same_64_tokens(tmp_path):

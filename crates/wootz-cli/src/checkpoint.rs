@@ -85,9 +85,14 @@ impl Checkpoint {
     }
 
     pub fn weights(&self) -> Result<Arrays> {
+        self.converted_weights(Ok)
+    }
+
+    /// The weights, of which each file's go through `convert` before the next is read.
+    pub fn converted_weights(&self, convert: impl Fn(Arrays) -> wootz::Result<Arrays>) -> Result<Arrays> {
         let mut weights = Arrays::new();
         for shard in self.shards()? {
-            weights.extend(io::load(self.folder.join(shard))?.into_arrays()?);
+            weights.extend(convert(io::load(self.folder.join(shard))?.into_arrays()?)?);
         }
         Ok(weights)
     }

@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokenizers::{EncodeOptions, Override};
-use wootz::io::{self, Format};
-use wootz::{Device, random, stack};
+use wootz::io::{self, Arrays, Format};
+use wootz::{Device, Quantization, quantization, random, stack};
 
 use crate::chat::ChatTemplate;
 use crate::checkpoint::{CHAT_TEMPLATE, Checkpoint, GENERATION_CONFIG, TOKENIZER, TOKENIZER_CONFIG};
 use crate::compute::Compute;
 use crate::hub::{self, Needs};
-use crate::llama::{Cache, Config, Llama};
+use crate::llama::{Cache, Config, Formats, Llama, packed};
 use crate::sample::Sampler;
 use crate::spell::Speller;
 
@@ -40,6 +40,9 @@ pub struct Options {
     /// Stop after this many tokens
     #[arg(long, value_name = "N", default_value = "512")]
     max_tokens: NonZeroUsize,
+    /// Quantise the weights to 1, 2, 3, 4, 5, 6 or 8 bits as they are loaded
+    #[arg(long, value_name = "N", value_parser = affine)]
+    bits: Option<Quantization>,
     #[command(flatten)]
     compute: Compute,
     #[command(flatten)]
@@ -59,7 +62,7 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     options.compute.choose_device()?;
     let checkpoint = hub::find(&options.model, &NEEDS)?;
-    let config = checkpoint.config(Config::parse)?;
+    let mut config = checkpoint.config(Config::parse)?;
     let end_tokens = if options.ignore_eos { Vec::new() } else { checkpoint.end_tokens()? };
     let (prompt, mut speller) = match &options.prompt {
         Some(text) => encode(text, options, &checkpoint)?,
@@ -67,8 +70,11 @@ pub fn run(options: &Options) -> Result<()> {
     };
     let most = room_after(&prompt, &config)?.min(options.max_tokens.get());
 
-    let llama =
-        Llama::load(&config, checkpoint.weights()?, options.compute.dtype).context(options.model.clone())?;
+    let weights = match options.bits {
+        Some(format) => quantized_weights(&checkpoint, &mut config, format)?,
+        None => checkpoint.weights()?,
+    };
+    let llama = Llama::load(&config, weights, options.compute.dtype).context(options.model.clone())?;
     let mut cache = Cache::new(&config, llama.dtype())?;
     options.sampler.seed.map(random::seed).transpose()?;
     let mut saved = Vec::new();
@@ -103,6 +109,24 @@ pub fn run(options: &Options) -> Result<()> {
         io::save_as(path, Format::Npy, stack(&saved, 0)?)?;
     }
     Ok(())
+}
+
+fn affine(bits: &str) -> Result<Quantization> {
+    Ok(quantization("affine", None, Some(bits.parse()?))?)
+}
+
+/// The checkpoint's weights in `format`, which is noted in `config`.
+fn quantized_weights(checkpoint: &Checkpoint, config: &mut Config, format: Quantization) -> Result<Arrays> {
+    ensure!(config.formats.is_none(), "this model is quantised already, so --bits does not apply");
+    config.formats = Some(Formats::all(format));
+    let weights = checkpoint.converted_weights(|shard| packed(shard, format))?;
+    let any_packed = weights.keys().any(|name| name.ends_with(".scales"));
+    ensure!(
+        any_packed,
+        "--bits needs matrices whose rows are multiples of {}, and this model has none",
+        format.group_size
+    );
+    Ok(weights)
 }
 
 /// The prompt's tokens, and a speller for the text that follows them.

@@ -193,6 +193,8 @@ fn what_would_run_wrongly_is_refused_by_name() {
         (json!({"partial_rotary_factor": 0.5}), "partial_rotary_factor"),
         (json!({"rope_theta": 0}), "NaN"),
         (json!({"quantization_config": {}}), "quantization_config"),
+        (json!({"quantization": {"bits": 7}}), "not 7"),
+        (json!({"quantization": {"lm_head": {"mode": "fp6"}}}), "lm_head"),
         (json!({"hidden_act": "mish"}), "mish"),
         (json!({"hidden_size": -1}), "hidden_size"),
         (json!({"num_attention_heads": 0}), "num_attention_heads is 0"),
@@ -208,6 +210,12 @@ fn what_would_run_wrongly_is_refused_by_name() {
 fn bad_arguments_and_files_are_refused() {
     let model = Model::new();
     assert_refused(model.generate(&["--tokens", "1,257"]), "token 257");
+    assert_refused(model.generate(&["hi", "--bits", "7"]), "not 7");
+    assert_refused(model.generate(&["hi", "--bits", "4"]), "multiples of 64");
+    assert_refused(
+        Model::new().configured(json!({"quantization": {}})).generate(&["hi", "--bits", "4"]),
+        "already",
+    );
     assert_refused(model.generate(&["", "--raw"]), "no tokens");
     assert_refused(model.generate(&["hi", "--temperature", "-1"]), "0 or more");
     assert_refused(model.generate(&["hi", "--device", "cuda:200"]), "no such device");

@@ -8,6 +8,8 @@ use serde_json::{Map, Value};
 use wootz::nn::{self, Rotary};
 use wootz::{Array, Shape};
 
+use super::Formats;
+
 /// Far past any real model, and low enough that a damaged file is refused before it fills the memory.
 const MOST_LAYERS: usize = 4096;
 
@@ -39,6 +41,9 @@ pub struct Config {
     use_sliding_window: bool,
     #[serde(skip)]
     rope: Rope,
+    /// If any matrices are packed.
+    #[serde(skip)]
+    pub formats: Option<Formats>,
 }
 
 fn default_eps() -> f64 {
@@ -85,12 +90,14 @@ impl Config {
         // First, as another architecture would otherwise be refused for some field that it lacks.
         let family = &json["model_type"];
         ensure!(Family::deserialize(family).is_ok(), "model_type {family} is not llama, mistral or qwen2");
+        let formats = json.get("quantization").filter(|json| !json.is_null()).map(Formats::parse);
+        let formats = formats.transpose().context("unsupported quantization")?;
         ensure!(
-            json["quantization_config"].is_null(),
-            "quantised models (quantization_config) are not supported"
+            formats.is_some() || json["quantization_config"].is_null(),
+            "only MLX's quantised models are supported, and this has a quantization_config of another kind"
         );
         let rope = Rope::parse(json).context("unsupported rotary embedding")?;
-        let config = Config { rope, ..serde_path_to_error::deserialize(json)? };
+        let config = Config { rope, formats, ..serde_path_to_error::deserialize(json)? };
 
         let (heads, groups) = (config.num_attention_heads, config.groups());
         for (name, size, most) in [

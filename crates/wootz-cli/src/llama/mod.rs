@@ -6,14 +6,17 @@
 
 mod cache;
 mod config;
+mod matrix;
 
 use wootz::io::Arrays;
-use wootz::nn::{Embedding, Linear, RmsNorm, Turns, load_weights};
+use wootz::nn::{RmsNorm, Turns, load_weights};
 use wootz::{Array, AttentionOptions, DType, Result, Tree, eval, scaled_dot_product_attention, tree};
 
 pub use cache::Cache;
 use cache::LayerCache;
 pub use config::Config;
+use matrix::Matrix;
+pub use matrix::{Formats, packed};
 
 /// A long prompt is read this many tokens at a time, so that activations stay small.
 const PROMPT_CHUNK: usize = 256;
@@ -22,30 +25,59 @@ const PROMPT_CHUNK: usize = 256;
 pub struct Llama {
     model: Decoder,
     /// `None` if the output is tied to the embedding.
-    lm_head: Option<Linear>,
+    lm_head: Option<Matrix>,
 }
 tree!(Llama { model, lm_head });
 
 impl Llama {
     /// A model with random weights.
     pub fn new(config: &Config, tied: bool) -> Result<Llama> {
-        let lm_head = (!tied).then(|| Linear::new(config.hidden_size, config.vocab_size, false));
+        let lm_head = (!tied).then(|| Matrix::new(config.hidden_size, config.vocab_size, false));
         Ok(Llama { model: Decoder::new(config)?, lm_head: lm_head.transpose()? })
     }
 
-    /// A model with these weights, in `dtype` or else in that of their embedding.
+    /// A model with these weights, in `dtype` or else in their own.
     pub fn load(config: &Config, mut weights: Arrays, dtype: Option<DType>) -> Result<Llama> {
         weights.retain(|name, _| !name.ends_with("rotary_emb.inv_freq")); // a table that old checkpoints have
         let tied = config.tie_word_embeddings && !weights.contains_key("lm_head.weight");
-        let mut llama = load_weights(&Llama::new(config, tied)?, weights)?;
+        let mut llama = Llama::new(config, tied)?;
+        if let Some(formats) = &config.formats {
+            for (name, matrix) in llama.matrices() {
+                if weights.contains_key(&format!("{name}.scales")) {
+                    matrix.pack(formats.of(&name))?;
+                }
+            }
+        }
+        llama = load_weights(&llama, weights)?;
         let dtype = dtype.unwrap_or(llama.dtype());
-        llama = llama.try_map(|_, weight| weight.astype(dtype))?;
+        llama = llama.try_map(|_, weight| {
+            if weight.dtype().is_float() { weight.astype(dtype) } else { Ok(weight.clone()) }
+        })?;
         eval(&llama)?; // nothing holds the originals now, so each is freed as it is converted
         Ok(llama)
     }
 
     pub fn dtype(&self) -> DType {
-        self.model.embed_tokens.weight.dtype()
+        self.model.dtype()
+    }
+
+    /// Every matrix, under its name in a checkpoint.
+    fn matrices(&mut self) -> Vec<(String, &mut Matrix)> {
+        let mut all = vec![("model.embed_tokens".to_string(), &mut self.model.embed_tokens)];
+        all.extend(self.lm_head.as_mut().map(|head| ("lm_head".to_string(), head)));
+        for (number, Layer { self_attn, mlp, .. }) in self.model.layers.iter_mut().enumerate() {
+            let own = [
+                ("self_attn.q_proj", &mut self_attn.q_proj),
+                ("self_attn.k_proj", &mut self_attn.k_proj),
+                ("self_attn.v_proj", &mut self_attn.v_proj),
+                ("self_attn.o_proj", &mut self_attn.o_proj),
+                ("mlp.gate_proj", &mut mlp.gate_proj),
+                ("mlp.up_proj", &mut mlp.up_proj),
+                ("mlp.down_proj", &mut mlp.down_proj),
+            ];
+            all.extend(own.map(|(name, matrix)| (format!("model.layers.{number}.{name}"), matrix)));
+        }
+        all
     }
 
     /// Appends `tokens` to the sequence in `cache`, and scores every token that could come next.
@@ -56,14 +88,14 @@ impl Llama {
             tokens = &tokens[PROMPT_CHUNK..];
         }
         let last = self.model.forward(tokens, cache)?;
-        let lm_head = self.lm_head.clone().unwrap_or_else(|| self.model.embed_tokens.as_linear());
+        let lm_head = self.lm_head.as_ref().unwrap_or(&self.model.embed_tokens);
         lm_head.forward(&last)?.squeeze(0)?.astype(DType::F32)
     }
 }
 
 #[derive(Clone)]
 struct Decoder {
-    embed_tokens: Embedding,
+    embed_tokens: Matrix,
     layers: Vec<Layer>,
     norm: RmsNorm,
 }
@@ -72,15 +104,23 @@ tree!(Decoder { embed_tokens, layers, norm });
 impl Decoder {
     fn new(config: &Config) -> Result<Decoder> {
         Ok(Decoder {
-            embed_tokens: Embedding::new(config.vocab_size, config.hidden_size)?,
+            embed_tokens: Matrix::new(config.hidden_size, config.vocab_size, false)?,
             layers: (0..config.num_hidden_layers).map(|_| Layer::new(config)).collect::<Result<_>>()?,
             norm: RmsNorm::new(config.hidden_size, config.rms_norm_eps)?,
         })
     }
 
+    fn dtype(&self) -> DType {
+        match &self.embed_tokens {
+            Matrix::Dense(table) => table.weight.dtype(),
+            Matrix::Packed(_) => self.norm.weight.dtype(),
+        }
+    }
+
     /// The final state of the last token.
     fn forward(&self, tokens: &[u32], cache: &mut Cache) -> Result<Array> {
-        let mut x = self.embed_tokens.forward(&Array::from_slice(tokens, &[tokens.len()])?)?;
+        let mut x =
+            self.embed_tokens.rows(&Array::from_slice(tokens, &[tokens.len()])?)?.astype(self.dtype())?;
         let turns = cache.rotary.at(cache.len() as u64, tokens.len(), x.dtype())?;
         for (layer, cache) in self.layers.iter().zip(&mut cache.layers) {
             x = layer.forward(&x, &turns, cache)?;
@@ -117,10 +157,10 @@ impl Layer {
 /// Causal attention in which `heads / groups` consecutive query heads share their keys and values.
 #[derive(Clone)]
 struct Attention {
-    q_proj: Linear,
-    k_proj: Linear,
-    v_proj: Linear,
-    o_proj: Linear,
+    q_proj: Matrix,
+    k_proj: Matrix,
+    v_proj: Matrix,
+    o_proj: Matrix,
     heads: usize,
     groups: usize,
     head_dim: usize,
@@ -130,12 +170,12 @@ tree!(Attention { q_proj, k_proj, v_proj, o_proj });
 impl Attention {
     fn new(config: &Config) -> Result<Attention> {
         let (heads, groups, head_dim) = (config.num_attention_heads, config.groups(), config.head_dim());
-        let projection = |heads| Linear::new(config.hidden_size, heads * head_dim, config.has_qkv_bias());
+        let projection = |heads| Matrix::new(config.hidden_size, heads * head_dim, config.has_qkv_bias());
         Ok(Attention {
             q_proj: projection(heads)?,
             k_proj: projection(groups)?,
             v_proj: projection(groups)?,
-            o_proj: Linear::new(heads * head_dim, config.hidden_size, config.has_output_bias())?,
+            o_proj: Matrix::new(heads * head_dim, config.hidden_size, config.has_output_bias())?,
             heads,
             groups,
             head_dim,
@@ -145,7 +185,7 @@ impl Attention {
     fn forward(&self, x: &Array, turns: &Turns, cache: &mut LayerCache) -> Result<Array> {
         let Attention { heads, groups, head_dim, .. } = *self;
         let project =
-            |linear: &Linear, heads| linear.forward(x)?.unflatten(1, &[heads, head_dim])?.swapaxes(0, 1);
+            |linear: &Matrix, heads| linear.forward(x)?.unflatten(1, &[heads, head_dim])?.swapaxes(0, 1);
         let queries = turns.forward(&project(&self.q_proj, heads)?)?;
         let keys = turns.forward(&project(&self.k_proj, groups)?)?;
         let (keys, values) = cache.append(&keys, &project(&self.v_proj, groups)?)?;
@@ -157,9 +197,9 @@ impl Attention {
 
 #[derive(Clone)]
 struct Mlp {
-    gate_proj: Linear,
-    up_proj: Linear,
-    down_proj: Linear,
+    gate_proj: Matrix,
+    up_proj: Matrix,
+    down_proj: Matrix,
     activation: fn(&Array) -> Result<Array>,
 }
 tree!(Mlp { gate_proj, up_proj, down_proj });
@@ -168,9 +208,9 @@ impl Mlp {
     fn new(config: &Config) -> Result<Mlp> {
         let (narrow, wide, bias) = (config.hidden_size, config.intermediate_size, config.mlp_bias);
         Ok(Mlp {
-            gate_proj: Linear::new(narrow, wide, bias)?,
-            up_proj: Linear::new(narrow, wide, bias)?,
-            down_proj: Linear::new(wide, narrow, bias)?,
+            gate_proj: Matrix::new(narrow, wide, bias)?,
+            up_proj: Matrix::new(narrow, wide, bias)?,
+            down_proj: Matrix::new(wide, narrow, bias)?,
             activation: config.hidden_act.function(),
         })
     }
