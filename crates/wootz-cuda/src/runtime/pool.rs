@@ -25,8 +25,11 @@ pub struct Block {
 
 /// Capacities are multiples of this, so kernels may read the whole aligned vector around any element.
 pub const GRAIN: usize = 512;
-/// The cache may hold this much, or as much as was ever in use at once.
+/// The cache may hold this much, or [`PEAKS_CACHED`] times as much as was ever in use at once.
 const LEAST_CACHE_LIMIT: usize = 256 << 20;
+/// A loop needs more blocks than its peak, as its sizes peak at different times, and a recording takes as much again
+/// in one block. If those did not fit together, each would evict the other's, and every eviction waits for the device.
+const PEAKS_CACHED: usize = 3;
 
 /// One of 16 sizes for each power of two, so that a slowly growing array reuses its blocks.
 fn size_class(bytes: usize) -> usize {
@@ -107,7 +110,7 @@ impl<H: Heap> Pool<H> {
             return Ok(Some(state.activate(block)));
         }
         let room = state.limits.room_beside(state.usage.active + class);
-        let limit = state.most_active.max(LEAST_CACHE_LIMIT).min(room);
+        let limit = (PEAKS_CACHED * state.most_active).max(LEAST_CACHE_LIMIT).min(room);
         drop(state);
 
         for (limit, capacity) in [(limit, class), (0, class), (0, bytes.max(1).next_multiple_of(GRAIN))] {
@@ -216,9 +219,24 @@ mod tests {
         for step in 1..=4000 {
             pool.release(pool.allocate(step * MB).unwrap().unwrap());
             let usage = pool.usage();
-            assert!(usage.cached <= 2 * usage.peak.max(LEAST_CACHE_LIMIT), "{usage:?}");
+            assert!(
+                usage.cached <= (PEAKS_CACHED * usage.peak).max(LEAST_CACHE_LIMIT) + usage.peak,
+                "{usage:?}"
+            );
         }
         assert!(pool.heap.allocations.get() < 150);
+    }
+
+    #[test]
+    fn a_loop_and_a_recording_that_take_turns_keep_their_blocks() {
+        let pool = pool(usize::MAX);
+        for _ in 0..3 {
+            for (count, bytes) in [(8, 128 * MB), (16, 32 * MB), (1, 1024 * MB)] {
+                let blocks: Vec<_> = (0..count).map(|_| pool.allocate(bytes).unwrap().unwrap()).collect();
+                blocks.into_iter().for_each(|block| pool.release(block));
+            }
+            assert_eq!(pool.heap.allocations.get(), 25);
+        }
     }
 
     #[test]
