@@ -38,17 +38,8 @@ const fn tensor(rows: usize, columns: usize, ahead: usize) -> Strip {
     Strip { step: Step::TensorDots { ahead }, rows, columns }
 }
 
-const TENSOR_STRIPS: &[Strip] = &[
-    tensor(8, 16, 2),
-    tensor(8, 16, 4),
-    tensor(8, 32, 1),
-    tensor(8, 32, 2),
-    tensor(8, 32, 4),
-    tensor(8, 64, 1),
-    tensor(16, 32, 2),
-    tensor(16, 64, 1),
-    tensor(32, 32, 2),
-];
+const TENSOR_STRIPS: &[Strip] =
+    &[tensor(8, 16, 2), tensor(8, 32, 1), tensor(8, 64, 1), tensor(16, 32, 2), tensor(16, 64, 1)];
 
 impl Strip {
     fn candidates(product: &Product, weights: &Weights, gpu: &Gpu) -> SmallVec<[Strip; 8]> {
@@ -89,9 +80,10 @@ impl Strip {
     }
 }
 
+/// These are rough: they were set from one sweep on an H200, and not fitted.
 const ROUND_TRIP: f64 = 1200.0;
 const EACH_BLOCK: f64 = 1500.0;
-const EACH_WARP: f64 = 40.0;
+const EACH_WARP: f64 = 160.0;
 /// The time of an instruction over the least, and what a row of `x` adds to those of the tensor cores.
 const EACH_INSTRUCTION: f64 = 1.3;
 const EACH_ROW: f64 = 0.03;

@@ -29,7 +29,7 @@ const GENERAL_TILES: &[Multistage] = &[
 ];
 
 /// The time of an instruction that unpacks, in the loop of a tile.
-const EACH_INSTRUCTION: f64 = 1.5 / 128.0;
+const EACH_INSTRUCTION: f64 = 2.5 / 128.0;
 
 /// The tiles that are worth a thought for matrices of about `rows` rows. The smallest always is.
 pub fn candidates(product: &Product, rows: usize, gpu: &Gpu) -> impl Iterator<Item = Multistage> {
