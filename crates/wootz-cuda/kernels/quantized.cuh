@@ -44,6 +44,7 @@ template <Half T, int BITS> __forceinline__ u32 affine_pair(u32 word, int i, u32
 template <class T_, Mode MODE, int BITS, int WIDTH> struct Format {
   using T = T_;
   static constexpr bool AFFINE = MODE == Mode::Affine;
+  static constexpr bool NIBBLES = AFFINE && BITS == 4;
   using Scale = Either<AFFINE, T, u8>;
   static constexpr int RUN = BITS == 8 || MODE == Mode::Nvfp4 ? 16 : 32, WORDS = RUN * BITS / 32;
 

@@ -18,14 +18,15 @@ template <class F, int ROWS_, int COLUMNS_, int AHEAD> struct QuantizedTensorDot
   static constexpr u32 GROUP_BYTES = 4 * COLUMNS + 16;  // padded against bank conflicts, as are the rows of x
 
   // Within a step, the vectors that four lanes read together are put side by side.
+  static u32 place_of(u32 i) { return i / (4 * EIGHTS) * (4 * EIGHTS) + i % EIGHTS * 4 + i / EIGHTS % 4; }
+
   static __forceinline__ void stage_inputs(Lines<T> x, u32 first, u32 count, u32 padded, u32 to, u32 pitch) {
 #pragma unroll 1
     for (u32 i = threadIdx.x; i < padded / 8; i += blockDim.x) {
-      const u32 place = i / (4 * EIGHTS) * (4 * EIGHTS) + i % EIGHTS * 4 + i / EIGHTS % 4;
       const T* from = x.data + first + 8 * i;
 #pragma unroll 1
       for (u32 row = 0; row < u32(x.rows); ++row, from += x.row_stride)
-        copy_async<16, true>(to + row * pitch + 16 * place, from, 8 * i < count);
+        copy_async<16, true>(to + row * pitch + 16 * place_of(i), from, 8 * i < count);
     }
     commit_copies();
   }
@@ -44,6 +45,23 @@ template <class F, int ROWS_, int COLUMNS_, int AHEAD> struct QuantizedTensorDot
                               group << w.group_shift < count & column + line + j < w.lines);
       shared_at<Vector<u32, 8>>(to + group * GROUP_BYTES + 4 * line) =
           make_vector<8>([&](int j) { return u32(bit_cast<Bits<Scaling>>(loaded[j])); });
+    }
+  }
+
+  // For a lone row: puts inputs i and i + 4 side by side, and notes each run's sum in the padding of its group.
+  // A thread takes the vectors that it has copied itself.
+  static __forceinline__ void arrange_inputs(u32 inputs, u32 padded, u32 scalings, u32 group_shift) {
+#pragma unroll 1
+    for (u32 i = threadIdx.x; i < padded / 8; i += blockDim.x) {
+      auto& eight = shared_at<Vector<T, 8>>(inputs + 16 * place_of(i));
+      const Vector<T, 8> v = eight;
+      eight = make_vector<8>([&](int j) { return v[j / 2 + j % 2 * 4]; });
+      float sum = 0;
+#pragma unroll
+      for (int j = 0; j < 8; ++j) sum += widen(v[j]);
+      for (int distance = 1; distance < 4; distance *= 2)
+        sum += __shfl_xor_sync(0xffffu << (lane_id() & 16), sum, distance);
+      if (i % 4 == 0) shared_at<float>(scalings + (8 * i >> group_shift) * GROUP_BYTES + 4 * COLUMNS + i % 16) = sum;
     }
   }
 
@@ -70,10 +88,61 @@ template <class F, int ROWS_, int COLUMNS_, int AHEAD> struct QuantizedTensorDot
     stage_inputs(x, depths.first, count, padded, inputs, pitch);
     stage_scalings(w, column, depths.first, count, padded, scalings);
     wait_for_copies<0>();
-    __syncthreads();
+
+    const auto for_each_step = [&](auto multiply) {
+      __syncthreads();
+#pragma unroll 1
+      for (; k < count; k += lap)
+        unrolled<AHEAD>([&]<int u>() {
+          if (u == 0 || k + u * STEP < count) multiply(u, k + u * STEP), fetch(u, k + lap);
+        });
+      __syncthreads();
+    };
+
+    // A lone row leaves columns of the instruction free, so each of four lanes has its own, and gets the sum over its
+    // own run. The scale and the bias then apply to that sum, and a code costs only a shift and a mask.
+    if constexpr (F::NIBBLES && is_same<T, bf16> && LEAN) {
+      if (x.rows == 1) {
+        arrange_inputs(inputs, padded, scalings, w.group_shift);
+        float sums[LINES] = {};
+        uint4 v[EIGHTS] = {};
+        for_each_step([&](int u, u32 at) {
+          const u32 group = scalings + (at + quarter * F::RUN >> w.group_shift) * GROUP_BYTES;
+          const auto words = shared_at<Vector<u32, LINES>>(group + 4 * LINES * row);
+          const float total = shared_at<float>(group + 4 * COLUMNS + 4 * quarter);
+#pragma unroll
+          for (int i = 0; i < EIGHTS; ++i)
+            if (row == 2 * quarter) v[i] = shared_at<uint4>(inputs + 2 * at + 16 * quarter + 64 * i);
+#pragma unroll
+          for (int c = 0; c < LINES; c += 2) {
+            float dots[4] = {};
+#pragma unroll
+            for (int i = 0; i < EIGHTS; ++i) {
+              const auto pair = [&](int line, int j) {  // 128 + code, for codes j and j + 4
+                return and_or(codes[u][c + line].word(i) >> 4 * j, 0xf000f, 0x43004300);
+              };
+              mma<T>(dots, {pair(0, 0), pair(1, 0), pair(0, 1), pair(1, 1)}, {v[i].x, v[i].y});
+              mma<T>(dots, {pair(0, 2), pair(1, 2), pair(0, 3), pair(1, 3)}, {v[i].z, v[i].w});
+            }
+#pragma unroll
+            for (int line = 0; line < 2; ++line) {
+              const auto by = from_word<Scaling>(words[c + line]);
+              const float dot = fmaf(total, -128, dots[2 * line]);
+              sums[c + line] = fmaf(dot, widen(by.scale), fmaf(total, widen(by.bias), sums[c + line]));
+            }
+          }
+        });
+#pragma unroll
+        for (int c = 0; c < LINES; ++c) {
+          sums[c] += shuffle_xor(sums[c], 1), sums[c] += shuffle_xor(sums[c], 2);
+          if (quarter == 0) to[0][LINES * row + c] = sums[c];
+        }
+        return;
+      }
+    }
 
     float sums[ROWS / 8][LINES / 2][4] = {};
-    const auto multiply = [&](int u, u32 at) {
+    for_each_step([&](int u, u32 at) {
       const u32 group = at + quarter * F::RUN >> w.group_shift;
       const auto words = shared_at<Vector<u32, LINES>>(scalings + group * GROUP_BYTES + 4 * LINES * row);
       unrolled<EIGHTS>([&]<int i>() {
@@ -92,14 +161,7 @@ template <class F, int ROWS_, int COLUMNS_, int AHEAD> struct QuantizedTensorDot
           }
         }
       });
-    };
-#pragma unroll 1
-    for (; k < count; k += lap)
-      unrolled<AHEAD>([&]<int u>() {
-        if (u == 0 || k + u * STEP < count) multiply(u, k + u * STEP), fetch(u, k + lap);
-      });
-
-    __syncthreads();
+    });
 #pragma unroll
     for (int r = 0; r < ROWS / 4; ++r)
 #pragma unroll
