@@ -1,5 +1,5 @@
 // The steps of gemv.cuh for packed weights, which they unpack in registers.
-// Cost:     bound by memory, but at 4 bits unpacking takes half of the instructions that can be issued meanwhile.
+// Cost:     bound by memory once a block has started. At 4 bits, starting is a good part of its life.
 // Requires: a split starts with a group. Where the groups run along K, the rows of x are aligned vectors.
 #pragma once
 #include "gemv_walks.cuh"
