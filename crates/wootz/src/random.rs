@@ -15,8 +15,11 @@ use std::cell::RefCell;
 use std::f64::consts::SQRT_2;
 use std::hash::{BuildHasher, RandomState};
 
+use crate::linalg::square_root;
 use crate::ops::positions;
-use crate::{Array, DType, Device, Error, Operand, Result, Run, Scalar, Shape, keep, select};
+use crate::{
+    Array, DType, Device, Error, Operand, Result, Run, Scalar, Shape, broadcast_shapes, keep, select,
+};
 
 thread_local! {
     static STATE: RefCell<Option<Array>> = const { RefCell::new(None) };
@@ -123,6 +126,43 @@ pub fn normal(
     let (loc, scale) =
         (loc.into().spread("normal", shape, dtype)?, scale.into().spread("normal", shape, dtype)?);
     Ok(SQRT_2 * scale * between_ones(shape, key)?.erfinv()?.astype(dtype)? + loc)
+}
+
+/// Vectors from the normal distribution with `mean` and a positive semi-definite `covariance`, which may be singular.
+///
+/// The result's first axes are those that `shape` and the batch axes of both broadcast to. It is `float32`, unless
+/// `mean` is wider.
+///
+/// ```
+/// # use wootz::*;
+/// let (mean, covariance) = (zeros(&[2], DType::F32)?, ones(&[2, 2], DType::F32)?);
+/// let twins = random::multivariate_normal(&mean, &covariance, &[], None)?.to_vec::<f32>()?;
+/// assert_eq!(twins[0], twins[1]);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn multivariate_normal(
+    mean: &Array,
+    covariance: &Array,
+    shape: &[usize],
+    key: Option<&Array>,
+) -> Result<Array> {
+    let (shape, length) = match (mean.shape(), covariance.shape()) {
+        ([means @ .., length], [matrices @ .., rows, columns]) if rows == length && columns == length => {
+            (broadcast_shapes([shape, means, matrices])?.followed_by(&[*length]), *length)
+        }
+        (mean, covariance) => {
+            let [mean, covariance] = [mean, covariance].map(Shape::from);
+            let reason = format!("needs shapes (.., n) and (.., n, n), not {mean} and {covariance}");
+            return Err(Error::invalid("multivariate_normal", reason));
+        }
+    };
+    let noise = normal(0, 1, &shape, DType::F32, key)?;
+    if length == 0 {
+        return noise.add(mean);
+    }
+    // Any factor of the covariance gives the distribution, but only the symmetric one gives MLX's draws.
+    let root = square_root(&covariance.astype(DType::F32)?)?;
+    noise.expand_dims(-2)?.matmul(&root)?.squeeze(-2)?.add(mean)
 }
 
 /// Numbers from the standard normal distribution, but only between `lower` and `upper`.

@@ -41,6 +41,7 @@ cumulative_prod = _native.cumprod
 cumulative_sum = _native.cumsum
 empty = _native.zeros
 empty_like = _native.zeros_like
+matrix_norm = _native.linalg.norm
 permute_dims = _native.transpose
 pow = _native.power
 

@@ -8,6 +8,7 @@ from ._native import Dtype, array
 
 __all__ = [
     "DtypeCategory",
+    "can_cast",
     "complexfloating",
     "finfo",
     "floating",
@@ -15,6 +16,7 @@ __all__ = [
     "iinfo",
     "inexact",
     "integer",
+    "isdtype",
     "issubdtype",
     "number",
     "result_type",
@@ -68,6 +70,44 @@ def result_type(*arrays_and_dtypes: array | Dtype) -> Dtype:
     if not dtypes or not all(isinstance(dtype, Dtype) for dtype in dtypes):
         raise ValueError("[result_type] needs one or more arrays or dtypes")
     return functools.reduce(mx._promote, dtypes)
+
+
+def can_cast(from_: array | Dtype, to: Dtype) -> bool:
+    """Whether promoting `from_` with `to` gives `to`."""
+    if not isinstance(to, Dtype):
+        raise TypeError(f"[can_cast] expected a dtype to cast to, not {type(to).__name__}")
+    if not isinstance(from_, array | Dtype):
+        raise ValueError(f"[can_cast] expected an array or a dtype, not {type(from_).__name__}")
+    return result_type(from_, to) == to
+
+
+_KINDS: dict[str, Dtype | DtypeCategory] = {
+    "bool": mx.bool_,
+    "signed integer": signedinteger,
+    "unsigned integer": unsignedinteger,
+    "integral": integer,
+    "real floating": floating,
+    "complex floating": complexfloating,
+    "numeric": number,
+}
+
+
+def isdtype(dtype: Dtype, kind: Dtype | str | tuple[Dtype | str, ...]) -> bool:
+    """Whether `dtype` is of `kind`, or of any kind in a tuple.
+
+    A kind is a dtype, "bool", "signed integer", "unsigned integer", "integral", "real floating", "complex floating"
+    or "numeric".
+    """
+
+    def is_of(one: Dtype | str) -> bool:
+        if isinstance(one, Dtype):
+            return dtype == one
+        if isinstance(one, str) and one in _KINDS:
+            return issubdtype(dtype, _KINDS[one])
+        raise ValueError(f"[isdtype] a kind is a dtype or one of {list(_KINDS)}, not {one!r}")
+
+    _require("isdtype", dtype, generic)
+    return any(map(is_of, kind if isinstance(kind, tuple) else (kind,)))
 
 
 def _require(op: str, dtype: Dtype, category: DtypeCategory) -> None:

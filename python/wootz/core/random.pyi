@@ -30,6 +30,14 @@ def normal(
     key: array | None = None,
     stream: _On = None,
 ) -> array: ...
+def multivariate_normal(
+    mean: array,
+    cov: array,
+    shape: _Ints | None = None,
+    dtype: Dtype | None = None,
+    key: array | None = None,
+    stream: _On = None,
+) -> array: ...
 def truncated_normal(
     lower: _Operand,
     upper: _Operand,

@@ -44,9 +44,10 @@ impl ArrayAt {
     /// The array with the elements at the subscript divided by `value`. Integers round toward zero.
     fn divide(&self, value: &Object) -> Result<ArrayObject> {
         // In the dtype of integers, a list would lose its fractions.
-        let is_of_integers = self.array.dtype().is_integer() && is_list(value);
-        if is_of_integers && lists::to_array(value, None)?.dtype().is_float() {
-            return Ok(self.at()?.divide(lists::to_array(value, Some(DType::F64))?)?.into());
+        let dtype = self.array.dtype();
+        if dtype.is_integer() && is_list(value) {
+            let divisors = lists::to_array_by(value, |own| if own.is_float() { DType::F64 } else { dtype })?;
+            return Ok(self.at()?.divide(divisors)?.into());
         }
         self.update(value, |at, value| at.divide(value))
     }

@@ -15,7 +15,12 @@ pub fn to_array(object: &Object, dtype: Option<DType>) -> Result<Array> {
     if object.is_none() {
         return Err(type_error("cannot make an array of None"));
     }
-    convert(object, dtype, 0)
+    convert(object, &|own| dtype.unwrap_or(own), 0)
+}
+
+/// As [`to_array`], in the dtype that `choose` gives for the one that `object` would have by itself.
+pub fn to_array_by(object: &Object, choose: impl Fn(DType) -> DType) -> Result<Array> {
+    convert(object, &choose, 0)
 }
 
 /// The dtype that another library's array gets by default.
@@ -23,11 +28,11 @@ pub fn narrowed(dtype: DType) -> DType {
     if dtype == DType::F64 { DType::F32 } else { dtype }
 }
 
-fn convert(object: &Object, dtype: Option<DType>, depth: usize) -> Result<Array> {
+fn convert(object: &Object, choose: &dyn Fn(DType) -> DType, depth: usize) -> Result<Array> {
     if let Some(array) = ArrayObject::value_of(object) {
-        return Ok(array.unshared()?.astype(dtype.unwrap_or(array.dtype()))?);
+        return Ok(array.unshared()?.astype(choose(array.dtype()))?);
     }
-    if let Some(array) = super::import(object, |own| dtype.unwrap_or(narrowed(own)))? {
+    if let Some(array) = super::import(object, |own| choose(narrowed(own)))? {
         return Ok(array);
     }
     let (shape, mut numbers) = (first_lengths(object, depth)?, Vec::new());
@@ -36,9 +41,9 @@ fn convert(object: &Object, dtype: Option<DType>, depth: usize) -> Result<Array>
     let too_many = |_| PyMemoryError::new_err(format!("out of memory for lists of shape {shape}"));
     numbers.try_reserve_exact(size).map_err(too_many)?;
     if gather(object, &shape, &mut numbers)? {
-        from_numbers(&numbers, &shape, dtype)
+        from_numbers(&numbers, &shape, choose)
     } else if is_list(object) {
-        let parts = object.try_iter()?.map(|item| convert(&item?, dtype, depth + 1));
+        let parts = object.try_iter()?.map(|item| convert(&item?, choose, depth + 1));
         Ok(wootz::stack(&parts.collect::<Result<Vec<_>>>()?, 0)?)
     } else {
         Err(value_error(expected("a number, a list, an array or a buffer", object)))
@@ -82,9 +87,9 @@ fn ragged() -> Exception {
     value_error("cannot make an array of ragged lists: at each depth, all must have one length")
 }
 
-fn from_numbers(numbers: &[Scalar], shape: &[usize], dtype: Option<DType>) -> Result<Array> {
+fn from_numbers(numbers: &[Scalar], shape: &[usize], choose: &dyn Fn(DType) -> DType) -> Result<Array> {
     let own = numbers.iter().map(|&number| Operand::Scalar(number).dtype()).reduce(DType::promote);
-    let dtype = dtype.or(own).unwrap_or(DType::F32);
+    let dtype = choose(own.unwrap_or(DType::F32));
     // Integers wrap into a narrow dtype, as a cast would make them; but some dtype must have held them.
     let held = i128::from(i64::MIN)..=if dtype == DType::U64 { u64::MAX.into() } else { i64::MAX.into() };
     Array::from_writer(shape, dtype, |bytes| {

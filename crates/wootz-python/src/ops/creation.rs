@@ -1,5 +1,7 @@
 //! Arrays made from nothing.
 
+#![allow(non_snake_case, reason = "MLX calls the length of a window `M`")]
+
 use pyo3::prelude::*;
 use wootz::DType::F32;
 use wootz::{Array, DType, Operand, Scalar};
@@ -45,6 +47,15 @@ ops! {
     /// An `n` by `m` matrix with ones on and below diagonal `k`.
     tri(n: isize, m: Option<isize> = None, k: isize = 0, dtype: Option<Dtype> = None, *, ..) =>
         wootz::tri(length(n)?, length(m.unwrap_or(n))?, k, or(dtype, F32));
+
+    /// Bartlett's window of `M` points: a triangle.
+    bartlett(M: isize, *, ..) => wootz::bartlett(length(M.max(0))?);
+    /// Blackman's window of `M` points: `0.42 - 0.5 cos θ + 0.08 cos 2θ`, over a whole turn.
+    blackman(M: isize, *, ..) => wootz::blackman(length(M.max(0))?);
+    /// Hamming's window of `M` points: `0.54 - 0.46 cos θ`, over a whole turn.
+    hamming(M: isize, *, ..) => wootz::hamming(length(M.max(0))?);
+    /// Hann's window of `M` points: `0.5 - 0.5 cos θ`, over a whole turn.
+    hanning(M: isize, *, ..) => wootz::hanning(length(M.max(0))?);
 }
 
 fn filled(shape: &[usize], values: &Object, dtype: Option<DType>) -> Result<Array> {

@@ -2,8 +2,9 @@
 
 use pyo3::prelude::*;
 
-use super::{LAST, along, ops};
+use super::{LAST, OneOr, Tuple, along, ops};
 use crate::arguments::{Ints, Loose, Object, Strict, length, operand};
+use crate::error::{Result, value_error};
 
 ops! {
     pub fn register;
@@ -53,5 +54,25 @@ ops! {
         let (a, axis) = along(&a, axis)?;
         a.dim(axis)?; // as in MLX, a bad axis is reported first
         a.topk(length(k)?, axis)
+    };
+    /// For each of `values`, the place in a sorted vector where it would keep the order, as uint32: before the
+    /// entries that equal it if `side` is "left", and after them if "right".
+    searchsorted(sorted_sequence: Strict, values: Strict, /, side: &str = "left", *, ..) => match side {
+        "left" => sorted_sequence.searchsorted(&values, wootz::Side::Left),
+        "right" => sorted_sequence.searchsorted(&values, wootz::Side::Right),
+        _ => return Err(value_error(format!("[searchsorted] the sides are left and right, not {side:?}"))),
+    };
+    /// The `size` least distinct elements, in order. If there are fewer, `fill_value` follows, by default the least.
+    /// On request a tuple also tells where each first occurs, where each element of `a` is among them, and how
+    /// often each occurs.
+    unique(
+        a: Strict, /, size: isize, return_index: bool = false, return_inverse: bool = false,
+        return_counts: bool = false, fill_value: Option<Object> = None, *, ..
+    ) => {
+        let filling = fill_value.map(|value| operand(&value, Some(a.dtype()))).transpose()?;
+        let wootz::Unique { values, index, inverse, counts } = a.unique(length(size)?, filling)?;
+        let parts = [(true, values), (return_index, index), (return_inverse, inverse), (return_counts, counts)];
+        let wanted = parts.into_iter().filter_map(|(is_wanted, part)| is_wanted.then_some(part));
+        Result::Ok(OneOr(wanted.collect(), Tuple))
     };
 }

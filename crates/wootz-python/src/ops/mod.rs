@@ -85,6 +85,18 @@ impl Returned for Tuple {
     }
 }
 
+/// One array by itself, or any other number of them in a collection.
+struct OneOr<Several>(Vec<Array>, fn(Vec<Array>) -> Several);
+
+impl<Several: Returned> Returned for OneOr<Several> {
+    fn into_python(self, py: Python) -> PyResult<Object> {
+        match <[Array; 1]>::try_from(self.0) {
+            Ok([one]) => one.into_python(py),
+            Err(several) => self.1(several).into_python(py),
+        }
+    }
+}
+
 /// `array` and its `axis`, or with none named, all the elements in a line and that line's axis.
 fn along(array: &Array, axis: Option<isize>) -> wootz::Result<(Array, isize)> {
     Ok(match axis {

@@ -26,6 +26,15 @@ ops! {
         shape: Option<Ints> = None, dtype: Option<Dtype> = None, loc: Option<Object> = None,
         scale: Option<Object> = None, key: Option<Strict> = None, ..
     ) => random::normal(given(loc, 0)?, given(scale, 1)?, &shape_or(shape, &[])?, or(dtype, F32), key.as_deref());
+    /// Vectors from the normal distribution with `mean` and a positive semi-definite `cov`, which may be singular.
+    /// Their batch axes broadcast with `shape`. The only `dtype` is float32.
+    multivariate_normal(
+        mean: Strict, cov: Strict, shape: Option<Ints> = None, dtype: Option<Dtype> = None,
+        key: Option<Strict> = None, ..
+    ) => match or(dtype, F32) {
+        F32 => random::multivariate_normal(&mean, &cov, &shape_or(shape, &[])?, key.as_deref()),
+        found => Err(wootz::Error::DType { op: "multivariate_normal", found, needed: "float32" }),
+    };
     /// Numbers from the standard normal distribution, but only between `lower` and `upper`.
     truncated_normal(
         lower: Loose, upper: Loose, shape: Option<Ints> = None, dtype: Option<Dtype> = None,

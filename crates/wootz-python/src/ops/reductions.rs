@@ -3,8 +3,8 @@
 use pyo3::prelude::*;
 use wootz::{Axes, Run};
 
-use super::{along, ops};
-use crate::arguments::{Ints, Strict, axes};
+use super::{LAST, Tuple, along, ops};
+use crate::arguments::{Ints, Strict, axes, length};
 use crate::dtype::{Dtype, or};
 
 /// Reductions along any axes, by default all.
@@ -40,6 +40,7 @@ reductions! {
     logsumexp "`log(sum(exp(a)))` along `axis`, without overflow.",
     max "The greatest element along `axis`, or NaN if there is one. Ties share the gradient.",
     mean "The mean along `axis`, in floating point.",
+    median "The middle element along `axis`, or the mean of the middle two, in floating point. NaN if there is one.",
     min "The least element along `axis`, or NaN if there is one. Ties share the gradient.",
     prod "The product along `axis`. Bool and short integers become 32 bits wide.",
     sum "The sum along `axis`. Half types add in float32; bool and short integers become 32 bits wide.",
@@ -62,6 +63,15 @@ ops! {
     /// The place of the first NaN, else of the first least element, along `axis` or among all, as uint32.
     argmin(a: Strict, /, axis: Option<isize> = None, keepdims: bool = false, *, ..) =>
         a.argmin(reduced(axis.map(Ints::One), keepdims));
+    /// The least and the greatest element along `axis`.
+    minmax(a: Strict, /, axis: Option<Ints> = None, keepdims: bool = false, *, ..) =>
+        a.minmax(reduced(axis, keepdims)).map(|(least, greatest)| Tuple(vec![least, greatest]));
+    /// How many elements along `axis` are not zero, as int32.
+    count_nonzero(a: Strict, /, axis: Option<Ints> = None, *, keepdims: bool = false, ..) =>
+        a.count_nonzero(reduced(axis, keepdims));
+    /// Each entry along `axis` less the one before it, `n` times over.
+    #[pyo3(text_signature = "(a, /, n=1, axis=-1, *, stream=None)")]
+    diff(a: Strict, /, n: isize = 1, axis: isize = LAST, *, ..) => a.diff(length(n)?, axis);
     /// The squared distances from the mean along `axis`, summed, over their count less `ddof`.
     /// `correction` is the array API's name for that.
     var(

@@ -2,12 +2,12 @@
 
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use wootz::{Array, Error};
+use wootz::{Array, Error, Shape};
 
-use super::{LAST, Returned, Tuple, along, ops};
+use super::{LAST, OneOr, Returned, Tuple, along, ops};
 use crate::arguments::{Arrays, Ints, Loose, Object, Strict, axes, is_list, length, operand};
 use crate::device::Target;
-use crate::error::{Result, value_error};
+use crate::error::{Result, type_error, value_error};
 
 ops! {
     fn register_table;
@@ -29,6 +29,16 @@ ops! {
     contiguous(a: Loose, /, allow_col_major: bool = false, *, ..) => {
         let _ = allow_col_major; // it allows another order, and does not ask for it
         a.contiguous()
+    };
+
+    /// A view of `shape` on the elements in row-major order, from `offset` on in steps of `strides`. By default the
+    /// shape is that of `a`, and the strides are row-major. A view that leaves `a` raises `IndexError`.
+    as_strided(a: Strict, /, shape: Option<Ints> = None, strides: Option<Ints> = None, offset: isize = 0, *, ..) => {
+        let shape = shape.map_or(Ok(a.shape().into()), |shape| shape.shape())?;
+        let step = |axis: usize| shape[axis + 1..].iter().fold(1isize, |step, &n| step.saturating_mul(n as isize));
+        let strides = strides.unwrap_or_else(|| Ints::Many((0..shape.len().min(Shape::MAX_RANK)).map(step).collect()));
+        let offset = offset.try_into().map_err(|_| type_error("[as_strided] the offset cannot be negative"))?;
+        a.as_strided(&shape, &strides, offset)
     };
 
     /// The axes in the order of `axes`; by default, reversed.
@@ -102,6 +112,49 @@ fn broadcast_arrays<'py>(arrays: &Bound<'py, PyTuple>, stream: Option<Target>) -
     Ok(Tuple(wootz::broadcast_arrays(&arrays.extract::<Arrays>()?.0)?).into_python(arrays.py())?)
 }
 
+/// For each array, its elements along an axis of their own in a grid. Unless `sparse`, they are broadcast along the
+/// other axes. With `indexing="ij"` the axes are in the arrays' order, and with "xy" the first two are exchanged.
+#[pyfunction]
+#[pyo3(signature = (*arrays, sparse = false, indexing = "xy", stream = None))]
+fn meshgrid<'py>(
+    py: Python<'py>,
+    arrays: Arrays,
+    sparse: bool,
+    indexing: &str,
+    stream: Option<Target>,
+) -> Result<Object<'py>> {
+    let _scope = stream.map(Target::scope);
+    let grids = wootz::meshgrid(&arrays.0, sparse)?;
+    let grids = match indexing {
+        "xy" if grids.len() > 1 => {
+            grids.iter().map(|grid| grid.swapaxes(0, 1)).collect::<wootz::Result<_>>()?
+        }
+        "xy" | "ij" => grids,
+        _ => return Err(value_error(format!("[meshgrid] the indexing is xy or ij, not {indexing:?}"))),
+    };
+    Ok(Tuple(grids).into_python(py)?)
+}
+
+/// Functions that add axes to one array, or to each of several.
+macro_rules! at_least {
+    ($($name:ident $rank:literal $doc:literal,)*) => {$(
+        #[doc = $doc]
+        #[pyfunction]
+        #[pyo3(signature = (*arys, stream = None))]
+        fn $name(py: Python, arys: Arrays, stream: Option<Target>) -> Result<Object> {
+            let _scope = stream.map(Target::scope);
+            let raised = arys.0.iter().map(|array| array.at_least($rank)).collect::<wootz::Result<_>>()?;
+            Ok(OneOr(raised, Vec::from).into_python(py)?)
+        }
+    )*};
+}
+
+at_least! {
+    atleast_1d 1 "The array with at least one axis; or for several, a list of those.",
+    atleast_2d 2 "The array with at least two axes, a vector as a row; or for several, a list of those.",
+    atleast_3d 3 "As `atleast_2d`, and then a matrix gets a last axis of length 1.",
+}
+
 /// The shape that all of `shapes` broadcast to.
 #[pyfunction]
 #[pyo3(signature = (*shapes))]
@@ -149,6 +202,14 @@ fn widths(pad_width: &Object, rank: usize) -> Result<Vec<(usize, usize)>> {
 }
 
 pub fn register(core: &Bound<PyModule>) -> PyResult<()> {
-    crate::add_functions!(core, broadcast_arrays, broadcast_shapes);
+    crate::add_functions!(
+        core,
+        atleast_1d,
+        atleast_2d,
+        atleast_3d,
+        broadcast_arrays,
+        broadcast_shapes,
+        meshgrid
+    );
     register_table(core)
 }

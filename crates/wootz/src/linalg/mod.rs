@@ -2,6 +2,8 @@
 
 mod norm;
 mod qr;
+mod square_root;
 
 pub use norm::{Order, norm};
 pub use qr::qr;
+pub(crate) use square_root::square_root;

@@ -16,7 +16,39 @@ pub fn stack(arrays: &[Array], axis: isize) -> Result<Array> {
     concatenate(&arrays.iter().map(|array| array.expand_dims(axis)).collect::<Result<Vec<_>>>()?, axis)
 }
 
+/// For each array, its elements along an axis of their own in a grid. Unless `sparse`, they are broadcast along the
+/// other axes.
+///
+/// ```
+/// # use wootz::*;
+/// let grid = meshgrid(&[arange(0, 2, 1, DType::I32)?, arange(0, 3, 1, DType::I32)?], false)?;
+/// assert_eq!(grid[0].to_vec::<i32>()?, [0, 0, 0, 1, 1, 1]);
+/// assert_eq!(grid[1].to_vec::<i32>()?, [0, 1, 2, 0, 1, 2]);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn meshgrid(arrays: &[Array], sparse: bool) -> Result<Vec<Array>> {
+    let grid: Shape = arrays.iter().map(Array::size).collect();
+    let spread = |(own, array): (usize, &Array)| {
+        let shape: Shape = (0..grid.len()).map(|axis| if axis == own { grid[axis] } else { 1 }).collect();
+        array.reshape(&shape)?.broadcast_to(if sparse { &shape } else { &grid })
+    };
+    arrays.iter().enumerate().map(spread).collect()
+}
+
 impl Array {
+    /// The array with axes of length 1 added until it has `rank`. As in NumPy, the first two go in front and
+    /// further ones behind.
+    ///
+    /// ```
+    /// # use wootz::*;
+    /// assert_eq!(ones(&[5], DType::F32)?.at_least(3)?.shape(), [1, 5, 1]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn at_least(&self, rank: usize) -> Result<Array> {
+        (self.ndim()..rank)
+            .try_fold(self.clone(), |array, own| array.expand_dims(if own < 2 { 0 } else { -1 }))
+    }
+
     /// The entries along `axis`, each without that axis.
     pub fn unstack(&self, axis: isize) -> Result<Vec<Array>> {
         (0..self.dim(axis)?).map(|index| self.narrow(axis, index..index + 1)?.squeeze(axis)).collect()

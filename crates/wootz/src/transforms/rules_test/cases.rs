@@ -235,6 +235,7 @@ fn convolutions() -> Vec<Case> {
         [any(&[2, 3, 2, 2]), any(&[3, 1, 1, 2])] |x| conv2d(&x[0], &x[1], &Conv::default());
         [any(&[2, 7, 4]), any(&[6, 2, 2]), any(&[2, 4, 6])] |x| Ok(vjp(
             |weight| conv1d(&x[0], weight, &Conv::default().stride(2).padding(1).groups(2)), &x[1], &x[2])?.1);
+        [any(&[2, 4])] |x| x[0].sin()?.as_strided(&[2, 2, 3], &[-1, 0, 2], 2)?.sin();
         [any(&[2, 8])] |x| Ok(x[0].windows(1, 5, 2)?.sum(1)?.sin()? * x[0].windows(1, 1, 3)?.sum(1)?);
         [any(&[2, 5, 4, 2])] |x| x[0].max_pool(&Pool::new(3).stride(2).padding(1))?.sin();
         [any(&[2, 5, 4, 2])] |x| x[0].avg_pool(&Pool::new([2, 3]))?.sin();
