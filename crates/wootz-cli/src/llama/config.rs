@@ -149,7 +149,7 @@ impl Config {
         let (pairs, Rope { rope_theta, scaling }) = (self.head_dim() / 2, &self.rope);
         let divisor = |pair: usize| scaling.apply(rope_theta.powf(-(pair as f64) / pairs as f64)).recip();
         let divisors: Vec<_> = (0..pairs).map(divisor).collect();
-        Rotary::with_divisors(self.head_dim(), &wootz::Array::from_slice(&divisors, &[pairs])?)
+        Rotary::from_divisors(&divisors)
     }
 }
 

@@ -35,6 +35,7 @@ pub mod losses;
 mod norms;
 mod quantized;
 mod rotary;
+mod rotary_rates;
 mod vision;
 mod weights;
 

@@ -1,21 +1,19 @@
 //! Rotary position embedding.
 
 use std::cell::Cell;
-use std::f64::consts::TAU;
-
+use super::rotary_rates::{Divisors, Rates, Request};
 use crate::ops::positions;
 use crate::{Array, DType, Device, Error, Operand, Result, Scalar, Shape, concatenate};
 
 const OP: &str = "rope";
 
-/// Up to this many sines, repeating a power for each costs less than a kernel for the powers.
-const FEW_SINES: usize = 1024;
 /// The most sines that a thread keeps for its next call.
 const MOST_KEPT: usize = 1 << 14;
 
 /// Turns pairs of features, each by its token's position over a divisor of its own.
 ///
-/// It keeps no table of all positions. Angles are reduced in `float64`, so a late position is as exact as an early one.
+/// It keeps no table of all positions. Angles are reduced in 64-bit integers, so a late position is as exact as
+/// an early one.
 ///
 /// ```
 /// # use wootz::{nn::Rotary, *};
@@ -34,25 +32,8 @@ pub struct Rotary {
     pub scale: f64,
 }
 
-#[derive(Clone, Debug)]
-enum Divisors {
-    PowersOf(f64),
-    Given(Array),
-}
-
 /// The settings, the first position, the tokens, the dtype and the device.
 type Question = (Rotary, Scalar, usize, DType, Device);
-
-/// Arrays are equal only to themselves, as their values may not be known.
-impl PartialEq for Divisors {
-    fn eq(&self, other: &Divisors) -> bool {
-        match (self, other) {
-            (Self::PowersOf(base), Self::PowersOf(other)) => base == other,
-            (Self::Given(given), Self::Given(other)) => given.address() == other.address(),
-            _ => false,
-        }
-    }
-}
 
 impl Rotary {
     /// For the first `features`, an even number. The divisors rise geometrically from 1 towards `base`.
@@ -79,14 +60,16 @@ impl Rotary {
         Ok(rotary)
     }
 
+    /// For twice as many features as there are `divisors`. They keep all their digits, on any device.
+    pub fn from_divisors(divisors: &[f64]) -> Result<Rotary> {
+        Ok(Rotary { divisors: Divisors::Listed(divisors.into()), ..Rotary::new(2 * divisors.len(), 1.0)? })
+    }
+
     /// Turns `[.., tokens, features]`, whose first token is at `offset`: see [`at`](Self::at).
     pub fn forward(&self, x: &Array, offset: impl Into<Operand>) -> Result<Array> {
         let (tokens, dtype) = (x.shape()[x.axis(OP, -2)?], x.dtype());
-        // Divisors that are not plain values yet would keep their graph alive.
-        let is_plain =
-            !matches!(&self.divisors, Divisors::Given(given) if !given.is_evaluated() || given.0.is_traced());
         match offset.into() {
-            Operand::Scalar(offset) if is_plain => self.shared(offset, tokens, dtype),
+            Operand::Scalar(offset) if self.divisors.are_settled() => self.shared(offset, tokens, dtype),
             offset => self.at(offset, tokens, dtype),
         }?
         .forward(x)
@@ -125,26 +108,32 @@ impl Rotary {
         };
         // No op fuses through a broadcast, so everything is broadcast first, to make the table one kernel.
         let shape = Shape::from([sequences, tokens, 2]).followed_by(&features);
-        let spread = |x: Array| x.broadcast_to(&shape)?.astype(DType::F64);
+        let spread = |x: Array| x.broadcast_to(&shape);
+        let of_pairs = |x: &Array| spread(x.reshape(&each_pair)?);
         let count = |along: &[usize]| spread(positions(along)?);
-        let divisors = match &self.divisors {
-            Divisors::Given(divisors) => spread(divisors.reshape(&each_pair)?)?,
-            Divisors::PowersOf(base) => {
-                let pair = match shape.size() <= FEW_SINES {
-                    true => count(&each_pair)?,
-                    false => positions(&each_pair)?.astype(DType::F64)?,
-                };
-                (pair * (base.ln() / pairs as f64)).exp()?
-            }
+        let (divisors, wide) = (self.divisors.clone(), dtype.widened());
+        let Rates { steps, unit } =
+            Request { divisors, pairs, scale: self.scale, dtype: wide, device: Device::current() }.rates()?;
+        let unit = match unit {
+            Operand::Array(units) => of_pairs(&units)?.into(),
+            number => number,
         };
         let offset = match offset {
-            Operand::Array(offsets) => spread(offsets.reshape(&[sequences, 1, 1, 1, 1])?)?.into(),
+            Operand::Array(offsets) => spread(offsets.reshape(&[sequences, 1, 1, 1, 1])?)?.astype(DType::I64)?.into(),
             number => number,
         };
         // The first of a pair gets the opposite angle, and a cosine is the sine of a quarter turn more.
-        let signed = (count(&[tokens, 1, 1, 1])?.add(offset)?) * (count(&each_member)? * 2.0 - 1.0);
-        let turns = signed * (self.scale / TAU) / divisors + count(&[2, 1, 1])? * 0.25;
-        let angles = ((&turns - turns.round()?) * TAU).astype(dtype.widened())?;
+        let signed = (count(&[tokens, 1, 1, 1])?.add(offset)?) * (count(&each_member)? * 2i32 - 1i32);
+        let quarters = count(&[2, 1, 1])?.astype(DType::U64)? << 62i32;
+        let phases = signed.astype(DType::U64)? * of_pairs(&steps)? + quarters;
+        let mut angles = phases.astype(DType::I64)?.astype(wide)?.mul(unit)?;
+        if let Divisors::Given(divisors) = &self.divisors
+            && divisors.0.is_traced()
+        {
+            // Integers have no derivative, so it comes with a term whose value is zero.
+            let rate = |divisors: &Array| Ok::<_, Error>(self.scale / of_pairs(divisors)?.astype(wide)?);
+            angles = angles + signed.astype(wide)? * (rate(divisors)? - rate(&divisors.stop_gradient()?)?);
+        }
         Ok(Turns { table: angles.sin()?.astype(dtype)?, member_axis: if self.interleaved { -1 } else { -2 } })
     }
 }
