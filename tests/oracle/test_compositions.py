@@ -141,6 +141,14 @@ def test_multivariate_normal_keeps_a_singular_or_badly_scaled_covariance(rank):
     assert (abs(root.T @ root - covariance) <= 1e-4 * np.outer(scales, scales)).all()
 
 
+def test_multivariate_normal_has_a_gradient_for_its_covariance():
+    key, variances = mx.random.key(0), np.array([1.0, 1.0, 9.0])
+    draw = mx.grad(lambda cov: mx.random.multivariate_normal(mx.zeros(3), cov, key=key).sum())
+    noise, roots = np.array(mx.random.normal((3,), key=key)), np.sqrt(variances)
+    wanted = np.add.outer(noise, noise) / 2 / np.add.outer(roots, roots)
+    np.testing.assert_allclose(draw(mx.array(np.diag(variances))), wanted, atol=1e-5)
+
+
 @pytest.mark.parametrize("given", [False, True])
 @pytest.mark.parametrize("offset", [5, 130_000, 16_777_217])
 def test_rope_is_exact_at_late_positions(offset, given):

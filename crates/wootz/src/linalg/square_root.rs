@@ -7,12 +7,13 @@
 use crate::{Array, Result, addmm, concatenate, keep, select};
 
 /// Steps `x ← a·x - b·x³`, as `(count, a, b)`. The first kind lifts singular values as small as 10⁻¹² to between
-/// 0.18 and 1. The second, Newton and Schulz's, takes those to 1.
-const POLAR_STEPS: [(usize, f64, f64); 2] = [(30, 2.5, 2.315), (8, 1.5, 0.5)];
+/// 0.88 and 1. The second, Newton and Schulz's, takes those to 1. With `a` above 2 the steps would be chaotic, and
+/// their derivative useless.
+const POLAR_STEPS: [(usize, f64, f64); 2] = [(45, 1.9, 1.017), (4, 1.5, 0.5)];
 
 /// The symmetric root of each `float32` matrix, which has at least one row.
 pub(crate) fn square_root(c: &Array) -> Result<Array> {
-    let factor = cholesky_factor(c)?;
+    let factor = cholesky_factor(&(c * 0.5 + c.mt()? * 0.5))?;
     // Its norm bounds its singular values.
     let unit = &factor / one_if_zero(&factor.abs()?.max(keep([-2, -1]))?)?;
     let mut u = &unit / one_if_zero(&unit.square()?.sum(keep([-2, -1]))?)?.sqrt()?;

@@ -60,6 +60,11 @@ pub(super) struct Rates {
 
 impl Request {
     pub(super) fn rates(self) -> Result<Rates> {
+        if let Divisors::Given(divisors) = &self.divisors
+            && !is_settled(divisors)
+        {
+            return self.on_device(divisors);
+        }
         let earlier = |recent: &VecDeque<(Request, Rates)>| {
             recent.iter().find(|(request, _)| *request == self).map(|(_, rates)| rates.clone())
         };
@@ -71,10 +76,6 @@ impl Request {
                 self.on_host((0..self.pairs).map(|pair| base.powf(pair as f64 / self.pairs as f64)))?
             }
             Divisors::Listed(divisors) => self.on_host(divisors.iter().copied())?,
-            // Remembering these would keep a graph alive.
-            Divisors::Given(divisors) if divisors.0.is_traced() || !divisors.is_evaluated() => {
-                return self.on_device(divisors);
-            }
             Divisors::Given(divisors) => self.on_device(divisors)?,
         };
         RECENT.with_borrow_mut(|recent| {
@@ -111,6 +112,11 @@ impl Request {
         let unit = (&first * 0.0 + TAU / WHOLE_TURN).astype(self.dtype)?;
         Ok(Rates { steps: step(&first)? + step(&second)?, unit: unit.into() })
     }
+}
+
+/// Whether remembering `divisors` keeps no graph alive, and no other library can write them.
+fn is_settled(divisors: &Array) -> bool {
+    !divisors.0.is_traced() && divisors.0.stored.get().is_some_and(|stored| !stored.storage.is_shared())
 }
 
 /// The rounded product and what it lacks, by Dekker's method: the products of half the digits are exact.
