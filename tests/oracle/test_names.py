@@ -19,23 +19,30 @@ core core.config core.cuda core.distributed core.fast core.linalg core.metal cor
 nn nn.init nn.losses nn.utils optimizers utils
 """
 
+# The members of these classes show only on an instance.
+INSTANCES = {
+    "core.finfo": wootz.core.finfo(wootz.core.float32),
+    "core.iinfo": wootz.core.iinfo(wootz.core.int32),
+    "core.DtypeCategory": wootz.core.floating,
+}
 
-def public(owner):
-    """The members of a module or class, without what it imports from other packages."""
-    for name, value in inspect.getmembers(owner):
-        home = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", None) or "mlx"
-        if not name.startswith("_") and (inspect.isclass(owner) or home.startswith("mlx")):
-            yield name, value
+
+def is_imported(path, name, value):
+    if inspect.ismodule(value):
+        return value.__name__ != f"mlx.{path}.{name}"
+    package = f"mlx.{path.partition('.')[0]}"
+    return not getattr(value, "__module__", package).startswith(package)
 
 
 def absent(path, ours, theirs):
-    for name, value in public(theirs):
-        if inspect.ismodule(value) and value.__name__ != f"mlx.{path}.{name}":
-            continue  # another of its own modules, which this one imports
+    for name, value in inspect.getmembers(theirs):
+        if name.startswith("_") or (inspect.ismodule(theirs) and is_imported(path, name, value)):
+            continue
+        member = f"{path}.{name}"
         if not hasattr(ours, name):
-            yield f"{path}.{name}"
-        elif inspect.isclass(value) and inspect.ismodule(theirs):
-            yield from absent(f"{path}.{name}", getattr(ours, name), value)
+            yield member
+        elif inspect.isclass(value):
+            yield from absent(member, INSTANCES.get(member, getattr(ours, name)), value)
 
 
 def test_the_manual_lists_what_is_not_built():
