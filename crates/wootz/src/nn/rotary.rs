@@ -1,6 +1,7 @@
 //! Rotary position embedding.
 
 use std::cell::Cell;
+
 use super::rotary_rates::{Divisors, Rates, Request};
 use crate::ops::positions;
 use crate::{Array, DType, Device, Error, Operand, Result, Scalar, Shape, concatenate};
@@ -119,7 +120,9 @@ impl Rotary {
             number => number,
         };
         let offset = match offset {
-            Operand::Array(offsets) => spread(offsets.reshape(&[sequences, 1, 1, 1, 1])?)?.astype(DType::I64)?.into(),
+            Operand::Array(offsets) => {
+                spread(offsets.reshape(&[sequences, 1, 1, 1, 1])?)?.astype(DType::I64)?.into()
+            }
             number => number,
         };
         // The first of a pair gets the opposite angle, and a cosine is the sine of a quarter turn more.

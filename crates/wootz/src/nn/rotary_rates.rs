@@ -28,12 +28,21 @@ pub(super) enum Divisors {
     Given(Array),
 }
 
+impl Divisors {
+    /// Whether remembering them keeps no graph alive, and no other library can write them.
+    pub(super) fn are_settled(&self) -> bool {
+        let Self::Given(given) = self else { return true };
+        !given.0.is_traced() && given.stored().is_some_and(|stored| !stored.storage.is_shared())
+    }
+}
+
+/// Arrays are equal only to themselves, as their values may not be known.
 impl PartialEq for Divisors {
     fn eq(&self, other: &Divisors) -> bool {
         match (self, other) {
             (Self::PowersOf(a), Self::PowersOf(b)) => a == b,
             (Self::Listed(a), Self::Listed(b)) => a == b,
-            (Self::Given(a), Self::Given(b)) => Arc::ptr_eq(&a.0, &b.0),
+            (Self::Given(a), Self::Given(b)) => a.address() == b.address(),
             _ => false,
         }
     }
@@ -61,7 +70,7 @@ pub(super) struct Rates {
 impl Request {
     pub(super) fn rates(self) -> Result<Rates> {
         if let Divisors::Given(divisors) = &self.divisors
-            && !is_settled(divisors)
+            && !self.divisors.are_settled()
         {
             return self.on_device(divisors);
         }
@@ -112,11 +121,6 @@ impl Request {
         let unit = (&first * 0.0 + TAU / WHOLE_TURN).astype(self.dtype)?;
         Ok(Rates { steps: step(&first)? + step(&second)?, unit: unit.into() })
     }
-}
-
-/// Whether remembering `divisors` keeps no graph alive, and no other library can write them.
-fn is_settled(divisors: &Array) -> bool {
-    !divisors.0.is_traced() && divisors.0.stored.get().is_some_and(|stored| !stored.storage.is_shared())
 }
 
 /// The rounded product and what it lacks, by Dekker's method: the products of half the digits are exact.
