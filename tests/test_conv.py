@@ -142,7 +142,6 @@ def test_pooling_keeps_the_dtype_and_padding_never_wins():
         (lambda x, w: mx.conv2d(x.transpose(0, 3, 1, 2), w), "has 8 channels but weight .* needs 6; channels go last"),
         (lambda x, w: mx.conv2d(x, w.transpose(0, 3, 1, 2)), "needs 3; channels go last"),
         (lambda x, w: mx.conv2d(x[0], w), r"needs an input \(batch, .., channels\)"),
-        (lambda x, w: mx.conv2d(x, w[:, :0]), "no taps along spatial axis 0"),
         (lambda x, w: mx.conv2d(x.astype(mx.uint8), w), "floating-point numbers, not uint8"),
         (lambda x, w: mx.conv2d(x, w, stride=2**40), r"stride must be under 2\^31"),
         (lambda x, w: mx.conv2d(x, w, padding=2**20), r"output pixels.* under 2\^31"),

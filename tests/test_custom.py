@@ -79,6 +79,13 @@ def test_a_bad_rule_raises(rule, error, message):
         mx.grad(f)(mx.array(1.0))
 
 
+@pytest.mark.parametrize("wrap", [mx.compile, mx.vmap])
+def test_a_checkpoint_may_close_over_the_argument_of_a_transform(wrap):
+    f = wrap(lambda x: mx.checkpoint(lambda y: y * y * x)(x + 1))
+    for x in [1.0, 2.0], [3.0, -2.0]:  # the second call replays
+        assert mx.grad(lambda x: f(x).sum())(mx.array(x)).tolist() == [2 * (n + 1) * n for n in x]
+
+
 def test_a_checkpoint_repeats_its_random_draws():
     def noisy(x, *, scale):
         return (x * scale * mx.random.uniform(shape=x.shape)).square().sum()

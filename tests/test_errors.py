@@ -55,7 +55,7 @@ def huge():
         (lambda: mx.array(holding_itself()), ValueError, "nested"),
         (lambda: mx.array(holding_itself(mx.ones(1))), ValueError, "nested"),
         (lambda: mx.grad(mx.sum)(holding_itself()), RecursionError, "recursion"),
-        (lambda: mx.grad(mx.sum)(mx.arange(2)), ValueError, "floating-point arguments, not int32"),
+        (lambda: mx.grad(lambda i: mx.ones(2)[i])(mx.array(0)), ValueError, "no derivative by indices"),
         (lambda: mx.ones(1, stream=mx.Device(mx.gpu, 200)), ValueError, "no such device"),
         (lambda: mx.set_default_device(mx.Device(mx.gpu, 200)), ValueError, "no such device"),
     ],

@@ -231,3 +231,11 @@ def test_partitions_and_topk():
         for part in slice(kth), slice(kth, kth + 1), slice(kth + 1, None):
             check(np.sort(parted[:, part]), ordered[:, part], d.log)
         check(np.sort(to_numpy(mx, mx.topk(a.T, kth, 0)).T), ordered[:, a.shape[1] - kth :], d.log)
+
+
+def test_indices_are_checked_though_nothing_is_selected():
+    table, good, bad = mx.zeros((3, 0)), mx.array([2, -3]), mx.array([3])
+    for select in lambda i: table[i], lambda i: table.at[i].add(1), lambda i: mx.ones((3, 2)).at[i, :0].add(1):
+        mx.eval(select(good))
+        with pytest.raises(IndexError, match="index 3 "):
+            mx.eval(select(bad))

@@ -64,7 +64,6 @@ def test_unsigned_differences_do_not_wrap_inside_an_op():
 def test_what_is_left_to_hardware_elsewhere_is_defined():
     assert [part.tolist() for part in mx.divmod(mx.array([7, -7, 7]), mx.array([2, 2, 0]))] == [[3, -4, 0], [1, 1, 7]]
     assert mx.array([-1.5, 300.0, mx.nan]).astype(mx.uint8).tolist() == [0, 255, 0]
-    assert np.isnan(mx.sign(mx.nan).item())
 
 
 def test_integer_products_are_exact():

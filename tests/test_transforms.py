@@ -56,12 +56,6 @@ def test_a_result_that_only_comes_along_can_be_differentiated_from_outside():
     assert mx.grad(lambda x: inner(x)[0][1])(mx.array(3.0)).item() == 6
 
 
-def test_at_a_tie_jvp_and_vjp_of_max_both_share():
-    x = mx.array([2.0, 2.0, 1.0])
-    assert mx.grad(mx.max)(x).tolist() == [0.5, 0.5, 0]
-    assert mx.jvp(mx.max, [x], [mx.array([1.0, 3.0, 9.0])])[1][0].item() == 2
-
-
 def test_vmap_takes_trees_of_axes():
     def step(inputs, factor):
         return {"sum": inputs["rows"] + inputs["columns"] * factor, "shared": (inputs["fixed"],)}

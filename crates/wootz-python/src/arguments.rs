@@ -10,6 +10,9 @@ use wootz::{Array, Axes, DType, Operand, Scalar, Shape};
 use crate::array::{self, ArrayObject};
 use crate::error::{Exception, Result, expected, type_error, value_error};
 
+/// The most items in a sequence: beyond any use, but a `range` or a broadcast can claim more than memory holds.
+const MOST: usize = 1 << 20;
+
 /// Any Python object.
 pub type Object<'py> = Bound<'py, PyAny>;
 
@@ -66,6 +69,23 @@ impl FromPyObject<'_, '_> for Arrays {
     }
 }
 
+/// The arrays to be joined: a list of them, or the entries along one array's first axis.
+pub struct Parts(pub Vec<Array>);
+
+impl FromPyObject<'_, '_> for Parts {
+    type Error = Exception;
+
+    fn extract(object: Borrowed<PyAny>) -> Result<Self> {
+        match ArrayObject::value_of(&object) {
+            Some(array) if array.shape().first() > Some(&MOST) => {
+                Err(value_error(format!("expected at most {MOST} arrays, not {}", array.shape()[0])))
+            }
+            Some(array) if array.ndim() > 0 => Ok(Parts(array.unstack(0)?)),
+            _ => Ok(Parts(object.extract::<Arrays>()?.0)),
+        }
+    }
+}
+
 /// An integer, or a sequence of them.
 pub enum Ints {
     One(isize),
@@ -76,8 +96,6 @@ impl FromPyObject<'_, '_> for Ints {
     type Error = Exception;
 
     fn extract(object: Borrowed<PyAny>) -> Result<Self> {
-        /// Beyond any use, but a `range` or a broadcast can claim more than memory holds.
-        const MOST: usize = 1 << 20;
         if object.is_instance_of::<PyInt>() || object.is_instance_of::<PyString>() {
             return Ok(Ints::One(object.extract()?));
         }

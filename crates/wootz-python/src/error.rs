@@ -60,6 +60,10 @@ pub fn value_error(message: impl Into<String>) -> Exception {
     PyValueError::new_err(message.into()).into()
 }
 
+pub fn runtime_error(message: impl Into<String>) -> Exception {
+    PyRuntimeError::new_err(message.into()).into()
+}
+
 pub fn type_error(message: impl Into<String>) -> Exception {
     PyTypeError::new_err(message.into()).into()
 }

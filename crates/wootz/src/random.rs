@@ -122,9 +122,16 @@ pub fn normal(
     dtype: DType,
     key: Option<&Array>,
 ) -> Result<Array> {
-    significant_bits("normal", dtype)?;
+    if dtype != DType::C64 {
+        check_float("normal", dtype)?;
+    }
     let (loc, scale) =
         (loc.into().spread("normal", shape, dtype)?, scale.into().spread("normal", shape, dtype)?);
+    if dtype == DType::C64 {
+        // Each part has half of the variance.
+        let parts = between_ones(&Shape::from(shape).followed_by(&[2]), key)?.erfinv()?.unstack(-1)?;
+        return Ok(scale * crate::complex(&parts[0], &parts[1])? + loc);
+    }
     Ok(SQRT_2 * scale * between_ones(shape, key)?.erfinv()?.astype(dtype)? + loc)
 }
 
@@ -176,12 +183,12 @@ pub fn truncated_normal(
     significant_bits("truncated_normal", dtype)?;
     let (lower, upper) = (lower.into().to_array(DType::F32)?, upper.into().to_array(DType::F32)?);
     let mass = uniform((&lower / SQRT_2).erf()?, (&upper / SQRT_2).erf()?, shape, DType::F32, key)?;
-    (SQRT_2 * mass.erfinv()?).clip(lower, upper)?.astype(dtype)
+    (SQRT_2 * mass.erfinv()?).minimum(upper)?.maximum(lower)?.astype(dtype)
 }
 
 /// Numbers from the Laplace distribution.
 pub fn laplace(loc: f64, scale: f64, shape: &[usize], dtype: DType, key: Option<&Array>) -> Result<Array> {
-    significant_bits("laplace", dtype)?;
+    check_float("laplace", dtype)?;
     let u = between_ones(shape, key)?;
     Ok((u.sign()? * (-u.abs()?).log1p()?).astype(dtype)? * scale + loc)
 }
@@ -277,6 +284,14 @@ fn from_one_distribution(logits: &Array, shape: &[usize], key: Option<&Array>) -
 /// `float32` numbers strictly between -1 and 1.
 fn between_ones(shape: &[usize], key: Option<&Array>) -> Result<Array> {
     uniform((-1f32).next_up(), 1, shape, DType::F32, key)
+}
+
+fn check_float(op: &'static str, found: DType) -> Result<()> {
+    if found.is_float() {
+        Ok(())
+    } else {
+        Err(Error::DType { op, found, needed: "a real floating-point dtype" })
+    }
 }
 
 fn significant_bits(op: &'static str, dtype: DType) -> Result<i32> {

@@ -101,7 +101,7 @@ fn misuse_is_an_error_that_names_the_cause() -> Result<()> {
     let x = vector(&[1.0, 2.0]);
     let refused = [
         (grad(Array::exp)(&x).err(), "must return a scalar"),
-        (grad(|x: &Array| x.sum(..))(&scalar(1)?).err(), "floating-point arguments, not int32"),
+        (grad(|i: &Array| x.take(i, 0))(&scalar(1)?).err(), "no derivative by indices"),
         (vjp(Array::exp, &x, &vector(&[1.0])).err(), "cotangent of shape (1,) does not match shape (2,)"),
         (jvp(Array::exp, &x, &vector(&[1.0])).err(), "tangent of shape (1,)"),
         (vmap(|x: &Array| x.eval().map(|()| x.clone()))(&x).err(), "an argument of vmap"),

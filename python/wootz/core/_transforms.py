@@ -136,8 +136,15 @@ def jvp(
 
 def _axis(axis: object) -> int:
     if not isinstance(axis, int):
-        raise ValueError(f"[vmap] an axis is an int, or for an input None, but not {axis!r}")
+        raise ValueError(f"[vmap] an axis is an int or None, but not {axis!r}")
     return axis
+
+
+def _placed(entry: array, stacked: array, place: int | None) -> array:
+    """With no `place`, an output that all entries share is repeated along a last axis. Any other has no value."""
+    if place is None:
+        return _native.broadcast_to(entry[..., None], (*entry.shape, len(stacked)))
+    return moveaxis(stacked, 0, place)
 
 
 def _is_single(axes: object) -> bool:
@@ -150,24 +157,26 @@ def vmap(fun: Callable[..., R], in_axes: object = 0, out_axes: object = 0) -> Ca
     `in_axes` and `out_axes` are an int, or trees of them that fit the arguments and the result. An input whose axis
     is None is shared by all entries. `fun` cannot evaluate what depends on a mapped input.
     """
+    if in_axes is None or out_axes is None:
+        raise TypeError("[vmap] None can only stand inside a tuple, list or dict of axes")
 
     @functools.wraps(fun, updated=())
     def mapped(*args: Any) -> Any:
         # The axes of a lone argument need no tuple around them.
         inputs = _with_axes(args, (in_axes,) if len(args) == 1 and not _is_single(in_axes) else in_axes)
         result = None
-        places: list[int] = []
+        places: list[int | None] = []
 
         def of_one_entry(entries: list[array]) -> list[array]:
             nonlocal result
             remaining = iter(entries)
             result = fun(*with_leaves(args, (leaf if axis is None else next(remaining) for leaf, axis in inputs)))
             outputs = _with_axes((result,) if _is_single(out_axes) and not _is_single(result) else result, out_axes)
-            places.extend(_axis(axis) for _, axis in outputs)
+            places.extend(axis if axis is None else _axis(axis) for _, axis in outputs)
             return [_array("vmap", leaf) for leaf, _ in outputs]
 
         batches = [moveaxis(_array("vmap", leaf), _axis(axis), 0) for leaf, axis in inputs if axis is not None]
         stacked = _native._vmap(of_one_entry, batches)
-        return with_leaves(result, (moveaxis(output, 0, place) for output, place in zip(stacked, places)))
+        return with_leaves(result, map(_placed, leaves(result), stacked, places))
 
     return mapped

@@ -9,14 +9,14 @@ use pyo3::basic::CompareOp;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyComplex, PyDict, PyFloat, PyInt, PyMemoryView, PyTuple};
 use pyo3::{IntoPyObjectExt, ffi};
-use wootz::{Array, Operand};
+use wootz::{Array, Error, Operand};
 
 use super::at::ArrayAt;
 use super::{ArrayObject, buffer, dlpack, lists, printing, subscript};
 use crate::arguments::{Ints, Object, Strict, as_operand, binary, is_list, operand};
 use crate::device::Target;
 use crate::dtype::Dtype;
-use crate::error::{Result, type_error, value_error};
+use crate::error::{Result, runtime_error, type_error, value_error};
 
 /// The `#[pymethods]` of `array`, of which PyO3 allows one block, with three forms of each binary operator.
 macro_rules! methods_and_operators {
@@ -388,7 +388,13 @@ impl ArrayObject {
 
     fn combined(&self, method: fn(&Array, Operand) -> wootz::Result<Array>, other: &Object) -> Result<Array> {
         let array = self.value();
-        Ok(method(&array, operand(other, Some(array.dtype()))?)?)
+        let other = operand(other, Some(array.dtype()))?;
+        let are_integers = array.dtype().is_integer() && other.dtype().is_integer();
+        method(&array, other).map_err(|error| match error {
+            // `uint64` and a signed integer promote to a float, and MLX's bitwise operators then raise this.
+            Error::DType { .. } if are_integers => runtime_error(error.to_string()),
+            _ => error.into(),
+        })
     }
 }
 

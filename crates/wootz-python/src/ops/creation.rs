@@ -34,7 +34,11 @@ ops! {
     arange(
         start: Option<Object> = None, stop: Option<Object> = None, step: Option<Object> = None,
         dtype: Option<Dtype> = None, *, ..
-    ) => counted(real(start)?, real(stop)?, real(step)?, dtype);
+    ) => match step.as_ref().and_then(|third| third.extract::<Dtype>().ok()) {
+        // MLX's other signature is `arange(stop, step, dtype)`.
+        Some(third) if dtype.is_none() => counted(None, real(start)?, real(stop)?, Some(third)),
+        _ => counted(real(start)?, real(stop)?, real(step)?, dtype),
+    };
     /// `num` evenly spaced numbers from `start` to `stop`, which is the last of them if `endpoint`.
     linspace(start: f64, stop: f64, num: isize = 50, endpoint: bool = true, dtype: Option<Dtype> = None, ..) =>
         wootz::linspace(start, stop, length(num)? + usize::from(!endpoint), or(dtype, F32))?.narrow(0, ..num);

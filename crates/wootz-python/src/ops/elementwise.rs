@@ -1,12 +1,12 @@
 //! Elementwise ops.
 
 use pyo3::prelude::*;
-use wootz::{Array, DType};
+use wootz::{Array, DType, Operand};
 
 use super::ops;
 use crate::arguments::{Loose, Object, Strict, binary, operand, operands};
 use crate::dtype::Dtype;
-use crate::error::{Result, value_error};
+use crate::error::{Result, runtime_error, value_error};
 
 /// Ops of one array, by their names in Python and in Rust.
 macro_rules! unary_ops {
@@ -61,7 +61,7 @@ unary_ops! {
     reciprocal reciprocal "`1 / a`.",
     rsqrt rsqrt "One over the square root of each element.",
     sigmoid sigmoid "`1 / (1 + exp(-a))`.",
-    sign sign "-1, 0 or 1 for each element; for a complex one, `a / abs(a)`.",
+    sign sign "-1, 0 or 1 for each element, and 0 for NaN; for a complex one, `a / abs(a)`.",
     sin sin "The sine of each element.",
     sinh sinh "The hyperbolic sine of each element.",
     sqrt sqrt "The square root of each element.",
@@ -84,11 +84,6 @@ binary_ops! {
     minimum minimum "The lesser of the two, or NaN if either is. At a tie, `b` gets the gradient.",
     arctan2 atan2 "The angle of the point whose ordinate is `a` and whose abscissa is `b`.",
     logaddexp logaddexp "`log(exp(a) + exp(b))`, without overflow.",
-    bitwise_and bitwise_and "The bits set in both.",
-    bitwise_or bitwise_or "The bits set in either.",
-    bitwise_xor bitwise_xor "The bits set in exactly one.",
-    left_shift left_shift "`a << b`. A count of the type's width or more shifts every bit out.",
-    right_shift right_shift "`a >> b`. Signed types fill with their sign.",
     equal equal "Whether `a == b`.",
     not_equal not_equal "Whether `a != b`.",
     less less "Whether `a < b`.",
@@ -101,7 +96,7 @@ ops! {
     fn register_others;
 
     /// The values in another dtype. Integers wrap; a float truncates to an integer, and saturates.
-    astype(a: Strict, /, dtype: Dtype, *, ..) => a.astype(dtype.0);
+    astype(a: Strict, /, dtype: Dtype, ..) => a.astype(dtype.0);
     /// The same bytes as another dtype. If the two differ in size, the last axis grows or shrinks.
     view(a: Loose, dtype: Dtype, *, ..) => a.view(dtype.0);
     /// `+a`.
@@ -114,6 +109,16 @@ ops! {
     logical_or(a: Loose, b: Loose, *, ..) => a.logical_or(b.0);
     /// Whether exactly one is not zero.
     logical_xor(a: Loose, b: Loose, *, ..) => a.logical_xor(b.0);
+    /// The bits set in both.
+    bitwise_and(a: &Object, b: &Object, *, ..) => bitwise(Array::bitwise_and, a, b);
+    /// The bits set in either.
+    bitwise_or(a: &Object, b: &Object, *, ..) => bitwise(Array::bitwise_or, a, b);
+    /// The bits set in exactly one.
+    bitwise_xor(a: &Object, b: &Object, *, ..) => bitwise(Array::bitwise_xor, a, b);
+    /// `a << b`. A count of the type's width or more shifts every bit out.
+    left_shift(a: &Object, b: &Object, *, ..) => bitwise(Array::left_shift, a, b);
+    /// `a >> b`. Signed types fill with their sign.
+    right_shift(a: &Object, b: &Object, *, ..) => bitwise(Array::right_shift, a, b);
     /// The quotient rounded down, and the remainder.
     divmod(a: &Object, b: &Object, *, ..) =>
         Result::Ok(vec![binary(Array::floor_divide, a, b)?, binary(Array::remainder, a, b)?]);
@@ -140,15 +145,32 @@ ops! {
     };
 }
 
+/// In MLX these functions refuse floats with `RuntimeError`, though their operators do with `ValueError`.
+fn bitwise(method: fn(&Array, Operand) -> wootz::Result<Array>, a: &Object, b: &Object) -> Result<Array> {
+    let (left, right) = operands(a, b)?;
+    match left.promote(&right) {
+        dtype if dtype.is_inexact() => {
+            Err(runtime_error(format!("bitwise ops need bool or integers, not {dtype}")))
+        }
+        dtype => Ok(method(&left.to_array(dtype)?, right)?),
+    }
+}
+
 fn clipped(mut array: Array, low: Option<Object>, high: Option<Object>) -> Result<Array> {
     if low.is_none() && high.is_none() {
         return Err(value_error("[clip] needs a_min, a_max or both"));
     }
+    // A plain number takes its dtype from the array alone, not from the other bound.
+    let own = Operand::from(&array);
+    let bound = |object: &Object| -> Result<Array> {
+        let bound = operand(object, Some(own.dtype()))?;
+        Ok(if let Operand::Array(array) = bound { array } else { bound.to_array(own.promote(&bound))? })
+    };
     if let Some(low) = low {
-        array = array.maximum(operand(&low, Some(array.dtype()))?)?;
+        array = array.maximum(bound(&low)?)?;
     }
     if let Some(high) = high {
-        array = array.minimum(operand(&high, Some(array.dtype()))?)?;
+        array = array.minimum(bound(&high)?)?;
     }
     Ok(array)
 }

@@ -1,6 +1,7 @@
 //! `wootz.core.linalg`.
 
 use pyo3::prelude::*;
+use wootz::DType;
 use wootz::linalg::{self, Order};
 
 use super::reductions::reduced;
@@ -15,8 +16,13 @@ ops! {
     ///
     /// `ord` is as in NumPy, and by default gives the root of the sum of squares. The orders that need a matrix's
     /// singular values, which are 2, -2 and "nuc", raise `ValueError`.
-    norm(a: Strict, /, ord: Option<Object> = None, axis: Option<Ints> = None, keepdims: bool = false, *, ..) =>
-        linalg::norm(&a, order(ord)?, reduced(axis, keepdims));
+    norm(a: Strict, /, ord: Option<Object> = None, axis: Option<Ints> = None, keepdims: bool = false, *, ..) => {
+        let order = order(ord)?;
+        let norm = linalg::norm(&a, order, reduced(axis, keepdims))?;
+        // As in MLX, only the root of the sum of squares turns complex numbers into real ones.
+        let stays_complex = a.dtype() == DType::C64 && matches!(order, Order::Power(p) if p != 2.0);
+        if stays_complex { norm.astype(DType::C64) } else { Ok(norm) }
+    };
     /// `(q, r)` with `q @ r == a` for each matrix of float32 or float64: `q` has orthonormal columns, and `r` is
     /// upper triangular. Their shared axis is as long as the matrix's shorter one.
     qr(a: Strict, *, ..) => linalg::qr(&a).map(|(q, r)| Tuple(vec![q, r]));

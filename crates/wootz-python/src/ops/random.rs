@@ -9,7 +9,7 @@ use super::{LAST, ops};
 use crate::arguments::{Ints, Loose, Object, Strict, length, operand};
 use crate::array::ArrayObject;
 use crate::dtype::{Dtype, or};
-use crate::error::{Result, type_error, value_error};
+use crate::error::{Result, runtime_error, type_error, value_error};
 
 ops! {
     fn register_table;
@@ -20,7 +20,7 @@ ops! {
     uniform(
         low: Option<Object> = None, high: Option<Object> = None, shape: Option<Ints> = None,
         dtype: Option<Dtype> = None, key: Option<Strict> = None, ..
-    ) => random::uniform(given(low, 0)?, given(high, 1)?, &shape_or(shape, &[])?, or(dtype, F32), key.as_deref());
+    ) => random::uniform(given(low, 0)?, given(high, 1)?, &shape_or(shape, &[])?, narrow(dtype)?, key.as_deref());
     /// Numbers from the normal distribution with mean `loc` and standard deviation `scale`, by default 0 and 1.
     normal(
         shape: Option<Ints> = None, dtype: Option<Dtype> = None, loc: Option<Object> = None,
@@ -41,7 +41,7 @@ ops! {
         key: Option<Strict> = None, ..
     ) => {
         let shape = shape_or(shape, &wootz::broadcast_shapes([lower.shape(), upper.shape()])?)?;
-        random::truncated_normal(lower.0, upper.0, &shape, or(dtype, F32), key.as_deref())
+        random::truncated_normal(lower.0, upper.0, &shape, narrow(dtype)?, key.as_deref())
     };
     /// Numbers from the Laplace distribution.
     laplace(
@@ -50,7 +50,7 @@ ops! {
     ) => random::laplace(loc, scale, &shape_or(shape, &[])?, or(dtype, F32), key.as_deref());
     /// Numbers from the standard Gumbel distribution.
     gumbel(shape: Option<Ints> = None, dtype: Option<Dtype> = None, key: Option<Strict> = None, ..) =>
-        random::gumbel(&shape_or(shape, &[])?, or(dtype, F32), key.as_deref());
+        random::gumbel(&shape_or(shape, &[])?, narrow(dtype)?, key.as_deref());
     /// Integers from `low` up to, and without, `high`; by default int32.
     randint(
         low: &Object, high: &Object, shape: Option<Ints> = None, dtype: Option<Dtype> = None,
@@ -84,6 +84,14 @@ ops! {
         (Some(shape), _) => random::categorical(&logits, axis, Some(&shape.shape()?), key.as_deref()),
         (None, None) => random::categorical(&logits, axis, None, key.as_deref()),
     };
+}
+
+/// The dtype of a draw that has 32 random bits an element. MLX refuses float64 with this type of exception.
+fn narrow(dtype: Option<Dtype>) -> Result<wootz::DType> {
+    match or(dtype, F32) {
+        wootz::DType::F64 => Err(runtime_error("this draw needs float16, bfloat16 or float32, not float64")),
+        dtype => Ok(dtype),
+    }
 }
 
 fn given(object: Option<Object>, default: impl Into<Operand>) -> Result<Operand> {

@@ -5,7 +5,7 @@ use pyo3::types::PyTuple;
 use wootz::{Array, Error, Shape};
 
 use super::{LAST, OneOr, Returned, Tuple, along, ops};
-use crate::arguments::{Arrays, Ints, Loose, Object, Strict, axes, is_list, length, operand};
+use crate::arguments::{Arrays, Ints, Loose, Object, Parts, Strict, axes, is_list, length, operand};
 use crate::device::Target;
 use crate::error::{Result, type_error, value_error};
 
@@ -58,13 +58,16 @@ ops! {
 
     /// The arrays one after another along `axis`; with `None`, flattened first.
     #[pyo3(text_signature = "(arrays, axis=0, *, stream=None)")]
-    concatenate(arrays: Arrays, axis: Option<isize> = Some(0), *, ..) => {
+    concatenate(arrays: Parts, axis: Option<isize> = Some(0), *, ..) => {
         let parts = arrays.0.iter().map(|array| Ok(along(array, axis)?.0));
-        wootz::concatenate(&parts.collect::<Result<Vec<_>>>()?, axis.unwrap_or(0))
+        match &parts.collect::<Result<Vec<_>>>()?[..] {
+            [lone] => Ok(lone.clone()), // whatever the axis, as in MLX
+            parts => wootz::concatenate(parts, axis.unwrap_or(0)),
+        }
     };
     /// The arrays, which have one shape, along a new axis.
     #[pyo3(text_signature = "(arrays, axis=0, *, stream=None)")]
-    stack(arrays: Arrays, axis: Option<isize> = Some(0), *, ..) => wootz::stack(&arrays.0, axis.unwrap_or(0));
+    stack(arrays: Parts, axis: Option<isize> = Some(0), *, ..) => wootz::stack(&arrays.0, axis.unwrap_or(0));
     /// The entries along `axis`, each without that axis.
     unstack(x: Strict, /, *, axis: isize = 0, ..) => x.unstack(axis).map(Tuple);
     /// Pieces along `axis`: that many equal ones for an integer, or those between the indices of a sequence.

@@ -60,6 +60,11 @@ impl Array {
     pub(crate) fn axis(&self, op: &'static str, axis: isize) -> Result<usize> {
         resolve_axis(op, axis, self.ndim())
     }
+
+    /// For an op that always works along the last axis, so that a missing one is the array's fault.
+    pub(super) fn last_axis(&self, op: &'static str) -> Result<usize> {
+        self.ndim().checked_sub(1).ok_or_else(|| Error::invalid(op, "needs an array with at least one axis"))
+    }
 }
 
 impl From<RangeFull> for Axes {

@@ -69,6 +69,9 @@ pub(super) fn binary(name: &'static str, op: BinaryOp, x: Operand, y: Operand) -
     if dtype == DType::C64 && op.result(dtype).is_none() {
         return super::complex::binary(name, op, &x, &y);
     }
+    if dtype == DType::C64 && op == BinaryOp::Div {
+        return super::complex::quotient(&x, &y, |x, y| Array::apply(Binary { name, op }, [x, y]));
+    }
     let result = Array::apply(Binary { name, op }, [x, y])?;
     let is_shift = matches!(op, BinaryOp::Shl | BinaryOp::Shr);
     if (promoted, dtype) == (DType::Bool, DType::U8) && !is_shift {

@@ -59,6 +59,7 @@ impl Array {
             DType::BF16 => bf16::MAX.to_f64(),
             DType::F32 => f32::MAX.into(),
             DType::F64 => f64::MAX,
+            DType::C64 if posinf.is_some() && neginf.is_some() => f64::NAN, // no default is needed
             found @ DType::C64 => {
                 return Err(Error::DType { op: "nan_to_num", found, needed: "real numbers" });
             }
@@ -78,7 +79,7 @@ impl Array {
         let dtype = inexact(self.dtype().promote(other.dtype())).widened();
         let (x, y) = (self.astype(dtype)?, other.astype(dtype)?);
         let near = x.sub(&y)?.abs()?.less_equal(atol + rtol * y.abs()?)? & y.isfinite()?;
-        Ok(near | self.same_values(other, equal_nan)?)
+        Ok(near | (self.same_values(other, equal_nan)? & !y.isfinite()?))
     }
 
     /// Whether every element [is close](Self::isclose).

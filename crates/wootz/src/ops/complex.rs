@@ -73,6 +73,7 @@ pub(super) fn binary(name: &'static str, op: BinaryOp, z: &Array, w: &Array) -> 
         BinaryOp::Le => ordered(z.imag()?.less_equal(w.imag()?)?),
         BinaryOp::Max => select(z.greater(w)? | z.isnan()?, z, w),
         BinaryOp::Min => select(z.less(w)? | z.isnan()?, z, w),
+        BinaryOp::FloorDiv => z.div(w), // as in MLX, where nothing is rounded
         BinaryOp::Pow => {
             let is_zero = z.equal(0)?;
             let power = (w * select(&is_zero, c64::ONE, z)?.log()?).exp()?;
@@ -89,6 +90,20 @@ pub(super) fn binary(name: &'static str, op: BinaryOp, z: &Array, w: &Array) -> 
         }
         _ => Err(Error::DType { op: name, found: DType::C64, needed: "real numbers" }),
     }
+}
+
+/// `z / w` with C's limits: over zero each part is infinite, and a finite number over an infinite one is zero.
+/// The kernels' `divide` gives NaN for both.
+pub(super) fn quotient(
+    z: &Array,
+    w: &Array,
+    divide: impl Fn(Array, Array) -> Result<Array>,
+) -> Result<Array> {
+    let (by_zero, vanishes) = (w.equal(0)?, w.isinf()? & z.isfinite()?);
+    // Each branch divides by 1 where it is not chosen, which keeps NaN out of the gradient.
+    let ordinary = divide(z.clone(), select(&by_zero | &vanishes, 1, w)?)?;
+    let infinite = over_real(z, select(&by_zero, w.real()?, 1)?)?;
+    select(by_zero, infinite, select(vanishes, 0, ordinary)?)
 }
 
 /// The greatest or least along `axes`, or its place, in the order of [`binary`].

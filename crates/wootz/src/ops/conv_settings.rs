@@ -5,7 +5,7 @@ use wootz_kernel::{ConvAxis, ConvShape};
 use super::conv::Convolution;
 use super::operand::inexact;
 use super::per_axis::{PerAxis, setters};
-use crate::{Array, DType, Error, Result, Shape, Span, allow_tf32};
+use crate::{Array, DType, Error, Result, Shape, Span, allow_tf32, complex};
 
 /// The settings of [`conv_general`]. By default the filter moves one place at a time, inside the input.
 #[derive(Clone, Debug, PartialEq)]
@@ -175,7 +175,11 @@ pub fn convolve(a: &Array, b: &Array, overlap: Overlap) -> Result<Array> {
         Overlap::Same => (reach - reach / 2, reach / 2),
         Overlap::Valid => (0, 0),
     };
-    let line = |vector: &Array| vector.astype(inexact(a.dtype().promote(b.dtype())))?.expand_dims([0, 2]);
+    let dtype = inexact(a.dtype().promote(b.dtype()));
+    // A real signal stays real, since only the filter may be complex.
+    let line = |v: &Array| {
+        v.astype(if dtype == DType::C64 { inexact(v.dtype()) } else { dtype })?.expand_dims([0, 2])
+    };
     let settings = Conv::default().padding_before(before).padding_after(after).flip(true);
     general("convolve", 1, &line(signal)?, &line(filter)?, &settings)?.squeeze([0, 2])
 }
@@ -231,9 +235,12 @@ fn transposed(
 
 fn general(op: &'static str, rank: usize, input: &Array, weight: &Array, settings: &Conv) -> Result<Array> {
     let dtype = input.dtype().promote(weight.dtype());
-    if !input.dtype().is_float() || dtype == DType::C64 {
-        let found = if input.dtype().is_float() { dtype } else { input.dtype() };
-        return Err(Error::DType { op, found, needed: "real floating-point numbers" });
+    if !input.dtype().is_float() {
+        return Err(Error::DType { op, found: input.dtype(), needed: "real floating-point numbers" });
+    } else if dtype == DType::C64 {
+        let input = input.astype(DType::F32)?;
+        let by = |part: Array| general(op, rank, &input, &part, settings);
+        return complex(by(weight.real()?)?, by(weight.imag()?)?);
     }
     let (groups, channels, filters) = channels(op, input, weight, settings.groups)?;
     let axes = axes(op, &input.shape()[1..=rank], &weight.shape()[1..=rank], settings)?;
@@ -288,9 +295,6 @@ fn axes(op: &'static str, lengths: &[usize], taps: &[usize], settings: &Conv) ->
         let extent = |count: usize, spacing: isize| (count as isize - 1) * spacing + 1;
         let (padded, filter) =
             (extent(lengths[i], input_dilation[i]) + before[i] + after[i], extent(taps[i], dilation[i]));
-        if taps[i] == 0 {
-            return Err(Error::invalid(op, format!("the filter has no taps along spatial axis {i}")));
-        }
         if padded < filter {
             let sizes = format!(
                 "the filter spans {filter} with its dilation, the input only {padded} with its padding"

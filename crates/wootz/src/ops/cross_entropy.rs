@@ -19,7 +19,7 @@ impl Array {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn cross_entropy(&self, targets: &Array) -> Result<Array> {
-        let (shape, last) = (&self.spec().shape, self.axis(OP, -1)?);
+        let (shape, last) = (&self.spec().shape, self.last_axis(OP)?);
         if !self.dtype().is_float() {
             return Err(Error::DType { op: OP, found: self.dtype(), needed: "floating-point logits" });
         } else if !targets.dtype().is_integer() {
@@ -33,7 +33,8 @@ impl Array {
         let (targets, maximum) = (targets.expand_dims(-1)?, self.stop_gradient()?.max(keep(-1))?);
         let total = shifted(self, &maximum)?.exp()?.sum(keep(-1))?;
         let picked = Selection::along_axis(OP, shape, &targets, last)?.unwrapped().read(self)?;
-        let loss = total.log()? - shifted(&picked, &maximum)?;
+        // Beside an infinite logit the total is NaN, but every other class is infinitely unlikely.
+        let loss = select(maximum.isposinf()?, 0, total.log()?)? - shifted(&picked, &maximum)?;
         loss.with_gradient([self.clone(), targets, maximum, total], gradient)?.squeeze(-1)
     }
 }

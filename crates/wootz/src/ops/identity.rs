@@ -27,9 +27,13 @@ pub(crate) enum Identity {
     AtStart,
 }
 
+impl Identity {
+    pub(crate) const STOP_GRADIENT: &str = "stop_gradient";
+}
+
 impl Primitive for Identity {
     fn name(&self) -> &'static str {
-        "identity"
+        if *self == Self::StopGradient { Self::STOP_GRADIENT } else { "identity" }
     }
 
     fn infer(&self, inputs: &[Array]) -> Result<Spec> {

@@ -87,8 +87,10 @@ impl At<'_> {
 
     /// Subtracts from them.
     pub fn subtract(self, values: impl Into<Operand>) -> Result<Array> {
-        let negated = values.into().to_array(self.array.dtype())?.negative()?;
-        self.add(negated)
+        let values: Operand = values.into();
+        // Bool has no negation, but the numbers that are taken from it do.
+        let dtype = if self.array.dtype() == DType::Bool { values.dtype() } else { self.array.dtype() };
+        self.add(values.to_array(dtype)?.negative()?)
     }
 
     /// Multiplies them.
@@ -112,7 +114,13 @@ impl At<'_> {
         };
         let divisors = ones(array.shape(), wide)?.at(self.subscript).multiply(values.to_array(narrow)?)?;
         if dtype.is_inexact() {
-            return array.div(divisors)?.astype(dtype);
+            // An infinite complex number over 1 has a part that is NaN.
+            let quotient = array.div(&divisors)?.astype(dtype)?;
+            return if dtype == DType::C64 {
+                select(divisors.equal(1)? & !array.isfinite()?, array, quotient)
+            } else {
+                Ok(quotient)
+            };
         } else if narrow.is_float() {
             // The other elements keep the digits that a float lacks.
             return select(divisors.equal(1)?, array, array.div(&divisors)?.astype(dtype)?);
@@ -141,7 +149,9 @@ impl At<'_> {
 }
 
 fn set_masked(array: &Array, mask: &Array, values: Operand) -> Result<Array> {
-    check_mask(mask, array.shape(), 0)?;
+    if mask.ndim() > 0 {
+        check_mask(mask, array.shape(), 0)?;
+    }
     let (op, dtype, row) = ("index", array.dtype(), &array.shape()[mask.ndim()..]);
     let values = values.without_surplus_axes(row.len() + 1)?;
     let values = match values.shape() {

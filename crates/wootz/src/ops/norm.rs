@@ -114,7 +114,7 @@ impl Joint for Norm {
 
     fn infer(&self, inputs: &[Array]) -> Result<Vec<Spec>> {
         let (op, x) = (self.name(), inputs[0].spec());
-        let row = &x.shape[inputs[0].axis(op, -1)?..];
+        let row = &x.shape[inputs[0].last_axis(op)?..];
         if let Some(other) = inputs[1..].iter().find(|other| other.shape() != row) {
             let (found, row) = (&other.spec().shape, Shape::from(row));
             return Err(Error::invalid(

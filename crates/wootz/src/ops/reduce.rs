@@ -134,6 +134,15 @@ impl Reduce {
         }
     }
 
+    /// As in MLX, the first of several ties gives its tangent, though they share the gradient.
+    fn at_first_extreme(&self, call: &Call, tangent: &Array) -> Result<Array> {
+        let order = moved(tangent.ndim(), &self.axes, 0);
+        let line = |x: &Array| x.permuted(order.clone())?.flatten(0, self.axes.len() as isize - 1);
+        let x = line(&call.inputs[0])?;
+        let first = if self.op == ReduceOp::Max { x.argmax(keep(0)) } else { x.argmin(keep(0)) }?;
+        line(tangent)?.take_along_axis(&first, 0)?.reshape(call.output.shape())
+    }
+
     /// What comes before each element times what comes after: unlike a quotient, it is right beside zeros.
     fn product_of_the_others(&self, x: &Array) -> Result<Array> {
         let order = moved(x.ndim(), &self.axes, 0);
@@ -160,7 +169,10 @@ impl Primitive for Reduce {
     }
 
     fn jvp(&self, call: &Call, tangents: &Tangents) -> Result<Option<Array>> {
-        tangents.map_first(|tangent| self.weighted(call, tangent)?.sum(keep(named(self.axes.clone()))))
+        tangents.map_first(|tangent| match self.op {
+            ReduceOp::Max | ReduceOp::Min => self.at_first_extreme(call, tangent),
+            _ => self.weighted(call, tangent)?.sum(keep(named(self.axes.clone()))),
+        })
     }
 
     fn vjp(&self, call: &Call, cotangent: &Array, _: usize) -> Result<Option<Array>> {

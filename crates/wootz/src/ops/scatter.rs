@@ -85,7 +85,7 @@ impl Selection {
         use ScatterOp::*;
         let updates = updates.into().spread("scatter", self.shape(), table.dtype())?;
         if updates.size() == 0 {
-            return Ok(table.clone());
+            return self.after_checks(table.clone());
         } else if self.indices.is_empty() {
             return self.update_plain_window(op, table, &updates);
         }

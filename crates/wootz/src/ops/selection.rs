@@ -6,7 +6,7 @@ use wootz_kernel::{Bounds, Indices, Layout, View};
 use super::broadcast::with_rank;
 use super::slice::Window;
 use crate::graph::Spec;
-use crate::{Array, Axes, Device, Error, Result, Scalar, Shape, broadcast_shapes};
+use crate::{Array, Axes, DType, Device, Error, Result, Scalar, Shape, broadcast_shapes, zeros};
 
 /// Takes each place of a selection to an element of a table, given the values of the index arrays there.
 ///
@@ -83,6 +83,10 @@ impl Selection {
             selection.indices.push(indices.reshape(&aligned)?);
             selection.addressing.indexed.push((axis, Bounds { window, ..Bounds::of(axis, table[axis]) }));
         }
+        // An empty array waits for nothing, so its indices are checked now or never.
+        if selection.shape().size() == 0 && common.size() > 0 {
+            pickers.iter().try_for_each(|picker| picker.check_if_known(&table))?;
+        }
         Ok(selection)
     }
 
@@ -155,6 +159,21 @@ impl Selection {
     pub(super) fn with_bounds(mut self, change: impl Fn(&mut Bounds)) -> Selection {
         self.addressing.indexed.iter_mut().for_each(|(_, bounds)| change(bounds));
         self
+    }
+
+    /// No kernel runs for an empty selection, so `result` is made to wait for reads that only check the indices.
+    pub(super) fn after_checks(&self, result: Array) -> Result<Array> {
+        if result.size() == 0 || self.indices.is_empty() || self.indices.iter().any(|i| i.size() == 0) {
+            return Ok(result);
+        }
+        let checks = self.indices.iter().zip(&self.addressing.indexed).map(|(indices, &(_, bounds))| {
+            // One more, as an empty window may start at the very end.
+            let line = zeros(&[], DType::Bool)?.broadcast_to(&[bounds.length + 1])?;
+            Selection::entries("index", line.shape(), indices, 0)?
+                .with_bounds(|own| *own = bounds)
+                .read(&line)
+        });
+        result.depends_on(&checks.collect::<Result<Vec<_>>>()?)
     }
 
     pub(super) fn shape(&self) -> &Shape {

@@ -13,7 +13,7 @@ use crate::{Array, Axes, DType, Result, full, keep};
 impl Array {
     /// `exp(x) / sum(exp(x))` along `axes`, without overflow. Half types compute in `float32`.
     pub fn softmax(&self, axes: impl Into<Axes>) -> Result<Array> {
-        let axes = axes.into().resolve("softmax", self.ndim())?;
+        let axes = self.row_axes("softmax", &axes.into())?;
         let (gathered, order) = self.with_axes_last(&axes)?;
         Exponential::Softmax.of(gathered.as_rows(axes.len())?)?.reshape(gathered.shape())?.unpermuted(&order)
     }
@@ -21,13 +21,21 @@ impl Array {
     /// `log(sum(exp(x)))` along `axes`, without overflow. Half types compute in `float32`.
     pub fn logsumexp(&self, axes: impl Into<Axes>) -> Result<Array> {
         let axes = axes.into();
-        let reduced = axes.resolve("logsumexp", self.ndim())?;
+        let reduced = self.row_axes("logsumexp", &axes)?;
         let shape = reduced_shape(self.shape(), &reduced, axes.kept);
         let rows = self.with_axes_last(&reduced)?.0.as_rows(reduced.len())?;
         if rows.size() == 0 {
             return full(&shape, f64::NEG_INFINITY, rows.dtype());
         }
         Exponential::LogSumExp.of(rows)?.reshape(&shape)
+    }
+
+    /// As in MLX, naming an axis of an array that has none is the array's fault.
+    fn row_axes(&self, op: &'static str, axes: &Axes) -> Result<AxisList> {
+        if axes.count().is_some_and(|count| count > 0) {
+            self.last_axis(op)?;
+        }
+        axes.resolve(op, self.ndim())
     }
 
     fn with_axes_last(&self, axes: &[usize]) -> Result<(Array, AxisList)> {

@@ -55,9 +55,10 @@ impl Array {
         self.unary_unless(self.dtype() == DType::Bool, "abs", UnaryOp::Abs)
     }
 
-    /// -1, 0 or 1; for a complex number, `z / |z|`.
+    /// -1, 0 or 1, and 0 for NaN; for a complex number, `z / |z|`.
     pub fn sign(&self) -> Result<Array> {
-        self.unary_unless(self.dtype() == DType::Bool, "sign", UnaryOp::Sign)
+        let sign = self.unary_unless(self.dtype() == DType::Bool, "sign", UnaryOp::Sign)?;
+        if self.dtype().is_float() { select(self.isnan()?, 0, sign) } else { Ok(sign) }
     }
 
     /// The nearest whole number that is not greater.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{jvp, vjp, vmap};
-use crate::graph::{Joint, JointCall, Lowering, Spec, Tangents};
+use crate::graph::{Joint, JointCall, Lowering, Program, Spec, Tangents, next_serial};
 use crate::{Array, Error, Result, Tree, random};
 
 /// From some lists of arrays to one.
@@ -66,7 +66,7 @@ impl<X: Tree + Send + Sync + 'static, Y: Tree + Send + Sync + 'static> CustomFun
     /// Calls the function.
     pub fn call(&self, argument: &X) -> Result<Y> {
         let mut arguments = argument.arrays();
-        let state = random::state()?;
+        let (state, since) = (random::state()?, next_serial());
         // Tangents are kept from ops that a rule replaces, as those may have no derivative. Otherwise the function
         // gets the arguments themselves: it may store them, as in a module, where they still need gradients.
         let is_shielded = |a: &Array| self.jvp.is_some() && a.0.is_traced();
@@ -75,6 +75,13 @@ impl<X: Tree + Send + Sync + 'static, Y: Tree + Send + Sync + 'static> CustomFun
         let values = result.arrays();
         if !arguments.iter().chain(&values).any(|array| array.0.is_traced()) {
             return Ok(result);
+        }
+        if self.vjp.is_none()
+            && self.jvp.is_none()
+            && self.vmap.is_none()
+            && let Some((recorded, inputs)) = Custom::with_closure(&arguments, &values, since)?
+        {
+            return Ok(result.with_arrays(recorded.apply(inputs, values)?));
         }
         // The rules outlive this call, and must not keep its arrays alive.
         let blank = std::iter::repeat(crate::scalar(0)?);
@@ -120,7 +127,7 @@ impl<X: Tree + Send + Sync + 'static, Y: Tree + Send + Sync + 'static> CustomFun
     }
 }
 
-/// Its inputs are the arguments, the last of which is the random state, and then the function's values for them.
+/// Its inputs are the arguments, followed by the random state or what was closed over, and then the function's values for them.
 /// Its results are those values, so evaluation and fusion pass straight through it.
 #[derive(Clone)]
 struct Custom {
@@ -134,6 +141,28 @@ struct Custom {
 impl Custom {
     fn apply(self, arguments: Vec<Array>, values: Vec<Array>) -> Result<Vec<Array>> {
         Array::apply_joint(self, arguments.into_iter().chain(values))
+    }
+
+    /// If the function closed over what a running transform varies, its recorded calls and their inputs.
+    ///
+    /// Called again after `compile` or `vmap` has returned, the function itself would read dead stand-ins.
+    fn with_closure(
+        arguments: &[Array],
+        values: &[Array],
+        since: u64,
+    ) -> Result<Option<(Custom, Vec<Array>)>> {
+        let (program, captured) = Program::record(arguments.to_vec(), values.to_vec(), since);
+        let mut varied = captured.iter().filter(|array| array.0.is_traced()).peekable();
+        // One that is younger was evaluated by the function, and the record lacks the calls behind it.
+        if varied.peek().is_none() || varied.any(|array| array.0.serial >= since) {
+            return Ok(None);
+        }
+        let mut inputs = arguments.to_vec();
+        for array in &captured {
+            inputs.push(array.stop_gradient()?);
+        }
+        let function: Flat<1> = Arc::new(move |[inputs]| Ok(program.inline(inputs.to_vec())));
+        Ok(Some((Custom { arguments: inputs.len(), function, vjp: None, jvp: None, vmap: None }, inputs)))
     }
 
     /// Calls the function again, with `varied` in place of the arguments that are `chosen`.

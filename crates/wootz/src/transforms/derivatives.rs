@@ -27,7 +27,7 @@ pub fn grad<X: Tree>(f: impl Fn(&X) -> Result<Array>) -> impl Fn(&X) -> Result<X
 /// `f` may return a tree. Its first array is then the loss, and the rest only come along.
 pub fn value_and_grad<X: Tree, Y: Tree>(f: impl Fn(&X) -> Result<Y>) -> impl Fn(&X) -> Result<(Y, X)> {
     move |argument| {
-        let (outputs, tape) = record("grad", &f, argument)?;
+        let (outputs, tape) = record(&f, argument)?;
         let loss = outputs.arrays().into_iter().next();
         let loss = loss.ok_or_else(|| Error::invalid("grad", "the function returned no array"))?;
         if loss.ndim() != 0 {
@@ -44,7 +44,7 @@ pub fn value_and_grad<X: Tree, Y: Tree>(f: impl Fn(&X) -> Result<Y>) -> impl Fn(
 
 /// The result of `f`, and the product of `cotangents` with its Jacobian.
 pub fn vjp<X: Tree, Y: Tree>(f: impl FnOnce(&X) -> Result<Y>, primals: &X, cotangents: &Y) -> Result<(Y, X)> {
-    let (outputs, tape) = record("vjp", f, primals)?;
+    let (outputs, tape) = record(f, primals)?;
     let cotangents = matched("vjp", "cotangent", cotangents, &outputs)?;
     Ok((outputs, pull_back(tape, primals, cotangents)?))
 }
@@ -52,7 +52,7 @@ pub fn vjp<X: Tree, Y: Tree>(f: impl FnOnce(&X) -> Result<Y>, primals: &X, cotan
 /// The result of `f`, and the product of its Jacobian with `tangents`.
 pub fn jvp<X: Tree, Y: Tree>(f: impl FnOnce(&X) -> Result<Y>, primals: &X, tangents: &X) -> Result<(Y, Y)> {
     let mut tangents: Vec<_> = matched("jvp", "tangent", tangents, primals)?.into_iter().map(Some).collect();
-    let (outputs, tape) = record("jvp", f, primals)?;
+    let (outputs, tape) = record(f, primals)?;
     for record in &tape.records {
         let incoming: SmallVec<[_; 3]> = record.places.iter().map(|&at| tangents[at?].clone()).collect();
         tangents.extend(record.jvp(&incoming)?);
@@ -61,24 +61,19 @@ pub fn jvp<X: Tree, Y: Tree>(f: impl FnOnce(&X) -> Result<Y>, primals: &X, tange
     Ok((outputs, products))
 }
 
-fn record<X: Tree, Y: Tree>(
-    op: &'static str,
-    f: impl FnOnce(&X) -> Result<Y>,
-    primals: &X,
-) -> Result<(Y, Tape)> {
-    Tape::record(f, primals, |trace, primal| {
-        if !primal.dtype().is_inexact() {
-            return Err(Error::DType { op, found: primal.dtype(), needed: "floating-point arguments" });
-        }
+fn record<X: Tree, Y: Tree>(f: impl FnOnce(&X) -> Result<Y>, primals: &X) -> Result<(Y, Tape)> {
+    let (outputs, mut tape) = Tape::record(f, primals, |trace, primal| {
         Array::apply_in(Some(trace), Identity::Argument, smallvec![primal])
-    })
+    })?;
+    tape.follow_integers(&primals.arrays());
+    Ok((outputs, tape))
 }
 
 /// Takes the cotangents of the first outputs back to the arguments.
 fn pull_back<X: Tree>(mut tape: Tape, primals: &X, seeds: Vec<Array>) -> Result<X> {
     let mut cotangents = vec![Cotangent::default(); tape.len];
     for (place, seed) in tape.results.iter().zip(seeds) {
-        if let Some(place) = place.filter(|_| seed.dtype().is_inexact()) {
+        if let Some(place) = *place {
             cotangents[place].add(seed)?;
         }
     }

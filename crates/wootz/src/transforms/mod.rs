@@ -5,6 +5,7 @@ mod compile;
 mod cotangent;
 mod custom;
 mod derivatives;
+mod integers;
 mod record;
 #[cfg(test)]
 mod rules_test;

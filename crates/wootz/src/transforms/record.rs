@@ -2,6 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
+use super::integers::check_rules;
 use super::tape::Place;
 use crate::graph::{Call, Inputs, Joint, JointCall, Operation, Primitive, Tangents};
 use crate::{Array, Result};
@@ -13,6 +14,8 @@ pub(super) struct Record {
     pub(super) inputs: Inputs,
     /// `None` for an input that does not depend on the function's inputs.
     pub(super) places: SmallVec<[Option<Place>; 2]>,
+    /// Whether its integers have derivatives, since they come from an integer argument.
+    pub(super) by_integers: bool,
 }
 
 /// A tangent or cotangent for each of some arrays; `None` is zero.
@@ -26,10 +29,11 @@ enum Rules<'a> {
 impl Record {
     /// The outputs' tangents, from the inputs'.
     pub(super) fn jvp(&self, tangents: &[Option<Array>]) -> Result<Derivatives> {
-        let varies = |output: &Array| output.dtype().is_inexact();
+        let varies = |output: &Array| self.has_derivative(output);
         if tangents.iter().all(Option::is_none) || !self.outputs.iter().any(varies) {
             return Ok(smallvec![None; self.outputs.len()]);
         }
+        self.check_integers()?;
         let _scope = self.call.device().scope();
         Ok(match self.rules() {
             Rules::Single(primitive, call) => smallvec![primitive.jvp(&call, &Tangents(tangents))?],
@@ -42,9 +46,13 @@ impl Record {
     /// The inputs' cotangents, from the outputs'.
     pub(super) fn vjp(&self, cotangents: &[Option<Array>]) -> Result<Derivatives> {
         let Some(cotangent) = cotangents.iter().flatten().next() else { return Ok(Derivatives::new()) };
+        if !self.outputs.iter().any(|output| self.has_derivative(output)) {
+            return Ok(Derivatives::new());
+        }
+        self.check_integers()?;
         let _scope = self.call.device().scope();
         let wanted = self.inputs.iter().zip(&self.places);
-        let wanted = wanted.map(|(input, place)| place.is_some() && input.dtype().is_inexact());
+        let wanted = wanted.map(|(input, place)| place.is_some() && self.has_derivative(input));
         match self.rules() {
             Rules::Single(primitive, call) => {
                 primitive.vjps(&call, cotangent, &wanted.collect::<SmallVec<[_; 8]>>())
@@ -61,6 +69,18 @@ impl Record {
             Rules::Single(primitive, _) => smallvec![primitive.vmap(inputs, size)?],
             Rules::Joint(joint, _) => joint.vmap(inputs, size)?.into(),
         })
+    }
+
+    fn has_derivative(&self, array: &Array) -> bool {
+        array.dtype().is_inexact() || (self.by_integers && array.dtype().is_integer())
+    }
+
+    fn check_integers(&self) -> Result<()> {
+        match self.rules() {
+            _ if !self.by_integers => Ok(()),
+            Rules::Single(primitive, _) => check_rules(&self.call, primitive.name()),
+            Rules::Joint(joint, _) => check_rules(&self.call, joint.name()),
+        }
     }
 
     fn rules(&self) -> Rules<'_> {

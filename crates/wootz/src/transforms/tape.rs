@@ -83,8 +83,13 @@ impl Tape {
                     Operation::Part(_) => continue, // placed with its bundle
                 };
                 let input_places = inputs.iter().map(|input| places.get(&key(input)).copied()).collect();
-                let record =
-                    Record { call: array.clone(), outputs, inputs: inputs.clone(), places: input_places };
+                let record = Record {
+                    call: array.clone(),
+                    outputs,
+                    inputs: inputs.clone(),
+                    places: input_places,
+                    by_integers: false,
+                };
                 for output in &record.outputs {
                     places.insert(key(output), places.len());
                 }
