@@ -20,6 +20,7 @@ class Draw(random.Random):
         self.lib = lib
         self.dtypes = []
         self.log = []
+        self.strays = 0  # the indices that were put out of range on purpose
 
     def noted(self, value):
         self.log.append(value)

@@ -1,6 +1,6 @@
 """The tests here hold wootz against the installed `mlx`, as a black box. Without it they fail."""
 
-import re
+import functools
 import types
 
 import mlx.core
@@ -14,68 +14,23 @@ import wootz.nn
 import wootz.optimizers
 import wootz.utils
 from draws import Draw, to_numpy
+from oracle.differential.outcomes import Raised, attempt, difference
 
 mlx.core.disable_compile()  # or it runs a C++ compiler for each activation function
-
-EPSILON = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23, "complex64": 2.0**-23, "float64": 2.0**-52}
-
-# What MLX refuses although there is an answer, by its message. wootz may give that answer.
-NEEDLESS_REFUSALS = re.compile(
-    "Not supported for complex64|Does not yet support given type|reduce zero size array|Received empty array"
-    "|Cannot infer the shape of an empty array|Cannot broadcast array of shape .*0|broadcast_to. Negative dim"
-)
-
-
-def outcome(case, draw):
-    """The dtype and values of each array that `case` gives, or the type of its exception."""
-    try:
-        results = case(draw.lib, draw)
-        results = results if isinstance(results, list | tuple) else [results]
-        return [(str(result.dtype).rpartition(".")[2], to_numpy(draw.lib, result)) for result in results]
-    except (ValueError, IndexError, TypeError, OverflowError, RuntimeError) as error:
-        draw.log.append(error)
-        return type(error)
-
-
-def assert_same(ours, theirs, ulps):
-    if isinstance(ours, type) or isinstance(theirs, type):
-        assert ours is theirs, f"{describe(ours)} != {describe(theirs)}"
-        return
-    assert describe(ours) == describe(theirs), f"{describe(ours)} != {describe(theirs)}"
-    for (dtype, got), (_, want) in zip(ours, theirs):
-        if tolerance := ulps * EPSILON.get(dtype, 0):
-            wide = np.promote_types(got.dtype, np.float64)
-            got, want = got.astype(wide), want.astype(wide)
-            if dtype == "complex64":  # which parts are infinite, and which NaN, is not promised
-                got, want = (np.where(np.isfinite(values), values, np.nan) for values in (got, want))
-            np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance)
-        else:
-            np.testing.assert_array_equal(got, want)
-
-
-def describe(result):
-    return result.__name__ if isinstance(result, type) else [(dtype, values.shape) for dtype, values in result]
 
 
 @pytest.fixture
 def agree(request):
-    """Checks that `case(lib, draw)` gives the same in both libraries, for each of `count` seeds.
-
-    `ulps` is relative to the expected value, or to 1 if that is larger.
-    """
+    """Checks that `case(lib, draw)`, which may call many ops, gives the same in both libraries for `count` seeds."""
 
     def check(case, ulps=0, count=150):
         computed, faults = 0, []
         for seed in range(count):
             draws = [Draw(lib, request.node.name, seed) for lib in (wootz.core, mlx.core)]
-            ours, theirs = (outcome(case, draw) for draw in draws)
-            if theirs is ValueError and NEEDLESS_REFUSALS.search(str(draws[1].log[-1])):
-                continue
-            try:
-                assert_same(ours, theirs, ulps)
-            except AssertionError as fault:
-                faults.append(f"seed {seed}, {draws[0].log} and in MLX {draws[1].log[-1:]}: {fault}")
-            computed += not isinstance(ours, type)
+            ours, theirs = (attempt(d.lib, functools.partial(case, d.lib, d)) for d in draws)
+            if found := difference(ours, theirs, ulps):
+                faults.append(f"seed {seed}, {draws[0].log}: {found}")
+            computed += not isinstance(ours, Raised)
         assert not faults, f"{len(faults)} of {count} differ:\n" + "\n".join(faults)
         assert computed > count / 10, "nearly every draw was refused"
 

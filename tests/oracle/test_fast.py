@@ -1,4 +1,4 @@
-"""Attention, RoPE, cross entropy and the norms agree with MLX's, and so do their gradients."""
+"""The gradients of attention, RoPE, cross entropy and the norms agree with MLX's, and so do their edge cases."""
 
 import re
 
@@ -6,57 +6,39 @@ import mlx.core
 import numpy as np
 import pytest
 import wootz.core
+from oracle.differential.arguments import layers
 
 SINGLE = ["float32"]
 
 
-def attention(mx, d, dtypes):
-    batch, key_heads, group, depth, width = (d.one_of(1, 2, 3) for _ in range(5))
-    queries, keys = (d.one_of(1, 2, 5, 17, 50) for _ in range(2))
-    heads, dtypes = key_heads * group, [d.one_of(*dtypes)]
-    scores = (batch, heads, queries, keys)
-    shapes = (batch, heads, queries, depth), (batch, key_heads, keys, depth), (batch, key_heads, keys, width)
-    arrays = [d.array(shape, dtypes) for shape in shapes]
-    options = {"scale": d.one_of(0.25, 0.125), "window_size": d.one_of(-1, -1, 1, 3, 20)}
-    names = []
-    match d.one_of(None, "causal", "boolean", "additive"):
-        case "causal":
-            options["mask"] = "causal"
-        case "boolean":
-            options["mask"] = d.array([d.choice((length, length, 1)) for length in scores], ["bool_"])
-        case "additive":
-            names.append("mask")
-            if queries > keys:  # where a window holds no key, MLX's result ignores q and k, but its gradient does not
-                options["window_size"] = -1
-            arrays.append(d.array(scores[d.randint(0, 3) :], dtypes))
-    if d.one_of(False, False, True):
-        names.append("sinks")
-        arrays.append(d.array([heads], dtypes))
+def attention(mx, d):
+    *arrays, options = layers.attention(d, SINGLE)
+    names = [name for name in ("mask", "sinks") if isinstance(options[name], mx.array)]
+    names = [name for name in names if options[name].dtype != mx.bool_]
+    if "mask" in names and arrays[0].shape[2] > arrays[1].shape[2]:
+        options["window_size"] = -1  # where a window holds no key, MLX's result ignores q and k, but not its gradient
 
     def function(q, k, v, *others):
-        return mx.fast.scaled_dot_product_attention(q, k, v, **options, **dict(zip(names, others)))
+        return mx.fast.scaled_dot_product_attention(q, k, v, **options | dict(zip(names, others)))
 
-    return function, arrays
-
-
-def rope(mx, d, dtypes):
-    shape, dims = (*d.shape(ranks=(2, 3, 4), lengths=(1, 2, 3, 5)), d.one_of(8, 9, 16)), d.one_of(2, 4, 8)
-    offset = d.one_of(0, 3, -2, mx.array(5), mx.arange(shape[0]))
-    options = {"traditional": d.one_of(False, True), "scale": d.one_of(1.0, 0.25), "offset": offset}
-    options |= d.one_of({"base": 10_000.0}, {"base": 3.0}, {"base": None, "freqs": mx.arange(dims // 2) + 1.5})
-    return lambda x: mx.fast.rope(x, dims, **options), [d.array(shape, dtypes)]
+    return function, arrays + [options[name] for name in names]
 
 
-def cross_entropy(mx, d, dtypes):
+def rope(mx, d):
+    a, dims, options = layers.rope(d, SINGLE)
+    return lambda x: mx.fast.rope(x, dims, **options), [a]
+
+
+def cross_entropy(mx, d):
     shape = d.shape(ranks=(1, 2, 3), lengths=(1, 2, 3, 17))
     targets = d.array(shape[:-1], ["uint8", "int32", "int64"]) % shape[-1]
-    return lambda logits: mx.fast.cross_entropy(logits, targets), [d.array(shape, dtypes)]
+    return lambda logits: mx.fast.cross_entropy(logits, targets), [d.array(shape, SINGLE)]
 
 
 def norm(name, vectors):
-    def draw(mx, d, dtypes):
+    def draw(mx, d):
         shape = d.shape(ranks=(1, 2, 3), lengths=(2, 3, 17))
-        arrays = [d.array(shape, dtypes)] + [d.array(shape[-1:], dtypes) for _ in range(vectors)]
+        arrays = [d.array(shape, SINGLE)] + [d.array(shape[-1:], SINGLE) for _ in range(vectors)]
         return lambda *arrays: getattr(mx.fast, name)(*arrays, 0.1), arrays
 
     return draw
@@ -74,21 +56,11 @@ OPS = {
 @pytest.mark.parametrize("name", OPS)
 def test_values_and_gradients(agree, name):
     def case(mx, d):
-        function, arrays = OPS[name](mx, d, SINGLE)
+        function, arrays = OPS[name](mx, d)
         outputs, gradients = mx.vjp(function, arrays, [d.array(function(*arrays).shape, SINGLE)])
         return outputs + gradients
 
     agree(case, ulps=256)
-
-
-# MLX rounds each step to the half type here, so its own error sets the tolerance.
-@pytest.mark.parametrize("name", ["attention", "rope"])
-def test_half_types(agree, name):
-    def case(mx, d):
-        function, arrays = OPS[name](mx, d, ["float16", "bfloat16"])
-        return function(*arrays)
-
-    agree(case, ulps=8)
 
 
 def attend(mx, q=(1, 2, 3, 4), k=(1, 2, 3, 4), v=None, dtype="float32", **options):

@@ -1,7 +1,5 @@
-"""Signatures, printing, the facts about dtypes, and what unusual calls give."""
+"""Printing, the facts about dtypes, and what unusual calls give."""
 
-import ast
-import inspect
 import re
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -12,7 +10,6 @@ import pytest
 import wootz.core
 from draws import DTYPES
 
-OUR_OWN = {"explain", "set_allow_tf32", "allow_tf32", "max_pool", "avg_pool"}
 CATEGORIES = [
     "generic",
     "number",
@@ -27,33 +24,6 @@ CATEGORIES = [
 
 def both(function):
     return [function(mx) for mx in (wootz.core, mlx.core)]
-
-
-def functions():
-    for ours, theirs in zip(*both(lambda mx: (mx, mx.random, mx.fast, mx.distributed, mx.linalg))):
-        for name, value in vars(ours).items():
-            if inspect.isroutine(value) and not name.startswith("_") and name not in OUR_OWN:
-                yield name, value, getattr(theirs, name)
-
-
-def test_calls_that_fit_mlx_signatures_fit_ours():
-    checked = 0
-    for name, ours, theirs in functions():
-        if not (documented := re.match(rf"{name}\(.*", theirs.__doc__)):
-            continue  # another name for some function
-        wanted = ast.parse(f"def {documented[0]}: ...").body[0].args
-        found = inspect.signature(ours).parameters
-        positional = [p.name for p in found.values() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-        assert len(positional) == len(wanted.posonlyargs + wanted.args), name
-        assert positional[len(wanted.posonlyargs) :] == [argument.arg for argument in wanted.args], name
-        for argument in wanted.args + wanted.kwonlyargs:
-            assert found[argument.arg].kind != inspect.Parameter.POSITIONAL_ONLY, name
-        defaults = [*zip(wanted.args[::-1], wanted.defaults[::-1]), *zip(wanted.kwonlyargs, wanted.kw_defaults)]
-        for argument, default in defaults:
-            if isinstance(default, ast.Constant):
-                assert found[argument.arg].default in (default.value, None), (name, argument.arg)
-        checked += 1
-    assert checked > 150
 
 
 def test_dtype_facts():
@@ -75,8 +45,12 @@ def test_dtype_facts():
     assert ours == theirs
 
 
-def test_printing(agree):
-    agree(lambda mx, d: mx.array(list(repr(d.array(special=True)).encode())), count=400)
+def test_promotion_of_every_pair_of_dtypes_and_scalars(agree):
+    def table(mx, _):
+        arrays = [mx.ones((), getattr(mx, name)) for name in DTYPES]
+        return [a * b for a in arrays for b in [*arrays, True, 2, 0.5, 1j]]
+
+    agree(table, count=1)
 
 
 @pytest.mark.parametrize("precision", [0, 2, 12])
@@ -148,6 +122,13 @@ mx.value_and_grad(lambda x: (x.sum(), {"x": x}, "a"))(f); mx.value_and_grad(lamb
 mx.vjp(mx.sum, [f], [f]); mx.jvp(mx.sum, [f], []); mx.vmap(mx.add)(f, 2); mx.vmap(mx.add)(f, a); mx.vmap(abs, 3)(f)
 mx.vmap(abs, 0, 3)(f); mx.vmap(lambda x: (x, 1))(f); mx.vmap(lambda x: x["a"], {"a": 0})({"a": f}); mx.vmap(abs, "a")(f)
 mx.vmap(lambda x: x[0], (0, None))((f, f)); mx.vmap(abs, (0, 0))(f); mx.vmap(abs, (0,), (0,))(f)
+mx.vmap(abs, None); mx.vmap(abs, 0, None); mx.vmap(lambda x: (x, m), 0, (0, None))(f)
+mx.vmap(lambda x: [x], 0, [None])(f)
+mx.grad(lambda x: (x * x).sum())(a); mx.grad(lambda x: (x[1:] * 1.5 * f).sum())(a); mx.jvp(lambda x: x * x, [a], [a])
+mx.grad(lambda x: m[0][x].sum())(a - 1); mx.grad(lambda x, i: x[mx.stop_gradient(i)], (0, 1))(f, mx.array(1))
+mx.grad(lambda x, i: mx.where(i > 1, x, 0).sum(), (0, 1))(f, a[:2]); mx.grad(lambda x, on: x.sum(), (0, 1))(f, f > 1)
+mx.concatenate(m); mx.stack(m, 1)
+mx.fast.cross_entropy(mx.array([[mx.inf, 1.0]]), a[:1]); mx.array([complex("inf+1j"), 2]).at[a[:1]].divide(2)
 mx.vmap(lambda x: mx.array(x.item()))(f); mx.vmap(lambda x: (x, f))(a)
 mx.load("missing.npy"); mx.load("missing.x"); mx.load(3); mx.save("missing/folder", f); mx.save(3, f)
 """

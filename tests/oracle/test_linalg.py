@@ -1,37 +1,13 @@
 """Norms, QR and the padding that repeats elements."""
 
-import math
-
 import numpy as np
 import pytest
 import wootz.core as mx
 
 
-@pytest.mark.parametrize("order", [None, 0, 1, -1, 2, -2, 3, 0.5, math.inf, -math.inf])
-def test_vector_norm(same, order):
-    same(lambda lib: [lib.mx.linalg.norm(lib.normal(3, 4, 5), order, axis, axis == 1) for axis in (0, 1, -1, [2])])
-    same(lambda lib: [lib.mx.linalg.norm(lib.mx.array(values), order).real for values in ([3, -4, 1], [3j, 1 + 1j])])
-
-
-@pytest.mark.parametrize("order", [None, "fro", 1, -1, math.inf, -math.inf])
-def test_matrix_norm(same, order):
-    same(lambda lib: lib.mx.linalg.norm(lib.normal(3, 4), order))
-    for axes in (0, 1), (2, 0), (-1, -2):
-        same(lambda lib, axes=axes: [lib.mx.linalg.norm(lib.normal(3, 4, 5), order, axes, k) for k in (False, True)])
-
-
 def test_norm_of_everything_and_its_gradient(same):
     same("mx.value_and_grad(mx.linalg.norm)(normal(2, 3, 4)), mx.linalg.norm(normal(2, 3, 4), keepdims=True)")
     assert mx.linalg.norm(mx.array([300, 400], mx.float16)).item() == 500
-
-
-@pytest.mark.parametrize(
-    "call",
-    ["norm(normal(3), 'fro')", "norm(normal(3, 3), 3)", "norm(normal(3, 3), 'x')", "norm(normal(2, 2, 2), 1)"]
-    + ["qr(normal(3), stream=mx.cpu)", "qr(mx.ones((2, 2), mx.int32), stream=mx.cpu)"],
-)
-def test_refusal(same, call):
-    same(f"mx.linalg.{call}", raises=True)
 
 
 @pytest.mark.parametrize("order", [2, -2, "nuc"])
@@ -60,8 +36,7 @@ def test_q_is_orthonormal_where_squares_underflow():
 
 
 @pytest.mark.parametrize("mode", ["edge", "reflect", "symmetric"])
-def test_padding_with_own_elements(same, mode):
-    same(lambda lib: lib.mx.pad(lib.normal(4, 5), [(1, 2), (3, 0)], mode))
+def test_padding_with_own_elements(mode):
     a, widths = np.arange(6).reshape(1, 2, 3), [(2, 1), (0, 7), (8, 3)]
     np.testing.assert_array_equal(mx.pad(mx.array(a), widths, mode), np.pad(a, widths, mode))
     with pytest.raises(ValueError, match="empty"):

@@ -42,8 +42,7 @@ def test_vjp(agree, name):
     agree(case, ulps=64, count=40)
 
 
-# At a tie, MLX's jvp of these picks one element, and so is not the transpose of its vjp.
-@pytest.mark.parametrize("name", [name for name in FUNCTIONS if name not in ("max", "min")])
+@pytest.mark.parametrize("name", FUNCTIONS)
 def test_jvp(agree, name):
     def case(mx, d):
         primals = point(d)
