@@ -237,7 +237,7 @@ ALLOWANCES = [
     Allowance("More dtypes", "expm1|sigmoid|nan_to_num", refused("Not supported for complex64|not yet support")),
     Allowance("More dtypes", "fast.(rms|layer)_norm", refused("unsupported type")),
     Allowance("More dtypes", "quantize", refused("Only supports floating point inputs")),
-    Allowance("More dtypes", "ArrayAt.subtract", refused("Not supported for bool")),
+    Allowance("More dtypes", "ArrayAt.subtract", refused("Not supported for bool"), ("ArrayAt.subtract", 211)),
     Allowance("More dtypes", "hadamard_transform", refused("Unsupported type")),
     Allowance("More shapes", "vecdot|median", refused("axis is out of bounds|start_axis must be")),
     Allowance("More shapes", "conv.*", refused("groups != 1 in 1D or 2D")),
