@@ -167,6 +167,10 @@ def casts_a_lone_element(t):
     return is_lone and t.ours.dtype == "float32" and t.theirs.dtype not in FLOATS
 
 
+def has_minus_one_beside_uint64(t):
+    return has(t, ["uint64"]) and any(type(v) is int and v == -1 for v in t.call.named.values())
+
+
 def raises(ours, theirs):
     return lambda t: raised(t.ours, ours) and raised(t.theirs, theirs)
 
@@ -223,6 +227,13 @@ ALLOWANCES = [
         lambda t: has_no_index(t) and raised(t.ours, "not bool"),
         ("ArrayAt.subtract", 609),
     ),
+    Allowance("Negative numbers beside uint64", "divide", has_minus_one_beside_uint64, ("array.__truediv__", 1050)),
+    Allowance(
+        "`a.at[i].divide`",
+        "ArrayAt.divide",
+        lambda t: t.agrees_with(**dict.fromkeys(FLOATS, "float64")),
+        ("ArrayAt.divide", 1059),
+    ),
     Allowance("`dequantize`", "dequantize", keeps_the_dtype_asked_for, ("dequantize", 466)),
     Allowance(
         "`hadamard_transform`",
@@ -254,6 +265,7 @@ ALLOWANCES = [
     ),
     Allowance("More subscripts", "array.__getitem__|ArrayAt.*", refused("boolean indices|^SystemError")),
     Allowance("More subscripts", "ArrayAt.*", lambda t: has_mask(t) and raised(t.theirs), ("ArrayAt.maximum", 600)),
+    Allowance("Empty arrays", "einsum", refused(r"Cannot broadcast array of shape \S*\b0"), ("einsum", 1029)),
     Allowance("More subscripts", UPDATES, lambda t: has_new_axis(t) and raised(t.theirs, "broadcast|reshape")),
     Allowance("More operands", f"{BITWISE}|equal|not_equal", refused("unsupported operand|incompatible function")),
     Allowance("More operands", "trunc|stop_gradient|contiguous|put_along_axis|reshape", refused("incompatible")),
