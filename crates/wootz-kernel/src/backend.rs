@@ -14,6 +14,11 @@ pub trait Backend: Send + Sync {
     /// How much may be fused into one kernel.
     fn limits(&self) -> Limits;
 
+    /// Whether `float32` arithmetic keeps subnormal numbers. If not, any operand or result that is one may count as zero.
+    fn keeps_subnormals(&self) -> bool {
+        true
+    }
+
     /// A buffer with unspecified contents, aligned for the widest load that the device has.
     fn allocate(&self, bytes: usize) -> Result<Buffer>;
 
@@ -42,6 +47,11 @@ pub trait Backend: Send + Sync {
     /// Prepares `sequence` for many runs, or gives `None` if launching its kernels one by one is as good.
     fn record(&self, _sequence: Sequence) -> Result<Option<Box<dyn Recording + '_>>> {
         Ok(None)
+    }
+
+    /// Starts any kernels that the back end has held back, to submit them together.
+    fn flush(&self) -> Result<()> {
+        Ok(())
     }
 
     /// Waits until the kernels launched so far have finished.

@@ -10,6 +10,7 @@ mod error;
 mod expr;
 mod kernel;
 mod layout;
+pub mod pool;
 mod scalar;
 mod sequence;
 mod shape;

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::pool::GRAIN;
+use wootz_kernel::pool::GRAIN;
 
 /// A buffer, and the launches during which it is alive.
 pub struct Lease {

@@ -2,25 +2,30 @@
 
 use std::sync::Arc;
 
+use wootz_kernel::pool::{Block, Heap, Pool};
 use wootz_kernel::{Buffer, Error, Memory, Result};
 
 use super::driver::{Driver, is_forked};
-use super::pool::{Block, Heap, Pool};
 
-impl Heap for Arc<Driver> {
+/// The device's plain allocations, by address.
+pub struct DeviceHeap(pub Arc<Driver>);
+
+impl Heap for DeviceHeap {
+    type Handle = u64;
+
     fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
-        Driver::allocate(self, bytes)
+        self.0.allocate(bytes)
     }
 
-    fn free(&self, block: Block) {
+    fn free(&self, block: Block<u64>) {
         // SAFETY: the block came from `allocate`, and its owner gives it up. This fails only on a broken
         // context, which the next call reports.
-        unsafe { Driver::free(self, block.address) }.ok();
+        unsafe { self.0.free(block.handle) }.ok();
     }
 }
 
 /// A device's pool, which lasts as long as any of its buffers.
-pub struct DevicePool(pub Pool<Arc<Driver>>);
+pub struct DevicePool(pub Pool<DeviceHeap>);
 
 impl Drop for DevicePool {
     fn drop(&mut self) {
@@ -31,7 +36,7 @@ impl Drop for DevicePool {
 }
 
 enum Source {
-    Pool(Block),
+    Pool(Block<u64>),
     /// What keeps another library's memory alive.
     Borrowed(Box<dyn Send + Sync>),
 }
@@ -57,14 +62,14 @@ impl DeviceMemory {
     fn taken(
         pool: &Arc<DevicePool>,
         size: usize,
-        allocate: impl FnOnce(&Pool<Arc<Driver>>, usize) -> Result<Option<Block>>,
+        allocate: impl FnOnce(&Pool<DeviceHeap>, usize) -> Result<Option<Block<u64>>>,
     ) -> Result<DeviceMemory> {
-        let driver = &pool.0.heap;
+        let driver = &pool.0.heap.0;
         driver.check_process()?;
         let block = allocate(&pool.0, size)?
             .ok_or_else(|| Error::OutOfMemory { device: driver.label(), bytes: size })?;
         Ok(DeviceMemory {
-            address: block.address,
+            address: block.handle,
             source: Some(Source::Pool(block)),
             size,
             pool: pool.clone(),
@@ -103,7 +108,7 @@ impl Drop for DeviceMemory {
             Some(Source::Pool(block)) if !is_forked() => self.pool.0.release(block),
             Some(Source::Borrowed(owner)) => {
                 // The owner reuses its memory on other streams. This fails only where no kernel runs any more.
-                self.pool.0.heap.synchronize().ok();
+                self.pool.0.heap.0.synchronize().ok();
                 drop(owner);
             }
             _ => {}

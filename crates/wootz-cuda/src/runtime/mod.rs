@@ -3,7 +3,6 @@
 mod arena;
 mod driver;
 mod memory;
-mod pool;
 mod recording;
 mod reports;
 mod sharing;
@@ -12,6 +11,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
+use wootz_kernel::pool::Pool;
 use wootz_kernel::{
     Backend, Bounds, Buffer, DType, Error, Kernel, Limits, MemoryLimits, MemoryUsage, PendingCheck,
     Recording, Result, Sequence, View,
@@ -19,8 +19,7 @@ use wootz_kernel::{
 
 pub use self::driver::device_count;
 use self::driver::{Driver, Event, Function, failure, is_forked};
-use self::memory::{DeviceMemory, DevicePool};
-use self::pool::Pool;
+use self::memory::{DeviceHeap, DeviceMemory, DevicePool};
 use self::recording::{GraphRecording, WORTH_RECORDING};
 use self::reports::{Check, Reports};
 use crate::launch::{Launch, Queue, TensorMap};
@@ -62,7 +61,7 @@ impl Cuda {
         Ok(Cuda {
             gpu,
             compiler: Compiler::find(driver.gpu.arch, driver.cuda_major)?,
-            pool: Arc::new(DevicePool(Pool::new(driver.clone(), driver.memory_bytes))),
+            pool: Arc::new(DevicePool(Pool::new(DeviceHeap(driver.clone()), driver.memory_bytes))),
             reports: Arc::new(Reports::new(driver.clone())),
             functions: RwLock::default(),
             stopwatch: [driver.new_event(true)?, driver.new_event(true)?],

@@ -1,25 +1,30 @@
 //! A cache of device allocations, which cost up to hundreds of microseconds each.
 //!
-//! All work is on one stream, so a block may be handed out again while the kernels that used it are
+//! A device has one queue, so a block may be handed out again while the kernels that used it are
 //! still queued.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use wootz_kernel::{MemoryLimits, MemoryUsage, Result};
+use crate::{MemoryLimits, MemoryUsage, Result};
 
 /// Where blocks come from.
 pub trait Heap {
-    /// The address of a new block, or `None` if there is not enough memory.
-    fn allocate(&self, bytes: usize) -> Result<Option<u64>>;
+    /// What names an allocation.
+    type Handle;
 
-    fn free(&self, block: Block);
+    /// A new allocation, or `None` if there is not enough memory.
+    fn allocate(&self, bytes: usize) -> Result<Option<Self::Handle>>;
+
+    /// Gives an allocation back, once the kernels that use it have finished.
+    fn free(&self, block: Block<Self::Handle>);
 }
 
 /// An allocation. Whoever has the value owns the memory.
 #[derive(Debug)]
-pub struct Block {
-    pub address: u64,
+pub struct Block<T> {
+    /// The heap's name for it.
+    pub handle: T,
     capacity: usize,
 }
 
@@ -36,10 +41,9 @@ fn size_class(bytes: usize) -> usize {
     bytes.max(1).next_multiple_of((bytes.next_power_of_two() / 32).max(GRAIN))
 }
 
-#[derive(Default)]
-struct State {
-    /// Addresses, by capacity and the time of their return.
-    cached: BTreeMap<(usize, u64), u64>,
+struct State<T> {
+    /// Allocations, by capacity and the time of their return.
+    cached: BTreeMap<(usize, u64), T>,
     clock: u64,
     usage: MemoryUsage,
     /// The peak, if it had never been reset.
@@ -47,13 +51,13 @@ struct State {
     limits: MemoryLimits,
 }
 
-impl State {
-    fn take(&mut self, key: (usize, u64)) -> Block {
+impl<T> State<T> {
+    fn take(&mut self, key: (usize, u64)) -> Block<T> {
         self.usage.cached -= key.0;
-        Block { address: self.cached.remove(&key).expect("the key was just found"), capacity: key.0 }
+        Block { handle: self.cached.remove(&key).expect("the key was just found"), capacity: key.0 }
     }
 
-    fn activate(&mut self, block: Block) -> Block {
+    fn activate(&mut self, block: Block<T>) -> Block<T> {
         self.usage.active += block.capacity;
         self.usage.peak = self.usage.peak.max(self.usage.active);
         self.most_active = self.most_active.max(self.usage.active);
@@ -61,7 +65,7 @@ impl State {
     }
 
     /// Takes out the blocks that have been idle longest, until at most `limit` bytes are cached.
-    fn evict(&mut self, limit: usize) -> Vec<Block> {
+    fn evict(&mut self, limit: usize) -> Vec<Block<T>> {
         let mut keys: Vec<_> =
             if self.usage.cached > limit { self.cached.keys().copied().collect() } else { vec![] };
         keys.sort_by_key(|&(_, time)| time);
@@ -69,24 +73,27 @@ impl State {
     }
 }
 
+/// Keeps the blocks of a GPU's heap for reuse.
 pub struct Pool<H: Heap> {
+    /// Where they come from.
     pub heap: H,
-    state: Mutex<State>,
+    state: Mutex<State<H::Handle>>,
 }
 
 impl<H: Heap> Pool<H> {
     /// A pool on a heap of `bytes`.
     pub fn new(heap: H, bytes: usize) -> Pool<H> {
         let limits = MemoryLimits { cache: bytes, total: bytes };
-        Pool { heap, state: Mutex::new(State { limits, ..State::default() }) }
+        let (cached, usage) = Default::default();
+        Pool { heap, state: Mutex::new(State { cached, clock: 0, usage, most_active: 0, limits }) }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, State<H::Handle>> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// A block of at least `bytes`, or `None` if there is no room even without the cache.
-    pub fn allocate(&self, bytes: usize) -> Result<Option<Block>> {
+    pub fn allocate(&self, bytes: usize) -> Result<Option<Block<H::Handle>>> {
         if bytes > isize::MAX as usize / 2 {
             return Ok(None);
         }
@@ -94,11 +101,11 @@ impl<H: Heap> Pool<H> {
     }
 
     /// As [`allocate`](Self::allocate), but a new block is not rounded up: for a size that recurs exactly.
-    pub fn allocate_exactly(&self, bytes: usize) -> Result<Option<Block>> {
+    pub fn allocate_exactly(&self, bytes: usize) -> Result<Option<Block<H::Handle>>> {
         self.allocate_as(bytes, bytes.max(1).next_multiple_of(GRAIN))
     }
 
-    fn allocate_as(&self, bytes: usize, class: usize) -> Result<Option<Block>> {
+    fn allocate_as(&self, bytes: usize, class: usize) -> Result<Option<Block<H::Handle>>> {
         let mut state = self.state();
         // Of the snuggest blocks, the last to return is the likeliest to be in L2.
         if let Some((&(capacity, _), _)) =
@@ -115,24 +122,25 @@ impl<H: Heap> Pool<H> {
 
         for (limit, capacity) in [(limit, class), (0, class), (0, bytes.max(1).next_multiple_of(GRAIN))] {
             self.shrink_to(limit);
-            if let Some(address) = self.heap.allocate(capacity)? {
-                return Ok(Some(self.state().activate(Block { address, capacity })));
+            if let Some(handle) = self.heap.allocate(capacity)? {
+                return Ok(Some(self.state().activate(Block { handle, capacity })));
             }
         }
         Ok(None)
     }
 
-    pub fn release(&self, block: Block) {
+    /// Takes a block back.
+    pub fn release(&self, block: Block<H::Handle>) {
         let mut state = self.state();
         state.clock += 1;
         state.usage.active -= block.capacity;
         state.usage.cached += block.capacity;
         let key = (block.capacity, state.clock);
-        state.cached.insert(key, block.address);
+        state.cached.insert(key, block.handle);
         self.keep_to_limits(state);
     }
 
-    fn keep_to_limits(&self, state: MutexGuard<State>) {
+    fn keep_to_limits(&self, state: MutexGuard<State<H::Handle>>) {
         let room = state.limits.room_beside(state.usage.active);
         if state.usage.cached > room {
             drop(state);
@@ -146,18 +154,22 @@ impl<H: Heap> Pool<H> {
         evicted.into_iter().for_each(|block| self.heap.free(block));
     }
 
+    /// What the pool holds.
     pub fn usage(&self) -> MemoryUsage {
         self.state().usage
     }
 
+    /// Starts the peak again from zero.
     pub fn reset_peak(&self) {
         self.state().usage.peak = 0;
     }
 
+    /// How much it may cache.
     pub fn limits(&self) -> MemoryLimits {
         self.state().limits
     }
 
+    /// Sets that, and frees what exceeds it.
     pub fn set_limits(&self, limits: MemoryLimits) {
         let mut state = self.state();
         state.limits = limits;
@@ -179,6 +191,8 @@ mod tests {
     }
 
     impl Heap for Counting {
+        type Handle = u64;
+
         fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
             Ok(self.left.get().checked_sub(bytes).map(|left| {
                 self.left.set(left);
@@ -186,7 +200,7 @@ mod tests {
             }))
         }
 
-        fn free(&self, block: Block) {
+        fn free(&self, block: Block<u64>) {
             self.left.set(self.left.get() + block.capacity);
         }
     }
@@ -199,8 +213,8 @@ mod tests {
     fn a_block_is_reused_for_a_similar_size_only() {
         let pool = pool(100 * MB);
         pool.release(pool.allocate(10 * MB).unwrap().unwrap());
-        assert_eq!(pool.allocate(MB).unwrap().unwrap().address, 1);
-        assert_eq!(pool.allocate(9 * MB).unwrap().unwrap().address, 0);
+        assert_eq!(pool.allocate(MB).unwrap().unwrap().handle, 1);
+        assert_eq!(pool.allocate(9 * MB).unwrap().unwrap().handle, 0);
         assert_eq!(pool.usage(), MemoryUsage { active: 11 * MB, cached: 0, peak: 11 * MB });
     }
 
