@@ -1,0 +1,78 @@
+//! What an adapter cannot do. Planners may assume that none of it holds.
+
+use wootz_kernel::{DType, Formula, Indices, Input, Kernel, View};
+
+use crate::Gpu;
+
+/// Positions are `u32` and offsets `i32`, with room for the threads that overshoot the end.
+const MOST_ELEMENTS: usize = (1 << 31) - (1 << 20);
+
+/// Why `kernel` has to run on the CPU, if it has to.
+pub fn obstacle(kernel: &Kernel, gpu: &Gpu) -> Option<&'static str> {
+    let inputs = kernel.inputs();
+    let views = || inputs.iter().copied().chain(kernel.outputs());
+    let formula = formula(kernel);
+    let mut dtypes = views()
+        .map(|view| view.dtype)
+        .chain(formula.iter().flat_map(|formula| &formula.expr.instructions).map(|step| step.dtype));
+    let counts_far = |input: &Input| input.layout().span().end.max(input.layout().size()) > MOST_ELEMENTS;
+    let is_out_of_reach =
+        |view: &View| (view.layout.span().end + moves(kernel, view)) * view.dtype.size() > gpu.binding_bytes;
+
+    if let Kernel::Exchange(_) = kernel {
+        Some("MPI works on the host's memory")
+    } else if dtypes.any(|dtype| dtype == DType::F64) {
+        Some("shaders have no float64")
+    } else if views().any(is_out_of_reach) {
+        Some("an operand is larger than the adapter can bind")
+    } else if views().any(|view| view.layout.size() > MOST_ELEMENTS && is_counted(kernel))
+        || formula.is_some_and(|formula| formula.inputs.iter().any(counts_far))
+    {
+        Some("shaders count in 32 bits")
+    } else if matches!(kernel, Kernel::Gather(_) | Kernel::Scatter(_)) && inputs.len() + 3 > gpu.bindings {
+        Some("there are more index arrays than the adapter can bind")
+    } else {
+        None
+    }
+}
+
+fn formula(kernel: &Kernel) -> Option<&Formula> {
+    match kernel {
+        Kernel::Map(map) => Some(&map.formula),
+        Kernel::Reduce(reduce) => Some(&reduce.prologue),
+        Kernel::Matmul(product) => Some(&product.epilogue),
+        Kernel::QuantizedMatmul(product) => Some(&product.epilogue),
+        Kernel::Conv(conv) => Some(&conv.epilogue),
+        Kernel::WeightGradient(gradient) => Some(&gradient.epilogue),
+        _ => None,
+    }
+}
+
+/// Whether the kernel numbers the elements of its inputs. A product's may be repeated beyond counting.
+fn is_counted(kernel: &Kernel) -> bool {
+    matches!(kernel, Kernel::Reduce(_) | Kernel::Rows(_) | Kernel::Scatter(_))
+}
+
+/// How many elements further than its span indices can move a view.
+fn moves(kernel: &Kernel, view: &View) -> usize {
+    let by = |indices: &Indices, step: isize| indices.bounds.last() * step.max(0) as usize;
+    let of = |moved: &View, indices: Option<&Indices>| {
+        indices.filter(|_| std::ptr::eq(moved, view)).map_or(0, |indices| by(indices, indices.step))
+    };
+    match kernel {
+        Kernel::Gather(gather) => {
+            gather.indices.iter().map(|indices| of(&gather.source, Some(indices))).sum()
+        }
+        Kernel::GatheredMatmul(product) => {
+            of(&product.factors.a, product.a_indices.as_ref())
+                + of(&product.factors.b, Some(&product.b_indices))
+        }
+        Kernel::QuantizedMatmul(product) => product.picks.as_ref().map_or(0, |picks| {
+            let is_scale = product.weights.views().skip(1).any(|scales| std::ptr::eq(scales, view));
+            of(&product.a, picks.a_indices.as_ref())
+                + of(&product.weights.codes, Some(&picks.weight_indices))
+                + if is_scale { by(&picks.weight_indices, picks.scale_step) } else { 0 }
+        }),
+        _ => 0,
+    }
+}

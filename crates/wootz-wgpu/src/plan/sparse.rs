@@ -1,0 +1,29 @@
+//! To be written.
+
+impl super::Job for wootz_kernel::MaskedMatmul {
+    type Plan = u8;
+    fn plans(&self, _: &crate::Gpu) -> Vec<u8> {
+        todo!()
+    }
+    fn enqueue(&self, _: &u8, _: &crate::Gpu, _: &mut dyn crate::shader::Queue) -> wootz_kernel::Result<()> {
+        todo!()
+    }
+}
+impl super::Job for wootz_kernel::GatheredMatmul {
+    type Plan = u8;
+    fn plans(&self, _: &crate::Gpu) -> Vec<u8> {
+        todo!()
+    }
+    fn enqueue(&self, _: &u8, _: &crate::Gpu, _: &mut dyn crate::shader::Queue) -> wootz_kernel::Result<()> {
+        todo!()
+    }
+}
+impl super::Job for wootz_kernel::SegmentedMatmul {
+    type Plan = u8;
+    fn plans(&self, _: &crate::Gpu) -> Vec<u8> {
+        todo!()
+    }
+    fn enqueue(&self, _: &u8, _: &crate::Gpu, _: &mut dyn crate::shader::Queue) -> wootz_kernel::Result<()> {
+        todo!()
+    }
+}
