@@ -14,6 +14,7 @@ mod scatter;
 mod sort;
 mod space;
 mod sparse;
+mod team;
 
 use std::fmt::Display;
 
