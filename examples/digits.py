@@ -9,6 +9,7 @@ Digits" by E. Alpaydin and C. Kaynak (UCI Machine Learning Repository, 1998).
 
 import argparse
 import math
+import os
 from pathlib import Path
 
 import wootz.core as mx
@@ -80,15 +81,17 @@ def restore(path: Path, model: nn.Module, optimizer: optim.Optimizer) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Trains a convolutional classifier on scikit-learn's digits.")
     parser.add_argument("--epochs", type=int, default=10, help="how many in all (default: %(default)s)")
-    parser.add_argument("--device", choices=["cpu", "gpu"], help="default: the GPU, if there is one")
+    parser.add_argument("--device", help="cpu, cuda or wgpu, with an optional :N (default: a GPU, if there is one)")
     parser.add_argument("--checkpoint", type=Path, default="digits.safetensors", help="default: %(default)s")
     options = parser.parse_args()
     if options.checkpoint.suffix != ".safetensors" or not options.checkpoint.parent.is_dir():
         parser.error("--checkpoint must name a .safetensors file in a folder that exists")
     if options.device:
-        if not mx.is_available(device := getattr(mx, options.device)):
-            parser.error(f"there is no {options.device} here")
-        mx.set_default_device(device)
+        os.environ["WOOTZ_DEVICE"] = options.device  # which is read when a device is first used
+    try:
+        mx.default_device()
+    except (RuntimeError, ValueError) as error:
+        parser.error(str(error))
 
     training, held_out = digits()
     mx.random.seed(0)

@@ -28,7 +28,7 @@ use text::{Alphabet, passages};
 struct Options {
     /// A UTF-8 text. Its last tenth is held out
     file: PathBuf,
-    /// cpu, cuda or cuda:N [default: the first GPU that works, else the CPU]
+    /// cpu, cuda or wgpu, with an optional :N [default: WOOTZ_DEVICE, else a GPU, else the CPU]
     #[arg(long)]
     device: Option<Device>,
     /// The file to resume from and save to

@@ -5,7 +5,7 @@ use wootz::{DType, Device, Result};
 
 #[derive(clap::Args)]
 pub struct Compute {
-    /// cpu, cuda or cuda:N [default: the first GPU that works, else the CPU]
+    /// cpu, cuda or wgpu, with an optional :N [default: WOOTZ_DEVICE, else a GPU, else the CPU]
     #[arg(long)]
     device: Option<Device>,
     /// The precision to compute in [default: that of the weights]

@@ -58,5 +58,6 @@ fn list_devices() -> Result<()> {
         let mark = if device == default { " (default)" } else { "" };
         writeln!(io::stdout(), "{device:8}{description}{mark}")?;
     }
+    default.description()?; // WOOTZ_DEVICE may name one that is not there
     Ok(())
 }

@@ -11,8 +11,8 @@ use wootz::DeviceScope;
 
 use crate::error::{Exception, Result, expected, type_error, value_error};
 
-/// A kind of device. Where a device is needed, it stands for the first of its kind, or under `mpirun` for the
-/// process's own GPU.
+/// A kind of device. GPUs are of the kind that `WOOTZ_DEVICE` names, else CUDA's, else wgpu's hardware adapters.
+/// Where a device is needed, it stands for the named or first of its kind, or under `mpirun` for the process's own GPU.
 #[pyclass(frozen, eq, from_py_object, module = "wootz.core", rename_all = "lowercase")]
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum DeviceType {
@@ -82,7 +82,10 @@ impl Device {
             Device { r#type: DeviceType::Cpu, index: 0 } => Ok(wootz::Device::Cpu),
             Device { r#type: DeviceType::Cpu, .. } => Err(value_error("the only CPU device has index 0")),
             Device { index, .. } => {
-                let gpu = wootz::Device::Cuda(index);
+                let gpus = wootz::Device::gpus();
+                let absent =
+                    || value_error(format!("gpu {index}: no such device; this process finds {}", gpus.len()));
+                let gpu = *gpus.get(usize::from(index)).ok_or_else(absent)?;
                 gpu.memory_usage().map(|_| gpu).map_err(|error| value_error(error.to_string()))
             }
         }
@@ -92,7 +95,7 @@ impl Device {
 impl From<wootz::Device> for Device {
     fn from(device: wootz::Device) -> Self {
         match device {
-            wootz::Device::Cuda(index) => Device::new(DeviceType::Gpu, index),
+            wootz::Device::Cuda(index) | wootz::Device::Wgpu(index) => Device::new(DeviceType::Gpu, index),
             _ => Device::new(DeviceType::Cpu, 0),
         }
     }
@@ -179,10 +182,12 @@ fn stream(s: &Bound<PyAny>) -> Result<StreamContext> {
     StreamContext::new(s)
 }
 
-/// The device that ops run on unless told otherwise. At first it is the first GPU that works, else the CPU.
+/// The device that ops run on unless told otherwise. At first it is the one that `WOOTZ_DEVICE` names, else the first
+/// GPU if that works, else the CPU.
 #[pyfunction]
-fn default_device() -> Device {
-    wootz::Device::current().into()
+fn default_device() -> Result<Device> {
+    let device = wootz::Device::current();
+    Ok(device.memory_usage().map(|_| device.into())?)
 }
 
 /// Makes a device the default of every thread.
@@ -241,10 +246,10 @@ fn is_available(device: &Bound<PyAny>) -> Result<bool> {
 /// How many devices of a kind are present.
 #[pyfunction]
 fn device_count(device_type: DeviceType) -> usize {
-    wootz::Device::all().into_iter().filter(|&device| Device::from(device).r#type == device_type).count()
+    if device_type == DeviceType::Cpu { 1 } else { wootz::Device::gpus().len() }
 }
 
-/// Facts about a device: `device_name`, `architecture` and, for a GPU, `total_memory` in bytes. There are none about a
+/// Facts about a device: `device_name`, `architecture` and, under CUDA, `total_memory` in bytes. There are none about a
 /// device that is not available.
 #[pyfunction]
 #[pyo3(signature = (d = None))]
@@ -258,10 +263,13 @@ fn device_info<'py>(py: Python<'py>, d: Option<&Bound<PyAny>>) -> Result<Bound<'
     Ok(facts)
 }
 
-/// The architecture of this process's own NVIDIA GPU, if it has one that works.
+/// The architecture of this process's own GPU, if that works through CUDA.
 #[pyfunction]
 fn _cuda_architecture() -> Option<String> {
-    wootz::Device::Cuda(wootz::Device::own_gpu()).architecture().ok()
+    match wootz::Device::named() {
+        Ok(Some(wootz::Device::Wgpu(_))) => None,
+        _ => wootz::Device::Cuda(wootz::Device::own_gpu()).architecture().ok(),
+    }
 }
 
 /// Waits until a device has finished all that it was given.

@@ -10,4 +10,4 @@ mod runtime;
 mod shader;
 
 pub use gpu::{Cooperative, Gpu};
-pub use runtime::{Adapter, Wgpu, adapters};
+pub use runtime::{Adapter, Wgpu, adapters, is_forked};

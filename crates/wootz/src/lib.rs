@@ -1,4 +1,4 @@
-//! Lazy arrays with automatic fusion and composable transforms, on any CPU or CUDA GPU.
+//! Lazy arrays with automatic fusion and composable transforms, on any CPU or GPU.
 //!
 //! An op fixes its result's shape and dtype and computes nothing. Work happens in [`eval`], or when a
 //! value is read, and neighbouring ops then share a kernel.

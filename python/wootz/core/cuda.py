@@ -6,7 +6,7 @@ __all__ = ["get_arch_list", "is_available"]
 
 
 def is_available() -> bool:
-    """Whether this process has an NVIDIA GPU that works. Asking opens it."""
+    """Whether this process has an NVIDIA GPU that works, and `WOOTZ_DEVICE` does not name wgpu. Asking opens it."""
     return _native._cuda_architecture() is not None
 
 

@@ -44,7 +44,7 @@ impl Group {
 }
 
 /// The group of all processes that `mpirun` started. Without a launcher it has one member, or with `strict` is an
-/// error. Each of the backends "any", "mpi" and "nccl" means MPI for the CPU's arrays and NCCL for a GPU's.
+/// error. Each of the backends "any", "mpi" and "nccl" means NCCL for CUDA's arrays and MPI for all others.
 #[pyfunction]
 #[pyo3(signature = (strict = false, backend = "any", *, all_gather_factory = None))]
 fn init(py: Python, strict: bool, backend: &str, all_gather_factory: Option<Object>) -> Result<Group> {

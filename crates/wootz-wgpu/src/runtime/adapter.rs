@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 
 use wgpu::{CooperativeScalarType as Scalar, DeviceType, Features};
 
+use super::process::{is_forked, watch_for_forks};
 use crate::{Cooperative, Gpu};
 
 /// A GPU, or a program that stands in for one.
@@ -15,7 +16,11 @@ pub struct Adapter {
 /// Every adapter: discrete GPUs first, and software last. The first call loads the drivers.
 pub fn adapters() -> &'static [Adapter] {
     static ALL: OnceLock<Vec<Adapter>> = OnceLock::new();
+    if is_forked() {
+        return &[];
+    }
     ALL.get_or_init(|| {
+        watch_for_forks();
         let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
             flags: wgpu::InstanceFlags::empty(),
             ..wgpu::InstanceDescriptor::new_without_display_handle()

@@ -7,6 +7,7 @@ use wootz_kernel::pool::{Block, GRAIN, Heap, Pool};
 use wootz_kernel::{Buffer, Error, Memory, Result};
 
 use super::device::Device;
+use super::is_forked;
 
 /// The device's storage buffers.
 pub struct DeviceHeap {
@@ -62,6 +63,7 @@ impl Memory for DeviceMemory {
 
 impl Drop for DeviceMemory {
     fn drop(&mut self) {
-        self.pool.release(self.block.take().expect("only `drop` takes the block"));
+        let block = self.block.take().expect("only `drop` takes the block");
+        if is_forked() { std::mem::forget(block) } else { self.pool.release(block) }
     }
 }

@@ -6,6 +6,7 @@ mod device;
 mod launch;
 mod memory;
 mod pipelines;
+mod process;
 mod transfer;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -20,6 +21,7 @@ use self::device::Device;
 use self::launch::DeviceQueue;
 use self::memory::{DeviceHeap, DeviceMemory};
 use self::pipelines::Pipelines;
+pub use self::process::is_forked;
 use crate::{Gpu, plan};
 
 /// One open adapter.
@@ -84,6 +86,11 @@ impl Wgpu {
     /// The adapter as its planners see it.
     pub fn gpu(&self) -> &Gpu {
         &self.shared.gpu
+    }
+
+    /// `metal`, `vulkan` or `dx12`.
+    pub fn api(&self) -> &'static str {
+        self.info.backend.to_str()
     }
 
     /// Runs `kernel` on copies of its buffers.

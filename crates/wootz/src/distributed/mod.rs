@@ -33,7 +33,7 @@ pub fn init() -> Result<Group> {
     wootz_comm::world().map(Group)
 }
 
-/// Processes that exchange arrays: through MPI on the CPU, and through NCCL on GPUs.
+/// Processes that exchange arrays: through NCCL on CUDA devices, and else through MPI on the host.
 #[derive(Clone, Debug)]
 pub struct Group(pub(crate) Option<Arc<dyn Communicator>>);
 

@@ -63,7 +63,10 @@ pub fn eval(arrays: &impl Tree) -> Result<()> {
 ///
 /// The CPU computes on the calling thread, so its work is done on return.
 pub fn async_eval(arrays: &impl Tree) -> Result<()> {
-    launch(&arrays.arrays())
+    let arrays = arrays.arrays();
+    launch(&arrays)?;
+    let mut writers = arrays.iter().filter_map(Array::stored).map(|stored| stored.storage.writer);
+    writers.try_for_each(|device| device.backend()?.flush())
 }
 
 fn launch(arrays: &[Array]) -> Result<()> {
