@@ -97,8 +97,12 @@ impl Shader {
         shader
     }
 
+    pub fn includes(&self, file: &File) -> bool {
+        self.variant.files.contains(&file.name)
+    }
+
     pub fn include(&mut self, file: &'static File) -> &mut Shader {
-        if !self.variant.files.contains(&file.name) {
+        if !self.includes(file) {
             self.variant.files.push(file.name);
             self.files.push(file);
             for needed in file.needs {
@@ -126,6 +130,11 @@ impl Shader {
     pub fn declare(&mut self, line: fmt::Arguments) -> &mut Shader {
         writeln!(self.variant.declarations, "{line}").expect("a string takes any text");
         self
+    }
+
+    /// Adds a line of WGSL, unless it is there already.
+    pub fn declare_once(&mut self, line: fmt::Arguments) -> &mut Shader {
+        if self.variant.declarations.contains(&line.to_string()) { self } else { self.declare(line) }
     }
 
     /// A `u32` that is part of the code.

@@ -2,10 +2,12 @@
 
 mod attention;
 mod conv;
+mod formula;
 mod gather;
 mod map;
 mod matmul;
 mod obstacle;
+mod operations;
 mod quantized;
 mod reduce;
 mod rows;
