@@ -1,6 +1,6 @@
 //! How a shader reaches an array. Memory is always bound as words, so every dtype works on every adapter.
 
-use wootz_kernel::DType;
+use wootz_kernel::{DType, View};
 
 use crate::shader::{File, wgsl};
 
@@ -24,6 +24,12 @@ pub fn bits_type(bytes: usize) -> &'static str {
         8 => "vec2<u32>",
         _ => "vec4<u32>",
     }
+}
+
+/// The same elements as unsigned integers, for a shader that only moves them. Dtypes of one size then share its code.
+pub fn as_bits(view: &View) -> View {
+    let dtype = [DType::U8, DType::U16, DType::U32, DType::U64][view.dtype.size().ilog2() as usize];
+    View { dtype, ..view.clone() }
 }
 
 /// An array `x` that is reached `width` elements at a time: one, or an aligned vector of 4, 8 or 16 bytes.

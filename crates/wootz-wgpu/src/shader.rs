@@ -205,8 +205,8 @@ pub trait Queue {
 
     /// Four zeroed `uint32`s for the verdict on index arrays of these dtypes and bounds. A plan asks at most once.
     ///
-    /// For the first index out of range, a kernel writes `!(position · arrays + array)`, then the low and the high word of
-    /// the index, widened to 64 bits.
+    /// For the first index out of range, a kernel writes `!array`, then the low and the high word of the index, widened to
+    /// 64 bits. The last word is the kernel's own.
     fn index_report(&mut self, arrays: Vec<(DType, Bounds)>) -> Result<View>;
 
     fn submit(&mut self, shader: &Shader, groups: [u32; 2]) -> Result<()>;

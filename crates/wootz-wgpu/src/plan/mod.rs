@@ -4,6 +4,7 @@ mod attention;
 mod conv;
 mod formula;
 mod gather;
+mod indices;
 mod map;
 mod matmul;
 mod obstacle;

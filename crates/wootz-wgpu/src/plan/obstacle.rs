@@ -29,7 +29,7 @@ pub fn obstacle(kernel: &Kernel, gpu: &Gpu) -> Option<&'static str> {
         || formula.is_some_and(|formula| formula.inputs.iter().any(counts_far))
     {
         Some("shaders count in 32 bits")
-    } else if matches!(kernel, Kernel::Gather(_) | Kernel::Scatter(_)) && inputs.len() + 3 > gpu.bindings {
+    } else if index_arrays(kernel) + 3 > gpu.bindings {
         Some("there are more index arrays than the adapter can bind")
     } else {
         None
@@ -45,6 +45,15 @@ fn formula(kernel: &Kernel) -> Option<&Formula> {
         Kernel::Conv(conv) => Some(&conv.epilogue),
         Kernel::WeightGradient(gradient) => Some(&gradient.epilogue),
         _ => None,
+    }
+}
+
+/// How many a gather or a scatter has. Its shaders bind at most three other operands beside them.
+fn index_arrays(kernel: &Kernel) -> usize {
+    match kernel {
+        Kernel::Gather(gather) => gather.indices.len(),
+        Kernel::Scatter(scatter) => scatter.indices.len(),
+        _ => 0,
     }
 }
 
