@@ -31,6 +31,8 @@ pub fn obstacle(kernel: &Kernel, gpu: &Gpu) -> Option<&'static str> {
         Some("shaders count in 32 bits")
     } else if index_arrays(kernel) + 3 > gpu.bindings {
         Some("there are more index arrays than the adapter can bind")
+    } else if needed_scratch(kernel, gpu) > gpu.binding_bytes {
+        Some("it needs more scratch memory than the adapter can bind")
     } else {
         None
     }
@@ -53,6 +55,15 @@ fn index_arrays(kernel: &Kernel) -> usize {
     match kernel {
         Kernel::Gather(gather) => gather.indices.len(),
         Kernel::Scatter(scatter) => scatter.indices.len(),
+        _ => 0,
+    }
+}
+
+/// The largest scratch buffer of a kernel that cannot work in pieces.
+fn needed_scratch(kernel: &Kernel, gpu: &Gpu) -> usize {
+    match kernel {
+        Kernel::Sort(sort) => super::sort::needed_scratch(sort, gpu),
+        Kernel::Scatter(scatter) => super::scatter::needed_scratch(scatter),
         _ => 0,
     }
 }

@@ -14,7 +14,7 @@ static FLOAT: File = wgsl!("ops/float");
 static CAST: File = wgsl!("ops/cast", FLOAT);
 
 /// The dtype whose functions compute for `dtype`.
-fn family(dtype: DType) -> DType {
+pub fn family(dtype: DType) -> DType {
     match dtype.kind() {
         Kind::Bool | Kind::Unsigned if dtype.size() < 4 => DType::U32,
         Kind::Signed if dtype.size() < 4 => DType::I32,
