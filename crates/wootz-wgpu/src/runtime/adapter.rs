@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use wgpu::{CooperativeScalarType as Scalar, DeviceType, Features};
+use wgpu::{Backend, CooperativeScalarType as Scalar, DeviceType, Features};
 
 use super::process::{is_forked, watch_for_forks};
 use crate::{Cooperative, Gpu};
@@ -13,7 +13,8 @@ pub struct Adapter {
     pub(super) inner: wgpu::Adapter,
 }
 
-/// Every adapter: discrete GPUs first, and software last. The first call loads the drivers.
+/// Every adapter: discrete GPUs first, and software last. The first call loads the drivers, and a process that is
+/// forked after it has no adapters.
 pub fn adapters() -> &'static [Adapter] {
     static ALL: OnceLock<Vec<Adapter>> = OnceLock::new();
     if is_forked() {
@@ -21,11 +22,20 @@ pub fn adapters() -> &'static [Adapter] {
     }
     ALL.get_or_init(|| {
         watch_for_forks();
-        let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
+        let descriptor = wgpu::InstanceDescriptor {
             flags: wgpu::InstanceFlags::empty(),
             ..wgpu::InstanceDescriptor::new_without_display_handle()
-        });
+        };
+        let instance = wgpu::Instance::new(descriptor.with_env());
         let mut all = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY));
+        // Windows lists a GPU once for each API. DirectX has no cooperative matrices, and its compiler may be an old one.
+        let vulkan: Vec<_> =
+            all.iter().map(wgpu::Adapter::get_info).filter(|info| info.backend == Backend::Vulkan).collect();
+        all.retain(|adapter| {
+            let info = adapter.get_info();
+            info.backend == Backend::Vulkan
+                || !vulkan.iter().any(|twin| (twin.vendor, twin.device) == (info.vendor, info.device))
+        });
         all.sort_by_key(|adapter| match adapter.get_info().device_type {
             DeviceType::DiscreteGpu => 0,
             DeviceType::Cpu => 2,
@@ -41,6 +51,14 @@ impl Adapter {
         self.inner.get_info().device_type == DeviceType::Cpu
     }
 
+    /// Vulkan allows less than every planner counts on.
+    pub(super) fn meets_least_limits(&self) -> bool {
+        let (gpu, limits) = (self.gpu(), self.inner.limits());
+        gpu.bindings >= gpu.plain().bindings
+            && gpu.workgroup_bytes >= gpu.plain().workgroup_bytes
+            && limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x) >= 256
+    }
+
     /// Those of its features that shaders use.
     pub(super) fn features(&self) -> Features {
         let wanted = Features::SUBGROUP | Features::SHADER_F16 | Features::SHADER_INT64;
@@ -49,7 +67,11 @@ impl Adapter {
 
     pub(super) fn gpu(&self) -> Gpu {
         let (info, features, limits) = (self.inner.get_info(), self.features(), self.inner.limits());
-        let sizes = [info.subgroup_min_size, info.subgroup_max_size].map(|size| size as usize);
+        let sizes = match info.backend {
+            // wgpu gives one range for all of Metal, which also runs on AMD's and Intel's GPUs.
+            Backend::Metal if info.name.starts_with("Apple M") => [32; 2],
+            _ => [info.subgroup_min_size, info.subgroup_max_size].map(|size| size as usize),
+        };
         Gpu {
             subgroups: features.contains(Features::SUBGROUP).then_some(sizes),
             has_f16: features.contains(Features::SHADER_F16),

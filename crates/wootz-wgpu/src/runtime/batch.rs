@@ -1,55 +1,70 @@
-//! Dispatches that wait to be submitted together, since a submission costs as much as a dozen of them.
+//! Commands that wait to be submitted together, since a submission costs as much as a dozen dispatches.
+//!
+//! Everything reaches the device through its one batch, so the order of commands is the order of taking the lock.
 
+use std::collections::VecDeque;
 use std::num::NonZero;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use wgpu::{BindGroupEntry, BindingResource, BufferBinding, BufferUsages};
+use wgpu::{BindGroupEntry, BindingResource, BufferBinding, BufferUsages, SubmissionIndex};
 use wootz_kernel::Result;
 
 use super::device::Device;
 use super::pipelines::Pipeline;
+use super::reports::Reports;
 use crate::shader::Shader;
 
 /// The device idles until a batch is full, so it is short.
-const MOST_DISPATCHES: usize = 64;
+const MOST_COMMANDS: usize = 64;
+/// A batch that has copied this much is full too, which bounds the memory for staging.
+pub const MOST_COPIED: usize = 32 << 20;
+/// The host runs no further ahead, as a submission keeps all its buffers alive and cannot be interrupted.
+const MOST_IN_FLIGHT: usize = 4;
 /// Every adapter can bind a uniform buffer at a multiple of this.
 const ARGS_ALIGNMENT: usize = 256;
 const ARGS_BYTES: usize = 64 << 10;
-pub const REPORT_BYTES: usize = 16;
 
-/// The words of an index report once they have reached the host, or why they never will.
-pub type Delivery = Arc<OnceLock<Result<[u32; 4], String>>>;
+/// A copy of whole words from a place in one buffer to a place in another.
+pub struct Transfer {
+    pub from: (wgpu::Buffer, usize),
+    pub to: (wgpu::Buffer, usize),
+    pub bytes: usize,
+}
+
+enum Command {
+    Dispatch(Arc<Pipeline>, wgpu::BindGroup, [u32; 2]),
+    Copy(Transfer),
+}
 
 pub struct Batch {
-    dispatches: Vec<(Arc<Pipeline>, wgpu::BindGroup, [u32; 2])>,
+    device: Arc<Device>,
+    commands: Vec<Command>,
+    copied: usize,
     args: Vec<u8>,
     /// One buffer serves every batch, as the queue orders each write after the submissions before it.
     args_buffer: wgpu::Buffer,
-    /// Buffers that hold a report once these dispatches have run.
-    reports: Vec<(wgpu::Buffer, Delivery)>,
+    pub reports: Reports,
+    in_flight: VecDeque<SubmissionIndex>,
     binding_bytes: u64,
 }
 
 impl Batch {
-    pub fn new(device: &Device, binding_bytes: usize) -> Result<Batch> {
+    pub fn new(device: Arc<Device>, binding_bytes: usize) -> Result<Batch> {
         let args_buffer = device.needed_buffer(ARGS_BYTES, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?;
-        let (dispatches, args, reports) = Default::default();
-        Ok(Batch { dispatches, args, args_buffer, reports, binding_bytes: binding_bytes as u64 })
+        let ((commands, copied, args, reports, in_flight), binding_bytes) = (Default::default(), binding_bytes as u64);
+        Ok(Batch { device, commands, copied, args, args_buffer, reports, in_flight, binding_bytes })
     }
 
     /// `buffers` has one for each of the shader's operands.
-    pub fn push<'a>(
+    pub fn dispatch<'a>(
         &mut self,
-        device: &Device,
         pipeline: Arc<Pipeline>,
         shader: &Shader,
         buffers: impl Iterator<Item = &'a wgpu::Buffer>,
         groups: [u32; 2],
     ) -> Result<()> {
         let size = size_of_val(&shader.args[..]).next_multiple_of(ARGS_ALIGNMENT);
-        if self.dispatches.len() == MOST_DISPATCHES || self.args.len() + size > ARGS_BYTES {
-            self.submit(device)?;
-        }
+        self.make_room(size)?;
         let start = self.args.len();
         self.args.extend_from_slice(bytemuck::cast_slice(&shader.args));
         self.args.resize(start + size, 0);
@@ -70,54 +85,63 @@ impl Batch {
         }
         let descriptor =
             wgpu::BindGroupDescriptor { label: None, layout: &pipeline.layout, entries: &entries };
-        let bindings = device.inner.create_bind_group(&descriptor);
-        self.dispatches.push((pipeline, bindings, groups));
-        device.health()
+        let bindings = self.device.inner.create_bind_group(&descriptor);
+        self.commands.push(Command::Dispatch(pipeline, bindings, groups));
+        self.device.health()
     }
 
-    /// Sends the report in `buffer` to the host, after the dispatches so far.
-    pub fn deliver(&mut self, buffer: wgpu::Buffer) -> Delivery {
-        let delivery = Delivery::default();
-        self.reports.push((buffer, delivery.clone()));
-        delivery
+    pub fn copy(&mut self, transfer: Transfer) -> Result<()> {
+        self.make_room(0)?;
+        self.copied += transfer.bytes;
+        self.commands.push(Command::Copy(transfer));
+        Ok(())
     }
 
-    pub fn submit(&mut self, device: &Device) -> Result<()> {
-        if self.dispatches.is_empty() && self.reports.is_empty() {
+    /// It comes before a command is added, so that a command whose caller saw an error never runs.
+    fn make_room(&mut self, args: usize) -> Result<()> {
+        let is_full = self.commands.len() == MOST_COMMANDS
+            || self.copied >= MOST_COPIED
+            || self.args.len() + args > ARGS_BYTES;
+        if is_full { self.submit() } else { Ok(()) }
+    }
+
+    /// If memory runs out, the batch stays as it was.
+    pub fn submit(&mut self) -> Result<()> {
+        let device = &*self.device;
+        if self.commands.is_empty() && self.reports.is_empty() {
             return device.health();
         }
-        let readable = BufferUsages::MAP_READ | BufferUsages::COPY_DST;
-        let bytes = self.reports.len() * REPORT_BYTES;
-        let staging = (bytes > 0).then(|| device.needed_buffer(bytes, readable)).transpose()?;
+        if self.in_flight.len() == MOST_IN_FLIGHT {
+            device.wait(self.in_flight.pop_front(), None)?;
+        }
+        let staging = self.reports.staging(device)?;
 
         device.queue.write_buffer(&self.args_buffer, 0, &self.args);
-        self.args.clear();
         let mut encoder = device.inner.create_command_encoder(&Default::default());
-        let mut pass = encoder.begin_compute_pass(&Default::default());
-        for (pipeline, bindings, [across, down]) in self.dispatches.drain(..) {
-            pass.set_pipeline(&pipeline.inner);
-            pass.set_bind_group(0, &bindings, &[]);
-            pass.dispatch_workgroups(across, down, 1);
+        let is_dispatch = |command: &Command| matches!(command, Command::Dispatch(..));
+        for run in self.commands.chunk_by(|first, second| is_dispatch(first) && is_dispatch(second)) {
+            encode(&mut encoder, run);
         }
-        drop(pass);
+        staging.into_iter().for_each(|staging| self.reports.send(&mut encoder, staging));
+        self.commands.clear();
+        self.args.clear();
+        self.copied = 0;
+        self.in_flight.push_back(device.submit(encoder)?);
+        Ok(())
+    }
+}
 
-        if let Some(staging) = staging {
-            let (buffers, deliveries): (Vec<_>, Vec<_>) = self.reports.drain(..).unzip();
-            for (buffer, at) in buffers.iter().zip((0..).step_by(REPORT_BYTES)) {
-                encoder.copy_buffer_to_buffer(buffer, 0, &staging, at, REPORT_BYTES as u64);
-            }
-            encoder.map_buffer_on_submit(&staging.clone(), wgpu::MapMode::Read, .., move |mapped| {
-                let view = mapped.map_err(|error| error.to_string());
-                let view =
-                    view.and_then(|()| staging.get_mapped_range(..).map_err(|error| error.to_string()));
-                for (delivery, at) in deliveries.iter().zip((0..).step_by(REPORT_BYTES)) {
-                    let words =
-                        view.as_ref().map(|view| bytemuck::pod_read_unaligned(&view[at..at + REPORT_BYTES]));
-                    delivery.get_or_init(|| words.map_err(String::clone));
-                }
-            });
+/// Encodes one copy, or a run of dispatches, which share a pass.
+fn encode(encoder: &mut wgpu::CommandEncoder, run: &[Command]) {
+    if let [Command::Copy(Transfer { from, to, bytes })] = run {
+        return encoder.copy_buffer_to_buffer(&from.0, from.1 as u64, &to.0, to.1 as u64, *bytes as u64);
+    }
+    let mut pass = encoder.begin_compute_pass(&Default::default());
+    for command in run {
+        if let Command::Dispatch(pipeline, bindings, [across, down]) = command {
+            pass.set_pipeline(&pipeline.inner);
+            pass.set_bind_group(0, bindings, &[]);
+            pass.dispatch_workgroups(*across, *down, 1);
         }
-        device.queue.submit([encoder.finish()]);
-        device.health()
     }
 }

@@ -4,10 +4,17 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use wgpu::{BufferUsages, ErrorFilter, PollError, PollType};
+use wgpu::{BufferUsages, ErrorFilter, PollError, PollType, SubmissionIndex};
 use wootz_kernel::{Error, Result};
 
-use super::Adapter;
+use super::{Adapter, is_forked};
+
+/// A buffer that the host fills, and which is mapped from the start.
+pub const UPLOAD: BufferUsages = BufferUsages::MAP_WRITE.union(BufferUsages::COPY_SRC);
+/// A buffer that the host reads.
+pub const DOWNLOAD: BufferUsages = BufferUsages::MAP_READ.union(BufferUsages::COPY_DST);
+
+const LOST: &str = "the device was lost";
 
 pub struct Device {
     index: usize,
@@ -35,7 +42,7 @@ impl Device {
         let (on_error, on_loss) = (broken.clone(), broken.clone());
         inner.on_uncaptured_error(Arc::new(move |error| drop(on_error.set(error.to_string()))));
         inner
-            .set_device_lost_callback(move |_, why| drop(on_loss.set(format!("the device was lost: {why}"))));
+            .set_device_lost_callback(move |kind, why| drop(on_loss.set(format!("{LOST} ({kind:?}) {why}"))));
         Ok(Device { index: adapter.index, inner, queue, broken })
     }
 
@@ -47,16 +54,20 @@ impl Device {
         Error::Device { device: self.label(), reason: reason.to_string() }
     }
 
-    /// An error if the device is lost, or has refused a command.
+    /// An error if the device is lost, or has refused a command. Call it before taking a lock, for a forked child's sake.
     pub fn health(&self) -> Result<()> {
+        if is_forked() {
+            return Err(self.failure("it cannot be used in a process that was forked after its driver had started"));
+        }
         self.broken.get().map_or(Ok(()), |reason| Err(self.failure(reason)))
     }
 
     /// A new buffer, or `None` if there is not enough memory.
     pub fn buffer(&self, bytes: usize, usage: BufferUsages) -> Result<Option<wgpu::Buffer>> {
+        self.health()?;
         let scope = self.inner.push_error_scope(ErrorFilter::OutOfMemory);
         let descriptor =
-            wgpu::BufferDescriptor { label: None, size: bytes as u64, usage, mapped_at_creation: false };
+            wgpu::BufferDescriptor { label: None, size: bytes as u64, usage, mapped_at_creation: usage == UPLOAD };
         let buffer = self.inner.create_buffer(&descriptor);
         let is_short = pollster::block_on(scope.pop()).is_some();
         self.health().map(|()| (!is_short).then_some(buffer))
@@ -67,15 +78,21 @@ impl Device {
         self.buffer(bytes, usage)?.ok_or_else(|| Error::OutOfMemory { device: self.label(), bytes })
     }
 
-    /// Waits for all that was submitted and runs its callbacks, or gives up after `timeout` and returns `false`.
-    pub fn wait(&self, timeout: Option<Duration>) -> Result<bool> {
+    pub fn submit(&self, encoder: wgpu::CommandEncoder) -> Result<SubmissionIndex> {
+        let index = self.queue.submit([encoder.finish()]);
+        self.health()?;
+        index.ok_or_else(|| self.failure(LOST))
+    }
+
+    /// Waits for a submission, or for all, and runs the callbacks. It gives up after `timeout` and returns `false`.
+    pub fn wait(&self, submission_index: Option<SubmissionIndex>, timeout: Option<Duration>) -> Result<bool> {
         self.health()?;
         // wgpu has no other way to report a device that is lost meanwhile.
         let polled = catch_unwind(AssertUnwindSafe(|| {
-            self.inner.poll(PollType::Wait { submission_index: None, timeout })
+            self.inner.poll(PollType::Wait { submission_index, timeout })
         }));
         self.health()?;
-        match polled.map_err(|_| self.failure("the device was lost"))? {
+        match polled.map_err(|_| self.failure(LOST))? {
             Ok(_) => Ok(true),
             Err(PollError::Timeout) => Ok(false),
             Err(error) => Err(self.failure(error)),

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use wgpu::BufferUsages;
 use wootz_kernel::{Bounds, Buffer, DType, IndexCheck, Kind, Layout, PendingCheck, Result, View};
 
 use super::Shared;
-use super::batch::{Delivery, REPORT_BYTES};
 use super::memory::DeviceMemory;
+use super::reports::Delivery;
 use crate::shader::{Queue, Shader};
 
 pub struct DeviceQueue<'a> {
@@ -25,10 +24,10 @@ impl<'a> DeviceQueue<'a> {
     }
 
     /// The verdict on the indices, if the plan checked any.
-    pub fn finish(mut self) -> Option<PendingCheck> {
-        let (buffer, arrays) = self.report?;
-        let delivery = self.shared.batch().deliver(self.buffers.swap_remove(buffer));
-        Some(Arc::new(Check { shared: self.shared.clone(), delivery, arrays }))
+    pub fn finish(mut self) -> Result<Option<PendingCheck>> {
+        let Some((buffer, arrays)) = self.report else { return Ok(None) };
+        let delivery = self.shared.batch()?.reports.deliver(self.buffers.swap_remove(buffer));
+        Ok(Some(Arc::new(Check { shared: self.shared.clone(), delivery, arrays })))
     }
 }
 
@@ -46,10 +45,9 @@ impl Queue for DeviceQueue<'_> {
         Ok(self.buffers.len() - 1)
     }
 
-    /// A new buffer, which wgpu zeroes.
     fn index_report(&mut self, arrays: Vec<(DType, Bounds)>) -> Result<View> {
-        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC;
-        self.buffers.push(self.shared.device.needed_buffer(REPORT_BYTES, usage)?);
+        let shared = self.shared;
+        self.buffers.push(shared.persistently(|| shared.batch()?.reports.blank(&shared.device))?);
         let buffer = self.buffers.len() - 1;
         self.report = Some((buffer, arrays));
         Ok(View { buffer, dtype: DType::U32, layout: Layout::contiguous(&[4]) })
@@ -59,7 +57,7 @@ impl Queue for DeviceQueue<'_> {
         let Shared { device, pipelines, .. } = &**self.shared;
         let pipeline = pipelines.get(device, shader)?;
         let buffers = shader.buffers.iter().map(|&buffer| &self.buffers[buffer]);
-        self.shared.batch().push(device, pipeline, shader, buffers, groups)
+        self.shared.batch()?.dispatch(pipeline, shader, buffers, groups)
     }
 }
 

@@ -3,10 +3,13 @@
 mod adapter;
 mod batch;
 mod device;
+mod host;
 mod launch;
 mod memory;
 mod pipelines;
+mod probe;
 mod process;
+mod reports;
 mod transfer;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -21,6 +24,7 @@ use self::device::Device;
 use self::launch::DeviceQueue;
 use self::memory::{DeviceHeap, DeviceMemory};
 use self::pipelines::Pipelines;
+use self::process::finish_before_exit;
 pub use self::process::is_forked;
 use crate::{Gpu, plan};
 
@@ -41,25 +45,37 @@ struct Shared {
 }
 
 impl Shared {
-    fn batch(&self) -> MutexGuard<'_, Batch> {
-        self.batch.lock().unwrap_or_else(PoisonError::into_inner)
+    fn batch(&self) -> Result<MutexGuard<'_, Batch>> {
+        self.device.health()?;
+        Ok(self.batch.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// None in a forked child, where its lock may be held for ever.
+    fn pool(&self) -> Option<&Pool<DeviceHeap>> {
+        (!is_forked()).then_some(&*self.pool)
     }
 
     fn flush(&self) -> Result<()> {
-        self.batch().submit(&self.device)
+        self.batch()?.submit()
     }
 
     fn wait(&self, timeout: Option<Duration>) -> Result<bool> {
         self.flush()?;
-        self.device.wait(timeout)
+        self.device.wait(None, timeout)
+    }
+
+    /// Tries again once the pool's unused memory is back with the driver, which is when the commands on it have run.
+    fn persistently<T>(&self, allocate: impl Fn() -> Result<T>) -> Result<T> {
+        self.device.health()?;
+        allocate().or_else(|_| {
+            self.pool.shrink_to(0);
+            self.wait(None)?;
+            allocate()
+        })
     }
 
     fn allocate(&self, bytes: usize) -> Result<DeviceMemory> {
-        // What the pool gave up in vain returns to the driver only once the commands that use it have run.
-        DeviceMemory::new(&self.pool, bytes).or_else(|_| {
-            self.wait(None)?;
-            DeviceMemory::new(&self.pool, bytes)
-        })
+        self.persistently(|| DeviceMemory::new(&self.pool, bytes))
     }
 }
 
@@ -76,11 +92,19 @@ impl Wgpu {
         pretend: impl FnOnce(Gpu) -> Gpu,
     ) -> Result<Wgpu> {
         let (device, gpu) = (Arc::new(Device::open(adapter)?), pretend(adapter.gpu()));
+        if !adapter.meets_least_limits() {
+            return Err(device.failure("its limits are below those of WebGPU"));
+        }
         let largest = device.inner.limits().max_buffer_size.min(isize::MAX as u64) as usize;
         let pool = Arc::new(Pool::new(DeviceHeap { device: device.clone(), largest }, isize::MAX as usize));
-        let batch = Mutex::new(Batch::new(&device, gpu.binding_bytes)?);
+        let batch = Mutex::new(Batch::new(device.clone(), gpu.binding_bytes)?);
         let shared = Arc::new(Shared { device, gpu, pool, pipelines: Pipelines::default(), batch });
-        Ok(Wgpu { shared, info: adapter.inner.get_info(), host })
+        finish_before_exit(&shared.device);
+        let opened = Wgpu { shared, info: adapter.inner.get_info(), host };
+        if adapter.is_software() {
+            opened.check_long_loops()?;
+        }
+        Ok(opened)
     }
 
     /// The adapter as its planners see it.
@@ -93,24 +117,19 @@ impl Wgpu {
         self.info.backend.to_str()
     }
 
-    /// Runs `kernel` on copies of its buffers.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Backend::launch`].
-    unsafe fn launch_on_host(&self, kernel: &Kernel, buffers: &[Buffer]) -> Result<()> {
-        let mut copies = Vec::new();
-        for buffer in buffers {
-            let mut copy = self.host.allocate(buffer.size())?;
-            self.download(buffer, 0, copy.host_bytes_mut().expect("a new host buffer is unshared"))?;
-            copies.push(copy);
+    /// Loses the device, as a reset of its driver would. All further work gives errors.
+    pub fn destroy(&self) {
+        self.shared.device.inner.destroy();
+        // Only a wait tells of the loss.
+        drop(self.shared.device.wait(None, None));
+    }
+}
+
+impl Drop for Wgpu {
+    fn drop(&mut self) {
+        if is_forked() {
+            std::mem::forget(self.shared.clone()); // closing the device would wait for threads that are gone
         }
-        // SAFETY: the copies have the sizes and contents of the buffers, and nothing else has them.
-        unsafe { self.host.launch(kernel, &copies, 0) }?.map_or(Ok(()), |check| check.wait())?;
-        kernel.outputs().iter().try_for_each(|output| {
-            let bytes = copies[output.buffer].host_bytes().expect("the host's buffers are in its memory");
-            self.shared.write(DeviceMemory::of(&buffers[output.buffer]).handle(), bytes)
-        })
     }
 }
 
@@ -162,13 +181,14 @@ impl Backend for Wgpu {
         buffers: &[Buffer],
         plan: usize,
     ) -> Result<Option<PendingCheck>> {
+        self.shared.device.health()?;
         if plan::obstacle(kernel, self.gpu()).is_some() {
             // SAFETY: the caller makes the same promise.
             return unsafe { self.launch_on_host(kernel, buffers) }.map(|()| None);
         }
         let mut queue = DeviceQueue::new(&self.shared, buffers);
         plan::enqueue(kernel, self.gpu(), plan, &mut queue)?;
-        Ok(queue.finish())
+        queue.finish()
     }
 
     fn flush(&self) -> Result<()> {
@@ -184,22 +204,22 @@ impl Backend for Wgpu {
     }
 
     fn memory_usage(&self) -> MemoryUsage {
-        self.shared.pool.usage()
+        self.shared.pool().map(Pool::usage).unwrap_or_default()
     }
 
     fn reset_peak_memory(&self) {
-        self.shared.pool.reset_peak();
+        self.shared.pool().inspect(|pool| pool.reset_peak());
     }
 
     fn memory_limits(&self) -> MemoryLimits {
-        self.shared.pool.limits()
+        self.shared.pool().map(Pool::limits).unwrap_or_default()
     }
 
     fn set_memory_limits(&self, limits: MemoryLimits) {
-        self.shared.pool.set_limits(limits);
+        self.shared.pool().inspect(|pool| pool.set_limits(limits));
     }
 
     fn clear_cache(&self) {
-        self.shared.pool.shrink_to(0);
+        self.shared.pool().inspect(|pool| pool.shrink_to(0));
     }
 }

@@ -1,52 +1,49 @@
 //! Copies between the host and the device, a piece at a time so that staging memory stays small.
+//!
+//! The staging buffers are our own: if `Queue::write_buffer` finds no memory for one, wgpu gives the device up.
 
 use std::sync::mpsc;
 
-use wgpu::BufferUsages;
 use wootz_kernel::Result;
 
 use super::Shared;
+use super::batch::{MOST_COPIED, Transfer};
+use super::device::{DOWNLOAD, UPLOAD};
 
-const PIECE: usize = 32 << 20;
 /// Copies move whole words. Buffers are larger than asked for, so the word around any byte is there.
 const WORD: usize = wgpu::COPY_BUFFER_ALIGNMENT as usize;
 
 impl Shared {
-    /// Fills the start of `buffer`, after the dispatches so far.
-    pub fn write(&self, buffer: &wgpu::Buffer, bytes: &[u8]) -> Result<()> {
-        // The queue runs a write before its next submission, and held dispatches may still use a recycled buffer.
-        self.flush()?;
-        for (piece, start) in bytes.chunks(PIECE).zip((0..).step_by(PIECE)) {
-            let (words, rest) = piece.split_at(piece.len() / WORD * WORD);
-            self.device.queue.write_buffer(buffer, start, words);
-            if !rest.is_empty() {
-                let last: [u8; WORD] = std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0));
-                self.device.queue.write_buffer(buffer, start + words.len() as u64, &last);
-            }
-            if piece.len() > PIECE / 32 {
-                self.device.queue.submit([]);
-                self.device.wait(None)?;
-            }
+    /// Fills the start of `buffer`, after the commands so far.
+    pub fn write(&self, buffer: &wgpu::Buffer, contents: &[u8]) -> Result<()> {
+        let device = &self.device;
+        for (piece, start) in contents.chunks(MOST_COPIED).zip((0..).step_by(MOST_COPIED)) {
+            let bytes = piece.len().next_multiple_of(WORD);
+            let staging = self.persistently(|| device.needed_buffer(bytes, UPLOAD))?;
+            let mut view = staging.get_mapped_range_mut(..).map_err(|error| device.failure(error))?;
+            view.slice(..piece.len()).copy_from_slice(piece);
+            drop(view);
+            staging.unmap();
+            self.batch()?.copy(Transfer { from: (staging, 0), to: (buffer.clone(), start), bytes })?;
         }
-        self.device.health()
+        Ok(())
     }
 
-    /// Fills `into` from byte `start` of `buffer`, after the dispatches so far.
+    /// Fills `into` from byte `start` of `buffer`, after the commands so far.
     pub fn read(&self, buffer: &wgpu::Buffer, start: usize, into: &mut [u8]) -> Result<()> {
         let device = &self.device;
-        self.flush()?;
-        for (piece, start) in into.chunks_mut(PIECE).zip((start..).step_by(PIECE)) {
+        for (piece, start) in into.chunks_mut(MOST_COPIED).zip((start..).step_by(MOST_COPIED)) {
             let skipped = start % WORD;
             let bytes = (skipped + piece.len()).next_multiple_of(WORD);
-            let staging = device.needed_buffer(bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?;
-            let mut encoder = device.inner.create_command_encoder(&Default::default());
-            encoder.copy_buffer_to_buffer(buffer, (start - skipped) as u64, &staging, 0, bytes as u64);
+            let staging = self.persistently(|| device.needed_buffer(bytes, DOWNLOAD))?;
+            let (from, to) = ((buffer.clone(), start - skipped), (staging.clone(), 0));
+            self.batch()?.copy(Transfer { from, to, bytes })?;
+            self.flush()?;
+
             let (sender, receiver) = mpsc::channel();
-            encoder.map_buffer_on_submit(&staging, wgpu::MapMode::Read, .., move |mapped| {
-                drop(sender.send(mapped))
-            });
-            device.queue.submit([encoder.finish()]);
-            device.wait(None)?;
+            staging.map_async(wgpu::MapMode::Read, .., move |mapped| drop(sender.send(mapped)));
+            device.wait(None, None)?;
+            // Another thread may be the one that runs the callback.
             receiver.recv().map_err(|error| device.failure(error))?.map_err(|error| device.failure(error))?;
             let view = staging.get_mapped_range(..).map_err(|error| device.failure(error))?;
             piece.copy_from_slice(&view[skipped..skipped + piece.len()]);
