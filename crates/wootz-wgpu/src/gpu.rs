@@ -43,7 +43,8 @@ impl Gpu {
         has_i64: true,
         cooperative: Some(Cooperative { side: 8, takes_f32: true }),
         workgroup_bytes: 32 << 10,
-        bindings: 29,
+        // Of Metal's 31 buffers, wgpu keeps two and `args` takes one.
+        bindings: 28,
         binding_bytes: (1 << 31) - 256,
         cores: 32,
     };

@@ -14,7 +14,8 @@ use super::pipelines::Pipeline;
 use super::reports::Reports;
 use crate::shader::Shader;
 
-/// The device idles until a batch is full, so it is short.
+/// An idle device waits until a batch is full. So the first is short, and each next one twice as long, up to a limit.
+const FIRST_COMMANDS: usize = 8;
 const MOST_COMMANDS: usize = 64;
 /// A batch that has copied this much is full too, which bounds the memory for staging.
 pub const MOST_COPIED: usize = 32 << 20;
@@ -39,6 +40,8 @@ enum Command {
 pub struct Batch {
     device: Arc<Device>,
     commands: Vec<Command>,
+    /// How many fill this batch.
+    room: usize,
     copied: usize,
     args: Vec<u8>,
     /// One buffer serves every batch, as the queue orders each write after the submissions before it.
@@ -51,8 +54,19 @@ pub struct Batch {
 impl Batch {
     pub fn new(device: Arc<Device>, binding_bytes: usize) -> Result<Batch> {
         let args_buffer = device.needed_buffer(ARGS_BYTES, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?;
-        let ((commands, copied, args, reports, in_flight), binding_bytes) = (Default::default(), binding_bytes as u64);
-        Ok(Batch { device, commands, copied, args, args_buffer, reports, in_flight, binding_bytes })
+        let ((commands, copied, args, reports, in_flight), binding_bytes) =
+            (Default::default(), binding_bytes as u64);
+        Ok(Batch {
+            device,
+            commands,
+            room: FIRST_COMMANDS,
+            copied,
+            args,
+            args_buffer,
+            reports,
+            in_flight,
+            binding_bytes,
+        })
     }
 
     /// `buffers` has one for each of the shader's operands.
@@ -99,10 +113,15 @@ impl Batch {
 
     /// It comes before a command is added, so that a command whose caller saw an error never runs.
     fn make_room(&mut self, args: usize) -> Result<()> {
-        let is_full = self.commands.len() == MOST_COMMANDS
+        let is_full = self.commands.len() >= self.room
             || self.copied >= MOST_COPIED
             || self.args.len() + args > ARGS_BYTES;
         if is_full { self.submit() } else { Ok(()) }
+    }
+
+    /// Submits the batch for a caller who will wait for it, and so leave the device idle.
+    pub fn submit_last(&mut self) -> Result<()> {
+        self.submit().inspect(|()| self.room = FIRST_COMMANDS)
     }
 
     /// If memory runs out, the batch stays as it was.
@@ -125,7 +144,7 @@ impl Batch {
         staging.into_iter().for_each(|staging| self.reports.send(&mut encoder, staging));
         self.commands.clear();
         self.args.clear();
-        self.copied = 0;
+        (self.copied, self.room) = (0, (2 * self.room).min(MOST_COMMANDS));
         self.in_flight.push_back(device.submit(encoder)?);
         Ok(())
     }

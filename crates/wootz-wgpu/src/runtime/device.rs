@@ -57,7 +57,9 @@ impl Device {
     /// An error if the device is lost, or has refused a command. Call it before taking a lock, for a forked child's sake.
     pub fn health(&self) -> Result<()> {
         if is_forked() {
-            return Err(self.failure("it cannot be used in a process that was forked after its driver had started"));
+            return Err(
+                self.failure("it cannot be used in a process that was forked after its driver had started")
+            );
         }
         self.broken.get().map_or(Ok(()), |reason| Err(self.failure(reason)))
     }
@@ -66,8 +68,12 @@ impl Device {
     pub fn buffer(&self, bytes: usize, usage: BufferUsages) -> Result<Option<wgpu::Buffer>> {
         self.health()?;
         let scope = self.inner.push_error_scope(ErrorFilter::OutOfMemory);
-        let descriptor =
-            wgpu::BufferDescriptor { label: None, size: bytes as u64, usage, mapped_at_creation: usage == UPLOAD };
+        let descriptor = wgpu::BufferDescriptor {
+            label: None,
+            size: bytes as u64,
+            usage,
+            mapped_at_creation: usage == UPLOAD,
+        };
         let buffer = self.inner.create_buffer(&descriptor);
         let is_short = pollster::block_on(scope.pop()).is_some();
         self.health().map(|()| (!is_short).then_some(buffer))
@@ -88,9 +94,8 @@ impl Device {
     pub fn wait(&self, submission_index: Option<SubmissionIndex>, timeout: Option<Duration>) -> Result<bool> {
         self.health()?;
         // wgpu has no other way to report a device that is lost meanwhile.
-        let polled = catch_unwind(AssertUnwindSafe(|| {
-            self.inner.poll(PollType::Wait { submission_index, timeout })
-        }));
+        let polled =
+            catch_unwind(AssertUnwindSafe(|| self.inner.poll(PollType::Wait { submission_index, timeout })));
         self.health()?;
         match polled.map_err(|_| self.failure(LOST))? {
             Ok(_) => Ok(true),

@@ -55,12 +55,8 @@ impl Shared {
         (!is_forked()).then_some(&*self.pool)
     }
 
-    fn flush(&self) -> Result<()> {
-        self.batch()?.submit()
-    }
-
     fn wait(&self, timeout: Option<Duration>) -> Result<bool> {
-        self.flush()?;
+        self.batch()?.submit_last()?;
         self.device.wait(None, timeout)
     }
 
@@ -192,7 +188,7 @@ impl Backend for Wgpu {
     }
 
     fn flush(&self) -> Result<()> {
-        self.shared.flush()
+        self.shared.batch()?.submit()
     }
 
     fn synchronize(&self) -> Result<()> {

@@ -34,7 +34,9 @@ pub fn finish_before_exit(device: &Arc<Device>) {
             const PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);
             if !is_forked() {
                 let open = std::mem::take(&mut *OPEN.lock().unwrap_or_else(PoisonError::into_inner));
-                open.iter().filter_map(Weak::upgrade).for_each(|device| drop(device.wait(None, Some(PATIENCE))));
+                open.iter()
+                    .filter_map(Weak::upgrade)
+                    .for_each(|device| drop(device.wait(None, Some(PATIENCE))));
             }
         }
         // SAFETY: a plain function, which does not unwind. The last handler runs first, so before the driver's own.

@@ -38,7 +38,7 @@ impl Shared {
             let staging = self.persistently(|| device.needed_buffer(bytes, DOWNLOAD))?;
             let (from, to) = ((buffer.clone(), start - skipped), (staging.clone(), 0));
             self.batch()?.copy(Transfer { from, to, bytes })?;
-            self.flush()?;
+            self.batch()?.submit_last()?;
 
             let (sender, receiver) = mpsc::channel();
             staging.map_async(wgpu::MapMode::Read, .., move |mapped| drop(sender.send(mapped)));

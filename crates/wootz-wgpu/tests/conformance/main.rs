@@ -1,5 +1,7 @@
 //! The shared suite on the first adapter, with all that it offers and with nothing optional.
 
+mod runtime;
+
 use std::sync::{Arc, LazyLock};
 
 use wootz_cpu::Cpu;
