@@ -8,6 +8,7 @@ use wootz_kernel::{Backend, Buffer, DType, Error, Scalar, View};
 use crate::case::{Case, POISON};
 use crate::clues;
 use crate::reference::{self, Estimate, Outcome, offsets};
+use crate::subnormals::Concession;
 
 /// What went wrong, in words.
 pub type Fault = String;
@@ -28,15 +29,21 @@ pub struct Launcher<'a> {
     backend: &'a dyn Backend,
     case: &'a Case,
     want: &'a Outcome,
+    concession: Option<&'a Concession>,
     buffers: Vec<Buffer>,
     /// The output buffers of the last plan that passed, after each poison. Most plans give the same.
     accepted: Option<[Vec<Vec<u8>>; 2]>,
 }
 
 impl<'a> Launcher<'a> {
-    pub fn new(backend: &'a dyn Backend, case: &'a Case, want: &'a Outcome) -> Result<Self, Fault> {
+    pub fn new(
+        backend: &'a dyn Backend,
+        case: &'a Case,
+        want: &'a Outcome,
+        concession: Option<&'a Concession>,
+    ) -> Result<Self, Fault> {
         let buffers = case.buffers.iter().map(|bytes| backend.upload(bytes)).collect::<Result<_, _>>();
-        Ok(Launcher { backend, case, want, buffers: buffers.map_err(failed)?, accepted: None })
+        Ok(Launcher { backend, case, want, concession, buffers: buffers.map_err(failed)?, accepted: None })
     }
 
     /// Runs `plan` once for each poison, and finds the first thing wrong with it.
@@ -123,11 +130,13 @@ impl<'a> Launcher<'a> {
             let (first, second) = (&runs[0][bytes_at(position)], &runs[1][bytes_at(position)]);
             let read = |bytes| Scalar::from_bytes(bytes, view.dtype);
             let estimate = &want[index][position];
+            let concedes =
+                |concession: &Concession| concession.admits([index, position], estimate, first, view.dtype);
             if first != second && first.iter().chain(second).all(|byte| POISONS.contains(byte)) {
                 Some("was never written".to_owned())
             } else if view.dtype == DType::Bool && first[0] > 1 {
                 Some(format!("is the byte {}, which is not a bool", first[0]))
-            } else if !estimate.admits(first, view.dtype) {
+            } else if !estimate.admits(first, view.dtype) && !self.concession.is_some_and(concedes) {
                 Some(format!("is {:?}, not {estimate}", read(first)))
             } else if first != second {
                 Some(format!("is {:?} in one run and {:?} in the next", read(first), read(second)))

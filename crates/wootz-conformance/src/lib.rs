@@ -44,6 +44,8 @@
 //! - Integers, casts and correctly rounded operations are exact, signs of zeros included. Any NaN is as
 //!   good as another. Other functions may be off by 4 ε, with subnormal results kept. A half type gets the
 //!   tolerance of `float32` before its one rounding.
+//! - On a back end that does not keep subnormals, an operand or result of arithmetic that is subnormal as a `float32` may
+//!   count as zero. Copies and `float16` get no such leave.
 //! - Sums and products of small integers are exact, which shows one dropped term among a million. Other
 //!   sums of `n` terms may be off by `(4 + min(n, 8√n)) ε` of the sum of the terms' magnitudes.
 //! - A packed weight may also be off by its rounding to the dtype. Its scaled code and its bias count as two terms.
@@ -66,6 +68,7 @@ mod launch;
 pub mod reference;
 mod settings;
 mod steps;
+mod subnormals;
 mod trial;
 
 pub use settings::{Effort, Settings};

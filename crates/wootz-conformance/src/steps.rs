@@ -13,6 +13,7 @@ use crate::case::Case;
 use crate::draw::{Arena, Placement};
 use crate::launch::{Fault, Launcher};
 use crate::reference::{self, Estimate};
+use crate::subnormals::{Concession, is_arithmetic, is_subnormal};
 
 /// The elements of each output of a map, a reduction, a product, a scatter or a sort.
 pub fn separately(backend: &dyn Backend, case: &Case) -> Result<Vec<Vec<Estimate>>, Fault> {
@@ -38,7 +39,8 @@ pub fn separately(backend: &dyn Backend, case: &Case) -> Result<Vec<Vec<Estimate
 
 fn alone(backend: &dyn Backend, case: Case) -> Result<Vec<Scalar>, Fault> {
     let want = reference::run(&case.kernel, &case.buffers);
-    let result = Launcher::new(backend, &case, &want).and_then(Launcher::checked_result);
+    let concession = Concession::to(backend, &case);
+    let result = Launcher::new(backend, &case, &want, concession.as_ref()).and_then(Launcher::checked_result);
     result.map_err(|fault| format!("{fault}\n  in this step, run alone:\n{case}\n  of:"))
 }
 
@@ -52,7 +54,13 @@ fn evaluate(
     let mut values: Vec<Vec<Scalar>> = Vec::new();
     for &step in &formula.expr.instructions {
         let estimates = reference::step(formula, step, &values, product, size, &case.buffers);
-        values.push(if estimates.iter().all(Estimate::is_exact) {
+        let holds_subnormal =
+            |value: usize| values[value].iter().any(|&x| is_subnormal(x, formula.expr.dtype(value)));
+        let may_flush = !backend.keeps_subnormals()
+            && is_arithmetic(step.op)
+            && (step.op.operands().any(holds_subnormal)
+                || estimates.iter().any(|estimate| is_subnormal(estimate.value, step.dtype)));
+        values.push(if !may_flush && estimates.iter().all(Estimate::is_exact) {
             estimates.iter().map(|estimate| estimate.value.cast(step.dtype)).collect()
         } else {
             alone(backend, lone_step(&formula.expr, step, &values, size))?
@@ -68,6 +76,7 @@ fn lone_step(expr: &Expr, step: Instruction, values: &[Vec<Scalar>], size: usize
         formula.input(Input::Array(view));
     }
     let op = match step.op {
+        Op::Cast(_) => Op::Cast(0),
         Op::Unary(op, _) => Op::Unary(op, 0),
         Op::Binary(op, ..) => Op::Binary(op, 0, 1),
         exact => unreachable!("{exact:?} has one right answer"),

@@ -9,6 +9,7 @@ use crate::case::Case;
 use crate::draw::Draw;
 use crate::launch::{Fault, Launcher, catching};
 use crate::reference::{self, Outcome};
+use crate::subnormals::Concession;
 use crate::{Effort, Settings, steps};
 
 /// The size of a sample of plans.
@@ -103,11 +104,19 @@ impl<'a> Trial<'a> {
             .then(|| reference::run(&case.kernel, &case.buffers));
         for &backend in &self.backends {
             let verdict = catching(|| {
-                let want = match &shared {
-                    Some(want) => want,
-                    None => &Ok(steps::separately(backend, &case)?),
+                // The separate steps have had their concession.
+                let (want, concession) = match &shared {
+                    Some(want) => (want, Concession::to(backend, &case)),
+                    None => (&Ok(steps::separately(backend, &case)?), None),
                 };
-                self.try_plans(backend, &case, want, most_plans, hasher.finish() as usize)
+                self.try_plans(
+                    backend,
+                    &case,
+                    want,
+                    concession.as_ref(),
+                    most_plans,
+                    hasher.finish() as usize,
+                )
             });
             if let Err(fault) = verdict {
                 let effort = format!("{effort:?}").to_lowercase();
@@ -126,6 +135,7 @@ impl<'a> Trial<'a> {
         backend: &dyn Backend,
         case: &Case,
         want: &Outcome,
+        concession: Option<&Concession>,
         most: usize,
         rotation: usize,
     ) -> Result<(), Fault> {
@@ -134,7 +144,7 @@ impl<'a> Trial<'a> {
             return Err("there is no plan".to_owned());
         }
         let (tried, mut launcher) =
-            (sample(plans.len(), most, rotation), Launcher::new(backend, case, want)?);
+            (sample(plans.len(), most, rotation), Launcher::new(backend, case, want, concession)?);
         let mut faults = Vec::new();
         for &plan in &tried {
             if self.settings.only_case.is_some() {
@@ -147,7 +157,7 @@ impl<'a> Trial<'a> {
             }
             if let Err(fault) = catching(|| launcher.check(plan)) {
                 faults.push((plan, fault));
-                launcher = Launcher::new(backend, case, want)?; // the inputs may be spoilt
+                launcher = Launcher::new(backend, case, want, concession)?; // the inputs may be spoilt
             }
         }
         let Some((plan, fault)) = faults.first() else { return Ok(()) };

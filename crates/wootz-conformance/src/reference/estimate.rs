@@ -74,6 +74,11 @@ impl Estimate {
 
     /// Whether the element of `dtype` with these bytes is right, as far as it can be judged alone.
     pub(crate) fn admits(&self, bytes: &[u8], dtype: DType) -> bool {
+        self.admits_flushing(bytes, dtype, false)
+    }
+
+    /// As [`admits`](Self::admits), but if `may_flush`, a zero can stand for a right part that is subnormal.
+    pub(crate) fn admits_flushing(&self, bytes: &[u8], dtype: DType, may_flush: bool) -> bool {
         let got = Scalar::from_bytes(bytes, dtype);
         match self.tolerance {
             Tolerance::Bytes(want) => return want.starts_with(bytes),
@@ -82,8 +87,13 @@ impl Estimate {
             _ => {}
         }
         let round = |x: f64| Scalar::Float(x).cast(dtype).real();
+        let may_be_zero = |want: f64, zero: f64| match self.tolerance {
+            Tolerance::Within(error) => want.abs() - error < least_normal(dtype),
+            _ => want.abs() < least_normal(dtype) && want.signum() == zero.signum(),
+        };
         let part_is_right = |want: f64, got: f64| match self.tolerance {
             Tolerance::Unspecified => true,
+            _ if may_flush && got == 0.0 && may_be_zero(want, got) => true,
             _ if want.is_nan() => got.is_nan(),
             // Rounding is monotonic, so the rounded ends bound every rounded number between them.
             Tolerance::Within(error) if want.is_finite() => {
