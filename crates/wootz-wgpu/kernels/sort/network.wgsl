@@ -25,7 +25,9 @@ fn run(group: u32, thread: u32) {
     let row = first_row + slot / args.padded;
     let place = slot % args.padded;
     var key = ~Key();
-    if row < args.rows && place < args.row_length { key = key_of(input_bits(input_offset(row * args.row_length + place))); }
+    if row < args.rows && place < args.row_length {
+      key = key_of(input_bits(input_offset(row * args.row_length + place)));
+    }
     keys[slot] = key;
     places[slot] = place;
   }
@@ -46,6 +48,8 @@ fn run(group: u32, thread: u32) {
     let row = first_row + slot / args.padded;
     let rank = slot % args.padded;
     let row_start = row * args.row_length;
-    if row < args.rows && rank < args.row_length { output_store_bits(i32(row_start + rank), outcome(row_start, places[slot])); }
+    if row < args.rows && rank < args.row_length {
+      output_store_bits(i32(row_start + rank), outcome(row_start, places[slot]));
+    }
   }
 }

@@ -19,7 +19,7 @@ static CLAIM: File = wgsl!("scatter/claim");
 static WINNERS: File = wgsl!("scatter/winners");
 static RUNS: File = wgsl!("scatter/runs");
 
-/// Beyond so many positions, one thread's search outlasts the dispatches of a sort.
+/// Beyond so many positions, one thread's search outlasts the dispatches of a sort. This and the next are estimates.
 const MOST_SEARCHED: usize = 512;
 /// The pairs of positions, times columns, that a multiprocessor compares meanwhile.
 const COMPARED_BY_A_CORE: usize = 1 << 21;
