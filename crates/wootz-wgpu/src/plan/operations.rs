@@ -12,6 +12,12 @@ static LONG_NATIVE: File = wgsl!("ops/long_native", LONG);
 static LONG_PLAIN: File = wgsl!("ops/long_plain", LONG);
 static FLOAT: File = wgsl!("ops/float");
 static CAST: File = wgsl!("ops/cast", FLOAT);
+static DIVISION: File = wgsl!("ops/division", FLOAT);
+static SERIES: File = wgsl!("ops/series", FLOAT);
+static EXPONENTIAL: File = wgsl!("ops/exponential", SERIES);
+static LOGARITHM: File = wgsl!("ops/logarithm", EXPONENTIAL, DIVISION);
+static PAIRS: File = wgsl!("ops/pairs", LOGARITHM);
+static TRIGONOMETRY: File = wgsl!("ops/trigonometry", SERIES, DIVISION, CAST);
 
 /// The dtype whose functions compute for `dtype`.
 pub fn family(dtype: DType) -> DType {
@@ -29,25 +35,44 @@ pub fn use_native_integers(shader: &mut Shader, gpu: &Gpu) {
     }
 }
 
-fn include_basics(shader: &mut Shader, dtype: DType) {
-    let file = match dtype {
+/// The file with the plain operations on `dtype`.
+fn basics(shader: &Shader, dtype: DType) -> &'static File {
+    match dtype {
         DType::U64 | DType::I64 if shader.includes(&LONG_NATIVE) => &LONG,
         DType::U64 | DType::I64 => &LONG_PLAIN,
         _ if dtype.is_inexact() => &FLOAT,
         _ => &INT,
-    };
-    shader.include(file);
+    }
 }
 
 /// The function for `op`. Its result has yet to be rounded or wrapped to a narrow dtype.
 pub fn wide_unary(shader: &mut Shader, op: UnaryOp, dtype: DType) -> String {
-    include_basics(shader, dtype);
+    use UnaryOp::*;
+    match op {
+        Neg | Abs | Sign | Not | Floor | Ceil | Round | Trunc | Real | Imag => {
+            shader.include(basics(shader, dtype))
+        }
+        Sqrt | Rsqrt => shader.include(&DIVISION),
+        Exp | Expm1 | Sinh | Cosh | Tanh | Erf | Sigmoid => shader.include(&EXPONENTIAL),
+        Log | Log2 | Log10 | Log1p | Asinh | Acosh | Atanh => shader.include(&LOGARITHM),
+        ErfInv => shader.include(&PAIRS),
+        Sin | Cos | Tan | Asin | Acos | Atan => {
+            shader.include(basics(shader, DType::U64)).include(&TRIGONOMETRY)
+        }
+    };
     format!("{op:?}_{}", if dtype == DType::Bool { dtype } else { family(dtype) }).to_lowercase()
 }
 
 /// As [`wide_unary`].
 pub fn wide_binary(shader: &mut Shader, op: BinaryOp, dtype: DType) -> String {
-    include_basics(shader, dtype);
+    use BinaryOp::*;
+    match op {
+        Div | FloorDiv | Rem if dtype.is_inexact() => shader.include(&DIVISION),
+        Pow if dtype.is_inexact() => shader.include(&PAIRS),
+        LogAddExp => shader.include(&LOGARITHM),
+        Atan2 => shader.include(basics(shader, DType::U64)).include(&TRIGONOMETRY),
+        _ => shader.include(basics(shader, dtype)),
+    };
     format!("{op:?}_{}", family(dtype)).to_lowercase()
 }
 
@@ -80,8 +105,7 @@ pub fn wide_cast(shader: &mut Shader, x: &str, from: DType, to: DType) -> String
         (U32, U64 | I64) => format!("vec2({x}, 0u)"),
         (I32, U64 | I64) => format!("vec2(u32({x}), u32({x} >> 31u))"),
         (source, wide) => {
-            include_basics(shader, U64);
-            shader.include(&CAST);
+            shader.include(basics(shader, U64)).include(&CAST);
             let (converted, bits) = (format!("{wide}_from_{source}({x})"), 8 * to.size());
             match wide {
                 U32 if wide != to => format!("min({converted}, {}u)", (1 << bits) - 1),
