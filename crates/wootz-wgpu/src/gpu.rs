@@ -63,6 +63,11 @@ impl Gpu {
         }
     }
 
+    /// Whether it is a program on the CPU, which compiles slowly and gains nothing from large tiles.
+    pub fn is_software(&self) -> bool {
+        self.cores <= 4
+    }
+
     /// How much may be fused into one kernel. A product keeps four bindings for its own operands.
     pub fn limits(&self) -> Limits {
         Limits { operands: (self.bindings - 4).min(16), operations: 64 }

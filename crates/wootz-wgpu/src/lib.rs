@@ -8,6 +8,7 @@ mod operand;
 mod plan;
 mod runtime;
 mod shader;
+mod template;
 
 pub use gpu::{Cooperative, Gpu};
 pub use runtime::{Adapter, Wgpu, adapters, is_forked};

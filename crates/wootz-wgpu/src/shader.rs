@@ -8,6 +8,7 @@ use std::fmt::{self, Display, Write};
 use wootz_kernel::{Bounds, DType, Kernel, Layout, Result, View};
 
 use crate::operand::{ELEMENTS, Operand};
+use crate::template::{instantiate, unroll};
 
 /// A file of `kernels/`.
 pub struct File {
@@ -71,6 +72,7 @@ impl Number for f32 {
 pub struct Variant {
     pub name: &'static str,
     files: Vec<&'static str>,
+    instances: Vec<[&'static str; 2]>,
     enables: Vec<&'static str>,
     declarations: String,
     fields: String,
@@ -82,6 +84,7 @@ pub struct Variant {
 pub struct Shader {
     pub variant: Variant,
     files: Vec<&'static File>,
+    instances: Vec<(&'static File, &'static str)>,
     uses_subgroups: bool,
     /// The words of `args`.
     pub args: Vec<u32>,
@@ -110,6 +113,13 @@ impl Shader {
             }
         }
         self
+    }
+
+    /// Includes a copy of `file` in which the names that start with `x_` or `X_` start with `name` instead.
+    pub fn include_as(&mut self, file: &'static File, name: &'static str) -> &mut Shader {
+        self.variant.instances.push([file.name, name]);
+        self.instances.push((file, name));
+        file.needs.iter().fold(self, |shader, needed| shader.include(needed))
     }
 
     /// Turns on an extension of the language, such as `f16`.
@@ -194,7 +204,8 @@ impl Shader {
         source.extend((0..operands.len()).map(|index| Operand::source(operands, index)));
         source += declarations;
         source.extend(self.files.iter().map(|file| file.text));
-        source
+        source.extend(self.instances.iter().map(|(file, name)| instantiate(file.text, name)));
+        unroll(source)
     }
 }
 

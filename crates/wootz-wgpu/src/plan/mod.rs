@@ -2,6 +2,7 @@
 
 mod attention;
 mod conv;
+mod engine;
 mod formula;
 mod gather;
 mod indices;

@@ -1,0 +1,80 @@
+//! Ranks tilings, and splits k where the tiles alone would leave the adapter idle.
+//!
+//! Times are in cycles of a multiprocessor, after an H100's.
+
+use super::tiling::Loop;
+use super::{Plan, Product, Tiling};
+use crate::Gpu;
+
+/// What a multiprocessor does in a cycle: multiply-adds, those of `float16` cooperative matrices, and bytes from memory.
+const MULTIPLY_ADDS: f64 = 110.0;
+const COOPERATIVE_MULTIPLY_ADDS: f64 = 900.0;
+const BYTES: f64 = 14.0;
+/// The elements that it brings to workgroup memory in a cycle, and the bytes that it reads from there.
+const STAGED: f64 = 16.0;
+const WORKGROUP_BYTES: f64 = 512.0;
+/// A step that waits for memory, and a further dispatch.
+const LATENCY: f64 = 900.0;
+const DISPATCH: f64 = 6000.0;
+
+impl Product {
+    /// The best few plans, the best first.
+    pub fn plans(&self, gpu: &Gpu) -> Vec<Plan> {
+        self.ranked(gpu, self.tilings(gpu))
+    }
+
+    /// As [`plans`](Product::plans), among these tilings.
+    pub fn ranked(&self, gpu: &Gpu, tilings: impl IntoIterator<Item = Tiling>) -> Vec<Plan> {
+        let cheaper = |x: &(f64, Plan), y: &(f64, Plan)| x.0.total_cmp(&y.0);
+        let best_split = |tiling: Tiling| {
+            let most = (8 * gpu.cores / self.tiles(&tiling)).min(self.k / (4 * tiling.depth));
+            let fits = |parts| 4 * self.partial_shape(parts).iter().product::<usize>() <= gpu.binding_bytes;
+            let splits =
+                (0..).map(|power| 1 << power).take_while(|&parts| parts == 1 || parts <= most && fits(parts));
+            splits
+                .map(|parts| Plan { tiling, parts })
+                .map(|plan| (self.cycles(&plan, gpu), plan))
+                .min_by(cheaper)
+        };
+        let mut plans: Vec<_> = tilings.into_iter().filter_map(best_split).collect();
+        plans.sort_by(cheaper);
+        let has_thin = plans.iter().any(|(_, plan)| plan.tiling.is_thin());
+        let plans = plans.into_iter().map(|(_, plan)| plan);
+        plans.filter(|plan| plan.tiling.is_thin() || !has_thin).take(6).collect()
+    }
+
+    /// An estimate of a plan's time.
+    pub fn cycles(&self, &Plan { tiling, parts }: &Plan, gpu: &Gpu) -> f64 {
+        let [rows, columns, depth] = [tiling.rows, tiling.columns, tiling.depth].map(|length| length as f64);
+        let terms = rows * columns * depth;
+        let staging = (rows + columns) * depth / STAGED;
+        let sharing = |counts: [usize; 2]| 1.0 / counts[0] as f64 + 1.0 / counts[1] as f64;
+        // The cycles of a step, and how many threads a multiprocessor has registers for.
+        let (step, resident) = match tiling.main {
+            Loop::Registers(blocks) => {
+                let step = terms / MULTIPLY_ADDS + staging + terms * sharing(blocks) / WORKGROUP_BYTES;
+                (step, if blocks[0] * blocks[1] >= 4 { 512 } else { 768 })
+            }
+            Loop::Cooperative(fragments, factors) => {
+                let rate = if factors.size() == 2 { COOPERATIVE_MULTIPLY_ADDS } else { 2.0 * MULTIPLY_ADDS };
+                (terms / rate + staging + terms * sharing(fragments) / 4.0 / WORKGROUP_BYTES, 384)
+            }
+            Loop::Dots | Loop::Columns => {
+                // Memory comes in pieces of 64 bytes.
+                let neighbours =
+                    if tiling.main == Loop::Dots { depth } else { columns } * self.dtype.size() as f64;
+                let bytes = columns * depth * self.dtype.size() as f64 * (64.0 / neighbours).max(1.0);
+                (bytes / BYTES, 1024)
+            }
+        };
+        let groups = (self.tiles(&tiling) * parts).div_ceil(gpu.cores);
+        let waves = groups.div_ceil(resident / tiling.threads) as f64;
+        let steps = self.k.div_ceil(tiling.depth).div_ceil(parts) as f64;
+        let ending = rows * columns * 4.0 / BYTES + tiling.threads as f64;
+        let (work, waiting) = (groups as f64 * (steps * step + ending), waves * (steps + 2.0) * LATENCY);
+        let partial_bytes = 4 * self.partial_shape(parts).iter().product::<usize>();
+        let adding =
+            if parts > 1 { DISPATCH + partial_bytes as f64 / (BYTES * gpu.cores as f64) } else { 0.0 };
+        work.hypot(waiting) + adding
+    }
+}
