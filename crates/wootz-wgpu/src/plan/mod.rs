@@ -10,6 +10,7 @@ mod map;
 mod matmul;
 mod obstacle;
 mod operations;
+mod quads;
 mod quantized;
 mod reduce;
 mod rows;
@@ -19,6 +20,7 @@ mod sort;
 mod space;
 mod sparse;
 mod team;
+mod totals;
 
 use std::fmt::Display;
 
