@@ -113,6 +113,12 @@ def test_the_same_tensor_gives_the_same_logits(tmp_path, name):
     np.testing.assert_allclose(ours, logits_of(pretrained(name), images), rtol=0, atol=1e-3)
 
 
+def test_wgpu_gives_the_labels_and_logits_of_the_cpu(tmp_path):
+    (expected, exact), (text, logits) = (classify(tmp_path, "--device", name, CAT) for name in ("cpu", "wgpu"))
+    assert re.sub(r"[\d.]+%", "", text) == re.sub(r"[\d.]+%", "", expected)
+    np.testing.assert_allclose(logits, exact, rtol=0, atol=1e-3)
+
+
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_a_half_type_loses_no_more(tmp_path, dtype):
     images, half = prepared(pretrained(RESNET18), PHOTOGRAPHS[:2]), getattr(torch, dtype)

@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -40,3 +41,15 @@ def test_a_file_that_is_no_checkpoint_is_left_alone(digits, tmp_path, capsys):
     with pytest.raises(SystemExit):
         digits("--checkpoint", path)
     assert "not a checkpoint" in capsys.readouterr().err and list(mx.load(path)) == ["a"]
+
+
+def test_wgpu_learns_what_the_cpu_does(tmp_path):
+    def trained(device):
+        path = tmp_path / f"{device}.safetensors"
+        command = [sys.executable, EXAMPLE, "--device", device, "--epochs", "1", "--checkpoint", path]
+        return subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout, mx.load(path)
+
+    (expected, exact), (printed, weights) = trained("cpu"), trained("wgpu")
+    assert printed == expected
+    differences = [mx.abs(weights[name] - exact[name]).max().item() for name in exact if name.startswith("model")]
+    assert 0 < max(differences) < 1e-3

@@ -90,6 +90,14 @@ def test_a_tiny_model_gives_the_same_logits(tmp_path, variant):
     np.testing.assert_allclose(ours, theirs(torch.float32), rtol=0, atol=1e-4)
 
 
+def test_wgpu_gives_the_tokens_and_logits_of_the_cpu(tmp_path):
+    save_tiny(tmp_path)
+    arguments = "--model", tmp_path, "--tokens", ",".join(map(str, range(40))), "--max-tokens", "6", "--ignore-eos"
+    (expected, exact), (text, logits) = (generate(tmp_path, *arguments, "--device", name) for name in ("cpu", "wgpu"))
+    assert text == expected
+    np.testing.assert_allclose(logits, exact, rtol=0, atol=1e-4)
+
+
 @pytest.mark.parametrize("prompt_length", [1, 257, 600])
 def test_prompts_of_any_length(tmp_path, prompt_length):
     save_tiny(tmp_path)

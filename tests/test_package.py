@@ -25,7 +25,7 @@ def test_import_loads_neither_numpy_nor_a_driver():
     assert "wootz.core.fast" in modules and "numpy" not in modules
     if sys.platform == "linux":
         libraries = python("-c", "import wootz.core; print(open('/proc/self/maps').read())")
-        assert "libc" in libraries and not re.search("libcuda|libnvrtc", libraries)
+        assert "libc" in libraries and not re.search("libcuda|libnvrtc|libvulkan", libraries)
 
 
 def test_every_nvidia_folder_is_offered_as_a_place_for_nvrtc(tmp_path, monkeypatch):

@@ -13,7 +13,6 @@ MEMBERS = Path(__file__).with_name("members.py")
 # Shared memory is the only transport. mpirun's own timeout takes the members with it.
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "btl", "self,vader", "--timeout", "60"]
 TIMED_OUT = "time limit"
-HAS_GPU = mx.is_available(mx.gpu)
 
 needs_mpi = pytest.mark.skipif(
     not shutil.which("mpirun") and not os.environ.get("CI"), reason="it needs Debian's openmpi-bin"
@@ -48,7 +47,12 @@ def test_arrays_that_take_several_calls():
 
 
 @needs_mpi
-@pytest.mark.skipif(not HAS_GPU, reason="it needs a GPU")
+def test_adapters_exchange_through_the_host():
+    assert_passes(2, *job(2, "messages", device="gpu", WOOTZ_DEVICE="wgpu"))
+
+
+@needs_mpi
+@pytest.mark.skipif(not mx.cuda.is_available(), reason="it needs a CUDA GPU")
 def test_nccl_as_a_group_of_one():
     status, output = job(1, "collectives", device="gpu", NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="COLL")
     assert_passes(1, status, output)

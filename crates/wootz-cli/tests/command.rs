@@ -130,6 +130,8 @@ fn assert_refused(mut command: Command, cause: &str) {
 fn devices_lists_the_cpu_and_one_default() {
     let listing = String::from_utf8(wootz(&["devices"]).output().unwrap().stdout).unwrap();
     assert!(listing.starts_with("cpu ") && listing.matches("(default)").count() == 1, "{listing}");
+    let absent = wootz(&["devices"]).env("WOOTZ_DEVICE", "wgpu:200").output().unwrap();
+    assert!(!absent.status.success() && String::from_utf8_lossy(&absent.stderr).contains("no such device"));
 }
 
 #[test]

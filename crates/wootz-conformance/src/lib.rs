@@ -76,10 +76,12 @@ pub use trial::Trial;
 pub use wootz_kernel::{Backend, DType};
 
 /// Declares one `#[test]` for each check, given an expression for the back ends to try.
+///
+/// With `by run` in its place, each test calls `run(name, check)`, which may hand those to [`Trial::survey`].
 #[macro_export]
 macro_rules! suite {
-    ($backends:expr) => {
-        $crate::suite!(@tests $backends,
+    (by $run:expr) => {
+        $crate::suite!(@tests $run,
             map_operations_unsigned: operations(&[Bool, U8, U16, U32, U64]),
             map_operations_signed: operations(&[I8, I16, I32, I64]),
             map_operations_half: operations(&[F16, BF16]),
@@ -190,16 +192,22 @@ macro_rules! suite {
             conv_epilogues_other: layer_epilogues(FUSED_OTHER)
         );
     };
-    (@tests $backends:expr, $($name:ident: $check:ident($($argument:expr),*)),*) => {$(
+    (@tests $run:expr, $($name:ident: $check:ident($($argument:expr),*)),*) => {$(
         #[test]
         fn $name() {
-            let owned = $backends;
-            let backends = owned.iter().map(|backend| &**backend as &dyn $crate::Backend).collect();
-            $crate::Trial::test(stringify!($name), backends, |trial| {
+            let run: fn(&str, fn(&mut $crate::Trial)) = $run;
+            run(stringify!($name), |trial| {
                 #[allow(unused_imports)]
                 use $crate::{DType::*, checks::Role::*, checks::*};
                 $crate::checks::$check(trial, $($argument),*)
             });
         }
     )*};
+    ($backends:expr) => {
+        $crate::suite!(by |name, check| {
+            let owned = $backends;
+            let backends = owned.iter().map(|backend| &**backend as &dyn $crate::Backend).collect();
+            $crate::Trial::test(name, backends, check)
+        });
+    };
 }

@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
 
-use wootz_kernel::{Backend, Limits};
+use wootz_kernel::{Backend, Kernel, Limits};
 
 use crate::case::Case;
 use crate::draw::Draw;
@@ -30,10 +30,17 @@ pub(crate) enum Standard {
     StepsFirstPlan,
 }
 
+/// Whoever looks at a check's kernels in place of running them.
+struct Survey<'a> {
+    limits: Limits,
+    visit: &'a dyn Fn(&Kernel),
+}
+
 /// A check in progress.
 pub struct Trial<'a> {
     name: &'a str,
     backends: Vec<&'a dyn Backend>,
+    survey: Option<Survey<'a>>,
     settings: Settings,
     drawn: usize,
     failures: Vec<String>,
@@ -47,7 +54,7 @@ impl<'a> Trial<'a> {
         settings: Settings,
         check: impl FnOnce(&mut Trial),
     ) -> Vec<String> {
-        let mut trial = Trial { name, backends, settings, drawn: 0, failures: Vec::new() };
+        let mut trial = Trial { name, backends, survey: None, settings, drawn: 0, failures: Vec::new() };
         check(&mut trial);
         trial.failures
     }
@@ -61,6 +68,12 @@ impl<'a> Trial<'a> {
         assert!(failures.is_empty(), "{} failures\n\n{}\n", failures.len(), failures.join("\n\n"));
     }
 
+    /// Shows `visit` the kernel of each case that `check` draws for a back end of these limits, and runs none.
+    pub fn survey(name: &'a str, limits: Limits, visit: &'a dyn Fn(&Kernel), check: impl FnOnce(&mut Trial)) {
+        let (survey, settings) = (Some(Survey { limits, visit }), Settings::from_env());
+        check(&mut Trial { name, backends: Vec::new(), survey, settings, drawn: 0, failures: Vec::new() });
+    }
+
     /// The limits that all the back ends can meet.
     pub(crate) fn limits(&self) -> Limits {
         let all = self.backends.iter().map(|backend| backend.limits());
@@ -68,7 +81,8 @@ impl<'a> Trial<'a> {
             operands: a.operands.min(b.operands),
             operations: a.operations.min(b.operations),
         };
-        all.reduce(both).expect("a trial has a back end")
+        let surveyed = self.survey.iter().map(|survey| survey.limits);
+        all.chain(surveyed).reduce(both).expect("a trial has a back end")
     }
 
     /// Tries about `count` cases, more or fewer as the effort says.
@@ -93,6 +107,9 @@ impl<'a> Trial<'a> {
         let mut hasher = DefaultHasher::new();
         (seed, self.name, number).hash(&mut hasher);
         let case = draw(&mut Draw::new(hasher.finish(), number.wrapping_add(seed as usize), effort));
+        if let Some(survey) = &self.survey {
+            return (survey.visit)(&case.kernel);
+        }
         let most_plans = match (standard, effort) {
             (Standard::StepsFirstPlan, _) => 1,
             (_, Effort::Quick) | (Standard::ReferenceSampled | Standard::StepsSampled, Effort::Normal) => {

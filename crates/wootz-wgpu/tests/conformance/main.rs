@@ -1,6 +1,7 @@
 //! The shared suite on the first adapter, with all that it offers and with nothing optional.
 
 mod runtime;
+mod translation;
 
 use std::sync::{Arc, LazyLock};
 

@@ -15,14 +15,13 @@ use wootz_wgpu::{Cooperative, Gpu};
 const NVIDIA: Gpu =
     Gpu { cooperative: Some(Cooperative { side: 16, takes_f32: false }), cores: 128, ..Gpu::APPLE };
 
-wootz_conformance::suite!(
-    by | name,
-    check | {
-        for gpu in [Gpu::APPLE, Gpu::APPLE.plain(), NVIDIA] {
-            Trial::survey(name, gpu.limits(), &|kernel| inspect(kernel, &gpu), check);
-        }
+wootz_conformance::suite!(by survey);
+
+fn survey(name: &str, check: fn(&mut Trial)) {
+    for gpu in [Gpu::APPLE, Gpu::APPLE.plain(), NVIDIA] {
+        Trial::survey(name, gpu.limits(), &|kernel| inspect(kernel, &gpu), check);
     }
-);
+}
 
 fn inspect(kernel: &Kernel, gpu: &Gpu) {
     /// Each source, with the features that it was allowed.
@@ -68,7 +67,7 @@ fn translate(source: &str, gpu: &Gpu) -> Result<(), Box<dyn Error>> {
 }
 
 fn capabilities(gpu: &Gpu) -> Capabilities {
-    let mut all = Capabilities::SHADER_FLOAT16_IN_FLOAT32;
+    let mut all = Capabilities::empty();
     all.set(Capabilities::SUBGROUP, gpu.subgroups.is_some());
     all.set(Capabilities::SHADER_FLOAT16, gpu.has_f16);
     all.set(Capabilities::SHADER_INT64, gpu.has_i64);
