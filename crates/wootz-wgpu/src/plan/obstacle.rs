@@ -11,7 +11,7 @@ const MOST_ELEMENTS: usize = (1 << 31) - (1 << 20);
 pub fn obstacle(kernel: &Kernel, gpu: &Gpu) -> Option<&'static str> {
     let inputs = kernel.inputs();
     let views = || inputs.iter().copied().chain(kernel.outputs());
-    let formula = formula(kernel);
+    let formula = formula_of(kernel);
     let mut dtypes = views()
         .map(|view| view.dtype)
         .chain(formula.iter().flat_map(|formula| &formula.expr.instructions).map(|step| step.dtype));
@@ -38,7 +38,7 @@ pub fn obstacle(kernel: &Kernel, gpu: &Gpu) -> Option<&'static str> {
     }
 }
 
-fn formula(kernel: &Kernel) -> Option<&Formula> {
+pub fn formula_of(kernel: &Kernel) -> Option<&Formula> {
     match kernel {
         Kernel::Map(map) => Some(&map.formula),
         Kernel::Reduce(reduce) => Some(&reduce.prologue),

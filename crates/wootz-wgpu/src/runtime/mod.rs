@@ -11,6 +11,7 @@ mod probe;
 mod process;
 mod reports;
 mod transfer;
+mod unfuse;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -178,6 +179,10 @@ impl Backend for Wgpu {
         plan: usize,
     ) -> Result<Option<PendingCheck>> {
         self.shared.device.health()?;
+        if unfuse::is_mixed(kernel) {
+            // SAFETY: the caller makes the same promise.
+            return unsafe { self.launch_in_steps(kernel, buffers) };
+        }
         if plan::obstacle(kernel, self.gpu()).is_some() {
             // SAFETY: the caller makes the same promise.
             return unsafe { self.launch_on_host(kernel, buffers) }.map(|()| None);
