@@ -4,7 +4,8 @@
 // Numerics: shader compilers use fast math. They assume that no NaN or infinity occurs, and regroup and drop roundings.
 //           So special values are made and tested as bits, and `kept` hides a result behind a zero they cannot see.
 
-fn kept(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) ^ args.zero); }
+// Not an exclusive or, as two of those would cancel.
+fn kept(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) | args.zero); }
 
 fn infinity() -> f32 { return bitcast<f32>(0x7f800000u ^ args.zero); }
 fn minus_infinity() -> f32 { return bitcast<f32>(0xff800000u ^ args.zero); }

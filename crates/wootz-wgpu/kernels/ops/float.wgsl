@@ -15,8 +15,8 @@ fn with_sign(x: f32, y: f32) -> f32 { return times_sign(abs_float32(x), y); }
 // Integers in the order of the numbers, with both zeros at 0.
 fn float_rank(x: f32) -> i32 { return select(bitcast<i32>(x), -i32(magnitude_bits(x)), is_negative_float(x)); }
 
-fn neg_float32(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) ^ (SIGN_BIT ^ args.zero)); }
-fn abs_float32(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) & (~SIGN_BIT ^ args.zero)); }
+fn neg_float32(x: f32) -> f32 { return kept(times_sign(x, -1.0)); }
+fn abs_float32(x: f32) -> f32 { return kept(bitcast<f32>(magnitude_bits(x))); }
 fn sign_float32(x: f32) -> f32 { return kept(select(times_sign(1.0, x), x, is_nan(x) || is_zero_float(x))); }
 
 // `whole` is `x` rounded, unless `x` is too large to have a fraction.
