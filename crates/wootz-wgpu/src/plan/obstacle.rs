@@ -63,6 +63,7 @@ fn index_arrays(kernel: &Kernel) -> usize {
 fn needed_scratch(kernel: &Kernel, gpu: &Gpu) -> usize {
     match kernel {
         Kernel::Sort(sort) => super::sort::needed_scratch(sort, gpu),
+        Kernel::MaskedMatmul(masked) => super::sparse::needed_scratch(masked),
         Kernel::Scatter(scatter) => super::scatter::needed_scratch(scatter),
         _ => 0,
     }

@@ -23,6 +23,7 @@ static WHOLE: File = wgsl!("engine/whole");
 static SPLIT: File = wgsl!("engine/split");
 static SLICES: File = wgsl!("engine/slices");
 static PARTS: File = wgsl!("engine/parts", SLICES);
+static ROW_MAJOR: File = wgsl!("engine/row_major");
 static EMIT_VECTORS: File = wgsl!("engine/emit_vectors");
 static EMIT_SCALARS: File = wgsl!("engine/emit_scalars");
 
@@ -69,13 +70,19 @@ impl fmt::Display for Plan {
 }
 
 impl Product {
+    /// Of `a`, `[batch.., m, k]`, with matrices of `n` columns.
+    pub fn of(a: &View, n: usize, a_runs: Runs, b_runs: Runs) -> Product {
+        let (batch, &[m, k]) = a.layout.shape.split_last_chunk().expect("a matrix has two axes");
+        Product { matrices: batch.iter().product(), m, n, k, dtype: a.dtype, runs: [a_runs, b_runs] }
+    }
+
     /// The tiles of all matrices.
     pub fn tiles(&self, tiling: &Tiling) -> usize {
         self.matrices * self.m.div_ceil(tiling.rows) * self.n.div_ceil(tiling.columns)
     }
 
     /// `[parts, matrices, m, n rounded up to 4]`.
-    fn partial_shape(&self, parts: usize) -> [usize; 4] {
+    pub fn partial_shape(&self, parts: usize) -> [usize; 4] {
         [parts, self.matrices, self.m, self.n.next_multiple_of(4)]
     }
 
@@ -141,4 +148,10 @@ pub fn bind_emit(shader: &mut Shader, epilogue: &Formula, outputs: &[View], has_
     let width = if has_quads { formula::width(epilogue, outputs) } else { 1 };
     formula::bind(shader, epilogue, outputs, width);
     shader.include(if width == 4 { &EMIT_VECTORS } else { &EMIT_SCALARS });
+}
+
+/// Defines the epilogue that evaluates a formula over `[batch.., m, n]`.
+pub fn bind_row_major(shader: &mut Shader, epilogue: &Formula, outputs: &[View]) {
+    // The formula takes vectors only if `n` is a multiple of 4.
+    bind_emit(shader.include(&ROW_MAJOR), epilogue, outputs, true);
 }

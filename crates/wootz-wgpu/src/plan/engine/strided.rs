@@ -2,7 +2,7 @@
 
 use wootz_kernel::View;
 
-use super::Runs;
+use super::{FEW_ROWS, Runs};
 use crate::plan::space::{Space, has_vectors};
 use crate::shader::{File, Shader, wgsl};
 
@@ -23,6 +23,12 @@ impl Strided {
         let (layout, k) = (&view.layout, view.layout.rank() - 1);
         let is_closer = layout.shape[k] > 1 && layout.strides[k].abs() <= layout.strides[k - 1].abs();
         Strided::new(view, layout.shape[k - 1] == 1 || is_closer)
+    }
+
+    /// As [`rows`](Strided::rows), but along k for [`FEW_ROWS`], whose loops need that.
+    pub fn left(view: &View) -> Strided {
+        let is_thin = view.layout.shape[view.layout.rank() - 2] <= FEW_ROWS;
+        if is_thin { Strided::new(view, true) } else { Strided::rows(view) }
     }
 
     /// For `b`, `[batch.., k, n]`.

@@ -53,8 +53,7 @@ impl Posed {
         if is_transposed {
             (a, b, m, n) = (Strided::transposed(&b), Strided::transposed(&a), n, m);
         }
-        let loaders =
-            [if m <= FEW_ROWS { Strided::new(&a, true) } else { Strided::rows(&a) }, Strided::columns(&b)];
+        let loaders = [Strided::left(&a), Strided::columns(&b)];
         let product = Product { matrices, m, n, k, dtype: a.dtype, runs: [loaders[0].runs, loaders[1].runs] };
         Posed { product, loaders, is_transposed }
     }
