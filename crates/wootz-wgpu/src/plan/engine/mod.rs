@@ -12,7 +12,7 @@ use std::fmt;
 use wootz_kernel::{DType, Formula, Result, View};
 
 pub use self::strided::Strided;
-pub use self::tiling::{FEW_ROWS, Tiling};
+pub use self::tiling::{FEW_ROWS, TILE, Tiling};
 use super::formula;
 use crate::Gpu;
 use crate::shader::{File, Queue, Shader, wgsl};
@@ -98,7 +98,7 @@ impl Product {
     ) -> Result<()> {
         let mut shader = self.shader(plan, gpu, schedule);
         load(&mut shader);
-        self.dispatch(plan, queue, shader, self.tiles(&plan.tiling) * plan.parts, finish)
+        self.dispatch(plan.parts, queue, shader, self.tiles(&plan.tiling) * plan.parts, finish)
     }
 
     /// The first half of [`enqueue`](Product::enqueue), for a schedule that has its own number of workgroups.
@@ -112,7 +112,7 @@ impl Product {
     /// The second half.
     pub fn dispatch(
         &self,
-        &Plan { parts, .. }: &Plan,
+        parts: usize,
         queue: &mut dyn Queue,
         mut shader: Shader,
         groups: usize,
@@ -134,7 +134,8 @@ impl Product {
         queue.dispatch(&mut shader, (partial.layout.size() / parts / 4).div_ceil(across))
     }
 
-    fn bind_sizes(&self, shader: &mut Shader, parts: usize) {
+    /// The arguments that [`TILE`] reads.
+    pub fn bind_sizes(&self, shader: &mut Shader, parts: usize) {
         shader.arg("matrices", self.matrices).arg("m", self.m).arg("n", self.n).arg("k", self.k);
         shader.arg("parts", parts);
     }

@@ -9,7 +9,8 @@ use crate::Gpu;
 use crate::plan::team;
 use crate::shader::{File, Shader, wgsl};
 
-static TILE: File = wgsl!("engine/tile");
+/// What every loop shares.
+pub static TILE: File = wgsl!("engine/tile");
 static STEPS: File = wgsl!("engine/steps", TILE);
 static STAGING: File = wgsl!("engine/staging");
 static BLOCKS: File = wgsl!("engine/blocks");
