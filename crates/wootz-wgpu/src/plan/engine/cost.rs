@@ -36,11 +36,13 @@ impl Product {
                 .map(|plan| (self.cycles(&plan, gpu), plan))
                 .min_by(cheaper)
         };
+        let mut tilings: Vec<_> = tilings.into_iter().collect();
+        if tilings.iter().any(Tiling::is_thin) {
+            tilings.retain(Tiling::is_thin);
+        }
         let mut plans: Vec<_> = tilings.into_iter().filter_map(best_split).collect();
         plans.sort_by(cheaper);
-        let has_thin = plans.iter().any(|(_, plan)| plan.tiling.is_thin());
-        let plans = plans.into_iter().map(|(_, plan)| plan);
-        plans.filter(|plan| plan.tiling.is_thin() || !has_thin).take(6).collect()
+        plans.into_iter().map(|(_, plan)| plan).take(6).collect()
     }
 
     /// An estimate of a plan's time.

@@ -105,11 +105,11 @@ impl Product {
             let factors = if self.dtype == DType::F16 { DType::F16 } else { DType::F32 };
             let depth = if gpu.is_software() { cooperative.side } else { 64 / factors.size() };
             let depth = depth.max(least_depth[0]).max(least_depth[1]);
-            let first = if gpu.is_software() { COOPERATIVE_TILES.len() - 1 } else { 0 };
-            for &([rows, columns], [down, across]) in &COOPERATIVE_TILES[first..] {
+            let tiles = if gpu.is_software() { &[([16, 16], [2, 2])] } else { &COOPERATIVE_TILES[..] };
+            for &([rows, columns], [down, across]) in tiles {
                 let fragments = [rows / down, columns / across].map(|length| length / cooperative.side);
                 let (main, threads) = (Loop::Cooperative(fragments, factors), down * across * lanes);
-                if fragments[0] * fragments[1] <= 16 && threads <= 256 {
+                if (1..=16).contains(&(fragments[0] * fragments[1])) && threads <= 256 {
                     tilings.push(Tiling { main, rows, columns, depth, threads });
                 }
             }
