@@ -1,5 +1,6 @@
 //! The shared suite on the first adapter, with all that it offers and with nothing optional.
 
+mod long_masks;
 mod runtime;
 mod translation;
 
