@@ -31,7 +31,7 @@ impl Job for Rows {
         let quads = length(self).div_ceil(4);
         let team = quads.div_ceil(USUAL_HELD).next_power_of_two().min(THREADS);
         // A software adapter takes long to compile each quad.
-        let most_held = if gpu.cores > 4 { 2 * USUAL_HELD } else { 2 };
+        let most_held = if gpu.is_software() { 2 } else { 2 * USUAL_HELD };
         let held = quads.div_ceil(team).min(most_held);
         vec![RowsPlan { team, held, chunks: quads.div_ceil(team * held) }]
     }

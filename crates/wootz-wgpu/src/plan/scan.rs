@@ -37,7 +37,7 @@ impl Job for Scan {
     fn plans(&self, gpu: &Gpu) -> Vec<ScanPlan> {
         let [outer, length, inner] = self.extents();
         // Two vectors in flight for each thread. A software adapter would only take longer to compile them.
-        let run = if gpu.cores > 4 && length > 4 { 8 } else { 4 };
+        let run = if gpu.is_software() || length <= 4 { 4 } else { 8 };
         let lanes = gpu.subgroups.map_or(32, |[fewest, _]| fewest.clamp(8, 32));
         let team = if inner == 1 && length > 4 * run { lanes } else { 1 };
         let turns = length.div_ceil(team * run);

@@ -16,7 +16,7 @@ pub fn resident_threads(gpu: &Gpu) -> usize {
 
 /// Defines `turns(count)`. See turns.wgsl.
 pub fn bind_turns(shader: &mut Shader, gpu: &Gpu) {
-    shader.include(&TURNS).flag("UNROLLS", gpu.cores > 4);
+    shader.include(&TURNS).flag("UNROLLS", !gpu.is_software());
 }
 
 /// The dtype of running totals. It fills a word, so narrow integers wrap only when they are stored.

@@ -40,9 +40,11 @@ impl Tile {
         let fits = |tile: &Tile| {
             tile.slots(features) <= MOST_SLOTS && tile.most_quads() * QUAD_BYTES <= gpu.workgroup_bytes
         };
-        // A software adapter takes long to compile a thread's many rows.
-        let smaller = if gpu.cores > 4 { &SQUARE[..] } else { &SQUARE[2..] };
-        smaller.iter().copied().filter(fits).take(if gpu.cores > 4 { SQUARE.len() } else { 1 }).collect()
+        if gpu.is_software() {
+            // It takes long to compile a thread's many rows.
+            return SQUARE[2..].iter().copied().filter(fits).take(1).collect();
+        }
+        SQUARE.into_iter().filter(fits).collect()
     }
 
     pub fn threads(&self) -> usize {
