@@ -67,7 +67,8 @@ impl Problem<'_> {
     fn plans(&self, gpu: &Gpu) -> Vec<Plan> {
         let mut plans: Vec<_> = Patch::plans(self, gpu).into_iter().map(Plan::Patch).collect();
         plans.extend(Channelwise::plans(self, gpu).into_iter().map(Plan::Channelwise));
-        let rivals = if plans.is_empty() { usize::MAX } else { 1 };
+        // A software adapter takes long to compile a rival.
+        let rivals = if plans.is_empty() { usize::MAX } else { usize::from(!gpu.is_software()) };
         let implicit = implicit::plans(self, gpu).into_iter().take(rivals);
         plans.extend(implicit.map(|plan| Plan::Implicit(plan, implicit::channels_at_once(self))));
         plans
