@@ -80,3 +80,23 @@ impl Product {
         work.hypot(waiting) + adding
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use wootz_kernel::DType;
+
+    use super::*;
+    use crate::plan::engine::Runs;
+
+    fn best([m, n, k]: [usize; 3]) -> Plan {
+        let runs = [Runs { is_along_k: true, quads: 1 }; 2];
+        Product { matrices: 1, m, n, k, dtype: DType::F32, runs }.plans(&Gpu::APPLE)[0]
+    }
+
+    #[test]
+    fn only_a_small_output_with_a_long_sum_splits_k() {
+        assert!(best([64, 64, 65_536]).parts > 1);
+        assert_eq!(best([64, 64, 64]).parts, 1);
+        assert_eq!(best([4096, 4096, 65_536]).parts, 1);
+    }
+}

@@ -92,8 +92,8 @@ impl Product {
     pub fn tilings(&self, gpu: &Gpu) -> Vec<Tiling> {
         let mut tilings = self.thin_tilings(gpu);
         let least_depth = self.runs.map(|runs| if runs.is_along_k { runs.length() } else { 4 });
-        let first = if gpu.is_software() { REGISTER_TILES.len() - 1 } else { 0 };
-        for &([rows, columns, depth], blocks) in &REGISTER_TILES[first..] {
+        let tiles = if gpu.is_software() { &[([32, 32, 8], [1, 1])] } else { &REGISTER_TILES[..] };
+        for &([rows, columns, depth], blocks) in tiles {
             let depth = depth.max(least_depth[0]).max(least_depth[1]);
             let threads = rows * columns / (16 * blocks[0] * blocks[1]);
             tilings.push(Tiling { main: Loop::Registers(blocks), rows, columns, depth, threads });

@@ -71,6 +71,8 @@ impl Posed {
             return;
         };
         shader.include(&ADDEND).read("c", c, 1).arg("beta", *beta as f32);
+        shader.flag("IS_TRANSPOSED", self.is_transposed);
+        shader.arg("c_column_stride", c.layout.strides[c.layout.rank() - 1]);
         Space::new([c.layout.clone()]).bind(shader, ["c"]);
     }
 }
