@@ -52,7 +52,7 @@ impl Weights {
 
 impl Matrices for Weights {
     fn runs(&self, rows: usize) -> Runs {
-        Runs { is_along_k: self.is_transposed, quads: self.run(rows) / 4 }
+        Runs { is_along_k: self.is_transposed, quads: self.run(rows) / 4, bits: self.packed.format.bits }
     }
 
     fn bind_loader(&self, shader: &mut Shader, name: &'static str, rows: usize) {

@@ -36,7 +36,7 @@ impl fmt::Display for Channelwise {
 }
 
 fn product(problem: &Problem) -> Product {
-    problem.product(1, [Runs { is_along_k: false, quads: 1 }; 2])
+    problem.product(1, [Runs { is_along_k: false, quads: 1, bits: 8 * problem.input.dtype.size() }; 2])
 }
 
 impl Channelwise {

@@ -45,7 +45,11 @@ fn across_filters(problem: &Problem, matrix: &View) -> Strided {
 }
 
 fn product(problem: &Problem, stored: &Strided) -> Product {
-    let windows = Runs { is_along_k: !problem.is_gradient, quads: channels_at_once(problem).div_ceil(4) };
+    let windows = Runs {
+        is_along_k: !problem.is_gradient,
+        quads: channels_at_once(problem).div_ceil(4),
+        ..stored.runs
+    };
     problem.product(problem.shape.groups, [windows, stored.runs])
 }
 

@@ -63,10 +63,10 @@ impl Product {
             }
             Loop::Dots | Loop::Columns => {
                 // Memory comes in pieces of 64 bytes.
-                let neighbours =
-                    if tiling.main == Loop::Dots { depth } else { columns } * self.dtype.size() as f64;
-                let bytes = columns * depth * self.dtype.size() as f64 * (64.0 / neighbours).max(1.0);
-                (bytes / BYTES, 1024)
+                let size = self.runs[1].bits as f64 / 8.0;
+                let neighbours = if tiling.main == Loop::Dots { depth } else { columns } * size;
+                let bytes = columns * depth * size * (64.0 / neighbours).max(1.0);
+                (f64::max(bytes / BYTES, terms / MULTIPLY_ADDS), 1024)
             }
         };
         let groups = (self.tiles(&tiling) * parts).div_ceil(gpu.cores);

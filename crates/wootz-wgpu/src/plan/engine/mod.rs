@@ -34,6 +34,8 @@ pub struct Runs {
     pub is_along_k: bool,
     /// Its length in fours: a power of two, up to 8.
     pub quads: usize,
+    /// What a value takes in memory.
+    pub bits: usize,
 }
 
 impl Runs {

@@ -40,7 +40,8 @@ impl Strided {
     pub fn new(view: &View, is_along_k: bool) -> Strided {
         let (axis, width) = (view.layout.rank() - 2 + usize::from(is_along_k), 16 / view.dtype.size());
         let is_vector = has_vectors(&view.layout, axis, width);
-        let runs = Runs { is_along_k, quads: if is_vector { width / 4 } else { 1 } };
+        let runs =
+            Runs { is_along_k, quads: if is_vector { width / 4 } else { 1 }, bits: 8 * view.dtype.size() };
         Strided { view: view.clone(), is_vector, runs }
     }
 
