@@ -1,6 +1,7 @@
 """Seeded random arguments. The same seed gives the same arguments in any library with MLX's interface."""
 
 import math
+import os
 import random
 import zlib
 
@@ -10,6 +11,14 @@ INTEGERS = ["uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "in
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 REALS = ["bool_", *INTEGERS, *FLOATS]
 DTYPES = [*REALS, "complex64"]
+
+# For a software adapter, where nearly every draw compiles a shader. So few draws tell nothing about their spread.
+IS_QUICK = os.environ.get("WOOTZ_TEST_EFFORT") == "quick"
+
+
+def seeds(count):
+    """`count` seeds, or a fortieth as many under `WOOTZ_TEST_EFFORT=quick`."""
+    return range(math.ceil(count / 40) if IS_QUICK else count)
 
 
 class Draw(random.Random):

@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import wootz.core as mx
-from draws import FLOATS, Draw, to_numpy
+from draws import FLOATS, IS_QUICK, Draw, seeds, to_numpy
 from layers import KINDS, any_layer
 
 
@@ -38,7 +38,7 @@ def assert_rounded(results, exact, dtype, draw):
 
 
 def layers(name, kind, count=60):
-    for seed in range(count):
+    for seed in seeds(count):
         d = Draw(mx, name + kind, seed)
         yield d, any_layer(d, kind)
 
@@ -89,7 +89,7 @@ def test_the_draws_reach_the_simpler_problems(kind):
     for d, layer in layers("float32", kind):
         report = mx.explain(layer.of(mx)(*layer.operands(d, ["float32"])))
         simplified += "matmul" in report or (layer.weight[-2] > 1 and "1 taps" in report)
-    assert 10 < simplified < 55
+    assert IS_QUICK or 10 < simplified < 55
 
 
 @pytest.mark.parametrize("mode", ["full", "same", "valid"])
@@ -160,7 +160,7 @@ def test_an_impossible_setting_is_named(call, words):
 def test_huge_settings_are_refused_or_give_the_right_few_outputs():
     """Dilations that huge strides and paddings make up for: next to no work, unless something visits the zeros."""
     rng, computed = random.Random(0), 0
-    for _ in range(400):
+    for _ in seeds(400):
         length, taps, count, groups = (rng.randint(1, 3) for _ in range(4))
         stride, dilation, spread = (rng.choice([1, 2, 2**16 + 1, 2**27, 2**28, 2**31 - 1]) for _ in range(3))
         before = rng.choice([0, stride, dilation, -spread, dilation - spread])
@@ -181,4 +181,4 @@ def test_huge_settings_are_refused_or_give_the_right_few_outputs():
         assert dx[0].tolist() == np.einsum("pki,kg->ig", meets, w).tolist(), settings
         assert dw[..., 0].tolist() == np.einsum("pki,ig->gk", meets, x).tolist(), settings
         computed += 1
-    assert 100 < computed < 400
+    assert IS_QUICK or 100 < computed < 400

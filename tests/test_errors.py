@@ -9,6 +9,7 @@ import random
 import numpy as np
 import pytest
 import wootz.core as mx
+from draws import seeds
 
 
 def nested(depth, width=1, leaf=1):
@@ -182,7 +183,7 @@ def test_no_arguments_cause_a_panic(function):
     # A Rust panic is a BaseException, so it is not among those that are caught here.
     rng, vast = random.Random(function.__name__), function.__name__ not in ITERATING
     parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "stream"]
-    for _ in range(1000):
+    for _ in seeds(1000):
         args, kwargs = [], {}
         for parameter in parameters:
             value = any_value(rng, "a" if parameter.name == "self" else parameter.name, vast)

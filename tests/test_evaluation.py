@@ -2,7 +2,9 @@
 
 import gc
 import signal
+import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -179,15 +181,15 @@ def test_checkpoints_lower_the_peak(wrap):
     assert kept >= 24 and recomputed <= 12 and np.array_equal(got, want)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 @pytest.mark.parametrize("wrap", [plain, mx.compile])
 def test_memory_is_flat_over_many_small_steps(wrap):
-    resource = pytest.importorskip("resource")
     step, sizes = trainer([Layer(4)], mx.ones((2, 4)), optimizers.SGD(1e-3, momentum=0.9), wrap), []
     for count in 500, 10_000:
         for _ in range(count):
             step()
         gc.collect()
-        pages = resource.getrusage(resource.RUSAGE_SELF).ru_minflt  # a page is new when it is first touched
+        pages = int(Path("/proc/self/statm").read_text().split()[1])  # those that are resident
         sizes.append((mx.get_active_memory(), mx.get_cache_memory(), pages))
     assert sizes[0][:2] == sizes[1][:2] and sizes[1][2] - sizes[0][2] < 250
 

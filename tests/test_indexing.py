@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import wootz.core as mx
-from draws import DTYPES, INTEGERS, REALS, Draw, to_numpy
+from draws import DTYPES, INTEGERS, REALS, Draw, seeds, to_numpy
 
 
 def random_subscript(d, shape):
@@ -38,7 +38,7 @@ def random_subscript(d, shape):
 
 def cases(name, count, dtypes):
     """An array and a subscript in wootz, and the same in NumPy. Index arrays come as NumPy's, ours or lists."""
-    for seed in range(count):
+    for seed in seeds(count):
         draws = [Draw(lib, name, seed) for lib in (mx, np)]
         a, x = (d.array(d.shape(ranks=(1, 2, 3, 4), lengths=(0, 1, 2, 3, 4, 4, 6, 8)), dtypes) for d in draws)
         key = random_subscript(d := draws[0], x.shape)
@@ -212,7 +212,7 @@ def test_an_array_that_nothing_else_holds_is_updated_in_place():
 
 
 def test_sorts_are_stable_with_nan_last():
-    for seed in range(300):
+    for seed in seeds(300):
         d = Draw(mx, "sort", seed)
         a = d.array(d.shape(ranks=(1, 2, 3), lengths=(0, 1, 2, 5, 17, 70)), DTYPES, special=True)
         x, axis = to_numpy(mx, a), d.randrange(-a.ndim, a.ndim)
@@ -222,7 +222,7 @@ def test_sorts_are_stable_with_nan_last():
 
 
 def test_partitions_and_topk():
-    for seed in range(200):
+    for seed in seeds(200):
         d = Draw(mx, "partition", seed)
         a = d.array((3, d.choice((1, 2, 9, 300))), REALS, special=True)
         ordered, kth = np.sort(to_numpy(mx, a)), d.randrange(a.shape[1])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import wootz.core as mx
-from draws import INTEGERS, Draw
+from draws import INTEGERS, Draw, seeds
 
 FLOAT32 = 2.0**-23
 
@@ -12,7 +12,7 @@ COMPLEX = "sqrt exp expm1 log log2 log10 log1p sin cos tan sinh cosh tanh arcsin
 
 def pairs(name, count, make):
     """The same random arguments in wootz and in NumPy."""
-    for seed in range(count):
+    for seed in seeds(count):
         yield make(Draw(mx, name, seed)), make(Draw(np, name, seed))
 
 

@@ -13,7 +13,7 @@ import wootz.core
 import wootz.nn
 import wootz.optimizers
 import wootz.utils
-from draws import Draw, to_numpy
+from draws import IS_QUICK, Draw, seeds, to_numpy
 from oracle.differential.outcomes import Raised, attempt, difference
 
 mlx.core.disable_compile()  # or it runs a C++ compiler for each activation function
@@ -25,14 +25,14 @@ def agree(request):
 
     def check(case, ulps=0, count=150):
         computed, faults = 0, []
-        for seed in range(count):
+        for seed in seeds(count):
             draws = [Draw(lib, request.node.name, seed) for lib in (wootz.core, mlx.core)]
             ours, theirs = (attempt(d.lib, functools.partial(case, d.lib, d)) for d in draws)
             if found := difference(ours, theirs, ulps):
                 faults.append(f"seed {seed}, {draws[0].log}: {found}")
             computed += not isinstance(ours, Raised)
         assert not faults, f"{len(faults)} of {count} differ:\n" + "\n".join(faults)
-        assert computed > count / 10, "nearly every draw was refused"
+        assert IS_QUICK or computed > count / 10, "nearly every draw was refused"
 
     return check
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import mlx.core
 import pytest
 import wootz.core
+from draws import IS_QUICK, seeds
 from oracle.differential import trials
 from oracle.differential.allowances import ALLOWANCES
 from oracle.differential.arguments import ARGUMENTS, SAME_AS
@@ -19,7 +20,7 @@ from oracle.differential.outcomes import Raised
 from oracle.differential.server import Server
 from oracle.differential.signatures import documented, find, public_names
 
-USUAL_SEEDS = range(100)
+USUAL_SEEDS = seeds(100)
 SEEDS = range(*map(int, os.environ["WOOTZ_TEST_SEEDS"].split(":"))) if "WOOTZ_TEST_SEEDS" in os.environ else USUAL_SEEDS
 
 OUR_OWN = "allow_tf32 set_allow_tf32 explain max_pool avg_pool"
@@ -61,7 +62,7 @@ def judged():
 def test_call(judged, name):
     faults, _, answered = judged(name, SEEDS)
     assert not faults, f"{len(faults)} calls differ (wootz for MLX):\n" + "\n".join(faults[:20])
-    assert answered > len(SEEDS) / 10, "nearly every call was refused"
+    assert IS_QUICK or answered > len(SEEDS) / 10, "nearly every call was refused"
 
 
 def test_every_public_function_has_arguments():
@@ -77,7 +78,7 @@ def test_each_allowance_has_its_row_and_still_occurs(judged, allowance):
         name, seed = allowance.example
         assert allowance in judged(name, range(seed, seed + 1))[1]
     else:
-        assert any(allowance in judged(name, USUAL_SEEDS)[1] for name in names)
+        assert IS_QUICK or any(allowance in judged(name, USUAL_SEEDS)[1] for name in names)
 
 
 def test_mlx_still_refuses_keywords_that_it_documents():
