@@ -15,7 +15,8 @@ pub fn instantiate(text: &str, name: &str) -> String {
 /// Writes out each `/*unroll*/ for (var i = 0u; i < N; i++) {..}`, where `N` is a literal or a
 /// [`constant`](crate::shader::Shader::constant).
 ///
-/// An array stays in registers only if all its indices are constants, and drivers unroll as they please.
+/// An array stays in registers only if all its indices are constants, and drivers unroll as they please. A body that
+/// says `$i` has the digits pasted there instead, and no scope of its own, so it can declare numbered variables.
 pub fn unroll(mut source: String) -> String {
     // The last loop has no other inside it.
     while let Some(start) = source.rfind(UNROLL) {
@@ -40,7 +41,12 @@ fn written_out(source: &str, start: usize) -> Option<(usize, String)> {
     };
     let close = open + source[open..].find(closes)?;
     let body = &source[open + 1..close];
-    Some((close + 1, (0..count).map(|turn| format!("{{ let {counter} = {turn}u;{body}}} ")).collect()))
+    let pasted = format!("${counter}");
+    let turn = |turn: usize| match body.contains(&pasted) {
+        true => body.replace(&pasted, &turn.to_string()),
+        false => format!("{{ let {counter} = {turn}u;{body}}} "),
+    };
+    Some((close + 1, (0..count).map(turn).collect()))
 }
 
 #[cfg(test)]
@@ -50,6 +56,12 @@ mod tests {
     #[test]
     fn only_whole_prefixes_are_renamed() {
         assert_eq!(instantiate("args.x_k + X_RUN * max_x_k(v.x)", "b"), "args.b_k + B_RUN * max_x_k(v.x)");
+    }
+
+    #[test]
+    fn a_pasted_counter_numbers_variables() {
+        let source = "/*unroll*/ for (var i = 0u; i < 2u; i++) { let v$i = $i;}";
+        assert_eq!(unroll(source.to_owned()), " let v0 = 0; let v1 = 1;");
     }
 
     #[test]

@@ -7,7 +7,6 @@ const OWNERS = ROWS / (SIDE * DOWN) * OWNERS_ACROSS;
 const A_IS_ROW_MAJOR = A_ALONG_K;
 const B_IS_ROW_MAJOR = !B_ALONG_K;
 
-var<private> own_sums: array<Sums, FRAGMENTS>;
 // A fragment of each owner, on its way out: which lane holds which sum is the driver's secret.
 var<workgroup> outgoing: array<f32, OWNERS * SIDE * SIDE>;
 
@@ -16,30 +15,34 @@ fn corner(owner: u32) -> vec2<u32> { return SIDE * vec2(owner / OWNERS_ACROSS * 
 
 fn is_owner() -> bool { return THREADS / FEWEST_LANES == OWNERS || subgroup < OWNERS; }
 
-fn multiply_fragments(first: vec2<u32>, k: u32) {
-  var columns: array<B_Fragment, ACROSS>;
-  /*unroll*/ for (var j = 0u; j < ACROSS; j++) { columns[j] = b_fragment(first.y + j * SIDE, k); }
+// Every fragment is a variable of its own in this one function, so that the driver keeps it in registers. The branches
+// are uniform within a subgroup, which naga cannot tell.
+@diagnostic(off, derivative_uniformity)
+fn multiply(tile: Tile, thread: u32) {
   /*unroll*/ for (var i = 0u; i < DOWN; i++) {
-    let rows = a_fragment(first.x + i * SIDE, k);
-    /*unroll*/ for (var j = 0u; j < ACROSS; j++) {
-      own_sums[i * ACROSS + j] = coopMultiplyAdd(rows, columns[j], own_sums[i * ACROSS + j]);
+    /*unroll*/ for (var j = 0u; j < ACROSS; j++) { var sums_$i_$j: Sums; }
+  }
+  let first = corner(subgroup % OWNERS);
+  let part = part_of(tile);
+  for (var k = first_step(part, thread); k < part.end; k += DEPTH) {
+    stage_step(part, k, thread);
+    if is_owner() {
+      /*unroll*/ for (var layer = 0u; layer < LAYERS; layer++) {
+        /*unroll*/ for (var j = 0u; j < ACROSS; j++) { let columns_$j = b_fragment(first.y + $j * SIDE, layer * SIDE); }
+        /*unroll*/ for (var i = 0u; i < DOWN; i++) {
+          let rows_$i = a_fragment(first.x + $i * SIDE, layer * SIDE);
+          /*unroll*/ for (var j = 0u; j < ACROSS; j++) { sums_$i_$j = coopMultiplyAdd(rows_$i, columns_$j, sums_$i_$j); }
+        }
+      }
     }
   }
-}
-
-fn multiply_step(thread: u32) {
-  if !is_owner() { return; }
-  /*unroll*/ for (var layer = 0u; layer < LAYERS; layer++) { multiply_fragments(corner(subgroup), layer * SIDE); }
-}
-
-fn multiply(tile: Tile, thread: u32) {
-  own_sums = array<Sums, FRAGMENTS>();
-  take_steps(part_of(tile), thread);
   // A real loop, as in registers.wgsl.
-  for (var fragment = 0u; fragment < FRAGMENTS; fragment++) {
+  for (var fragment = 0u; fragment < DOWN * ACROSS; fragment++) {
     workgroupBarrier();  // The last fragments have gone out.
-    /*unroll*/ for (var each = 0u; each < FRAGMENTS; each++) {
-      if each == fragment && is_owner() { coopStoreT(own_sums[each], &outgoing[subgroup * SIDE * SIDE], SIDE); }
+    /*unroll*/ for (var i = 0u; i < DOWN; i++) {
+      /*unroll*/ for (var j = 0u; j < ACROSS; j++) {
+        if fragment == $i * ACROSS + $j && is_owner() { coopStoreT(sums_$i_$j, &outgoing[subgroup % OWNERS * SIDE * SIDE], SIDE); }
+      }
     }
     workgroupBarrier();
     let shift = SIDE * vec2(fragment / ACROSS, fragment % ACROSS);

@@ -32,7 +32,11 @@ fn multiply_step(thread: u32) {
 
 fn multiply(tile: Tile, thread: u32) {
   own_sums = array<array<vec4<f32>, ACROSS>, OWN_ROWS>();
-  take_steps(part_of(tile), thread);
+  let part = part_of(tile);
+  for (var k = first_step(part, thread); k < part.end; k += DEPTH) {
+    stage_step(part, k, thread);
+    multiply_step(thread);
+  }
   let first = first_block(thread);
   // A real loop, as an epilogue can be long. The sums stay in registers only if every index is a constant.
   for (var row = 0u; row < OWN_ROWS; row++) {

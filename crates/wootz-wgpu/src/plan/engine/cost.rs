@@ -13,9 +13,10 @@ const BYTES: f64 = 14.0;
 /// The elements that it brings to workgroup memory in a cycle, and the bytes that it reads from there.
 const STAGED: f64 = 16.0;
 const WORKGROUP_BYTES: f64 = 512.0;
-/// A step that waits for memory, and a further dispatch.
+/// The barriers of a step, a step that waits for memory, and a further dispatch.
+const BARRIERS: f64 = 80.0;
 const LATENCY: f64 = 900.0;
-const DISPATCH: f64 = 6000.0;
+const DISPATCH: f64 = 12_000.0;
 
 impl Product {
     /// The best few plans, the best first.
@@ -42,14 +43,16 @@ impl Product {
         }
         let mut plans: Vec<_> = tilings.into_iter().filter_map(best_split).collect();
         plans.sort_by(cheaper);
-        plans.into_iter().map(|(_, plan)| plan).take(6).collect()
+        let has_rivals = self.dtype == wootz_kernel::DType::F16
+            && gpu.cooperative.is_some_and(|matrices| matrices.side == 16);
+        plans.into_iter().map(|(_, plan)| plan).take(if has_rivals { 10 } else { 5 }).collect()
     }
 
     /// An estimate of a plan's time.
     pub fn cycles(&self, &Plan { tiling, parts }: &Plan, gpu: &Gpu) -> f64 {
         let [rows, columns, depth] = [tiling.rows, tiling.columns, tiling.depth].map(|length| length as f64);
         let terms = rows * columns * depth;
-        let staging = (rows + columns) * depth / STAGED;
+        let staging = (rows + columns) * depth / STAGED + BARRIERS;
         let sharing = |counts: [usize; 2]| 1.0 / counts[0] as f64 + 1.0 / counts[1] as f64;
         // The cycles of a step, and how many threads a multiprocessor has registers for.
         let (step, resident) = match tiling.main {
@@ -57,15 +60,15 @@ impl Product {
                 let step = terms / MULTIPLY_ADDS + staging + terms * sharing(blocks) / WORKGROUP_BYTES;
                 (step, if blocks[0] * blocks[1] >= 4 { 512 } else { 768 })
             }
-            Loop::Cooperative(fragments, factors) => {
+            Loop::Cooperative(fragments, factors, _) => {
                 let rate = if factors.size() == 2 { COOPERATIVE_MULTIPLY_ADDS } else { 2.0 * MULTIPLY_ADDS };
                 (terms / rate + staging + terms * sharing(fragments) / 4.0 / WORKGROUP_BYTES, 384)
             }
             Loop::Dots | Loop::Columns => {
-                // Memory comes in pieces of 64 bytes.
+                // Memory comes in lines of 128 bytes.
                 let size = self.runs[1].bits as f64 / 8.0;
                 let neighbours = if tiling.main == Loop::Dots { depth } else { columns } * size;
-                let bytes = columns * depth * size * (64.0 / neighbours).max(1.0);
+                let bytes = columns * depth * size * (128.0 / neighbours).max(1.0);
                 (f64::max(bytes / BYTES, terms / MULTIPLY_ADDS), 1024)
             }
         };
