@@ -62,7 +62,8 @@ fn run(group: u32, thread: u32) {
   // The epilogue is written out AT_ONCE times. The sums move up, so every index is a constant.
   for (var done = 0u; done < STRIP; done += AT_ONCE) {
     /*unroll*/ for (var i = 0u; i < AT_ONCE; i++) {
-      if left + done + i < args.outputs_across { emit(first + (done + i) * args.filters, 1u, args.filters - column, sums[i]); }
+      let position = first + (done + i) * args.filters;
+      if left + done + i < args.outputs_across { emit(position, 1u, args.filters - column, sums[i]); }
     }
     /*unroll*/ for (var i = 0u; i < STRIP; i++) { sums[i] = sums[(i + AT_ONCE) % STRIP]; }
   }
