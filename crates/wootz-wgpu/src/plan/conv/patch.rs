@@ -20,9 +20,9 @@ const MOST_QUADS: usize = 10;
 const MOST_TAPS: usize = 11;
 const SHORT_EPILOGUE: usize = 8;
 
-const CANDIDATES: [Patch; 6] = [
+/// Workgroups of 128 threads, which were faster than larger ones on an H200.
+const CANDIDATES: [Patch; 5] = [
     Patch { rows: 8, strip: 16, abreast: 16 },
-    Patch { rows: 16, strip: 16, abreast: 16 },
     Patch { rows: 16, strip: 16, abreast: 8 },
     Patch { rows: 8, strip: 8, abreast: 16 },
     Patch { rows: 16, strip: 8, abreast: 8 },
@@ -65,7 +65,7 @@ impl Patch {
         let mut plans: Vec<_> = CANDIDATES.into_iter().filter(is_good).collect();
         // A thread's reads of weights are shared by its strip, and a patch by the threads abreast.
         plans.sort_by_key(|patch| patch.sums(shape) * (64 + 128 / patch.strip + 32 / patch.abreast));
-        plans.truncate(if gpu.is_software() { 1 } else { 5 });
+        plans.truncate(if gpu.is_software() { 1 } else { 3 });
         plans
     }
 
