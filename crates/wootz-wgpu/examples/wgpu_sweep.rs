@@ -21,6 +21,8 @@ use wootz_wgpu::{Wgpu, adapters};
 /// Inputs take turns until they add up to this, so that none is found in L2.
 const ROTATION_BYTES: usize = 300 << 20;
 const BATCH_SECONDS: f64 = 0.01;
+/// A GPU slows its clock while it waits for the compiler, and needs steady work to speed up again.
+const WARMING_SECONDS: f64 = 0.3;
 
 /// A label, and a kernel that reads buffers 0, 1 and perhaps 3, and writes buffer 2.
 type Problem = (String, Kernel);
@@ -160,7 +162,16 @@ fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
         if wanted.is_empty() || wanted.iter().any(|start| label.starts_with(start)) {
             println!("{label}");
             let sets = buffers(&gpu, &kernel)?;
-            for (plan, name) in gpu.plans(&kernel).iter().enumerate() {
+            let plans = gpu.plans(&kernel);
+            for plan in 0..plans.len() {
+                // SAFETY: as in `seconds`, which also reports any error.
+                let _compiled = unsafe { gpu.launch(&kernel, &sets[0], plan) };
+            }
+            let start = Instant::now();
+            while start.elapsed().as_secs_f64() < WARMING_SECONDS && seconds(&gpu, &kernel, 0, &sets).is_ok()
+            {
+            }
+            for (plan, name) in plans.iter().enumerate() {
                 match seconds(&gpu, &kernel, plan, &sets) {
                     Ok(seconds) => println!("{:10.1} us  {name}", seconds * 1e6),
                     Err(error) => println!("    failed     {name}: {error}"),
