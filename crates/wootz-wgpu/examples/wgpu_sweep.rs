@@ -20,9 +20,8 @@ use wootz_wgpu::{Wgpu, adapters};
 
 /// Inputs take turns until they add up to this, so that none is found in L2.
 const ROTATION_BYTES: usize = 300 << 20;
-const BATCH_SECONDS: f64 = 0.01;
-/// A GPU slows its clock while it waits for the compiler, and needs steady work to speed up again.
-const WARMING_SECONDS: f64 = 0.3;
+const WARMING_SECONDS: f64 = 0.25;
+const BATCH_SECONDS: f64 = 0.015;
 
 /// A label, and a kernel that reads buffers 0, 1 and perhaps 3, and writes buffer 2.
 type Problem = (String, Kernel);
@@ -139,8 +138,9 @@ fn buffers(gpu: &Wgpu, kernel: &Kernel) -> Result<Vec<Vec<Buffer>>> {
     (0..ROTATION_BYTES.div_ceil(bytes.iter().map(Vec::len).sum()).min(12)).map(set).collect()
 }
 
-fn seconds(gpu: &Wgpu, kernel: &Kernel, plan: usize, sets: &[Vec<Buffer>]) -> Result<f64> {
-    let batch = |launches: usize| {
+/// The seconds that each plan takes.
+fn times(gpu: &Wgpu, kernel: &Kernel, plans: usize, sets: &[Vec<Buffer>]) -> Result<Vec<f64>> {
+    let batch = |plan: usize, launches: usize| {
         let start = Instant::now();
         for buffers in sets.iter().cycle().take(launches) {
             // SAFETY: the buffers were made for this kernel, and only this thread has them.
@@ -148,9 +148,18 @@ fn seconds(gpu: &Wgpu, kernel: &Kernel, plan: usize, sets: &[Vec<Buffer>]) -> Re
         }
         gpu.synchronize().map(|()| start.elapsed().as_secs_f64() / launches as f64)
     };
-    batch(sets.len())?;
-    let launches = (BATCH_SECONDS / batch(2)?).clamp(2.0, 512.0) as usize;
-    Ok(batch(launches)?.min(batch(launches)?))
+    let for_about = |plan, seconds: f64| batch(plan, (seconds / batch(plan, 2)?).ceil() as usize);
+    // All is compiled first, as a GPU that idles meanwhile drops to a fraction of its clock.
+    (0..plans).try_for_each(|plan| batch(plan, 1).map(drop))?;
+    let start = Instant::now();
+    while start.elapsed().as_secs_f64() < WARMING_SECONDS {
+        for_about(0, WARMING_SECONDS / 4.0)?;
+    }
+    let mut best = vec![f64::INFINITY; plans];
+    for plan in (0..plans).chain((0..plans).rev()) {
+        best[plan] = best[plan].min(for_about(plan, BATCH_SECONDS)?);
+    }
+    Ok(best)
 }
 
 fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
@@ -161,23 +170,14 @@ fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
     for (label, kernel) in problems() {
         if wanted.is_empty() || wanted.iter().any(|start| label.starts_with(start)) {
             println!("{label}");
-            let sets = buffers(&gpu, &kernel)?;
             let plans = gpu.plans(&kernel);
-            for plan in 0..plans.len() {
-                // SAFETY: as in `seconds`, which also reports any error.
-                let _compiled = unsafe { gpu.launch(&kernel, &sets[0], plan) };
+            match times(&gpu, &kernel, plans.len(), &buffers(&gpu, &kernel)?) {
+                Ok(times) => plans
+                    .iter()
+                    .zip(times)
+                    .for_each(|(plan, time)| println!("{:10.1} us  {plan}", time * 1e6)),
+                Err(error) => println!("    failed: {error}"),
             }
-            let start = Instant::now();
-            while start.elapsed().as_secs_f64() < WARMING_SECONDS && seconds(&gpu, &kernel, 0, &sets).is_ok()
-            {
-            }
-            for (plan, name) in plans.iter().enumerate() {
-                match seconds(&gpu, &kernel, plan, &sets) {
-                    Ok(seconds) => println!("{:10.1} us  {name}", seconds * 1e6),
-                    Err(error) => println!("    failed     {name}: {error}"),
-                }
-            }
-            drop(sets);
             gpu.clear_cache();
         }
     }
