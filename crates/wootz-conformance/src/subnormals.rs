@@ -39,6 +39,7 @@ pub struct Concession {
     /// Whether each output is the result of arithmetic.
     is_computed: Vec<bool>,
     /// The reference's outputs for each choice of a map's inputs to flush. Only maps are given subnormal operands.
+    /// Attention's gradient makes its own, of tiny weights, and then scales them up: it has a wider tolerance here.
     alternatives: Vec<Vec<Vec<Estimate>>>,
 }
 
@@ -49,7 +50,13 @@ impl Concession {
 
     fn new(Case { kernel, buffers, .. }: &Case) -> Concession {
         let Kernel::Map(map) = kernel else {
-            return Concession { is_computed: vec![true; kernel.outputs().len()], alternatives: Vec::new() };
+            let alternatives = match kernel {
+                Kernel::AttentionGradient(gradient) if has_range_of_f32(gradient.attended.q.dtype) => {
+                    vec![reference::attention::gradient(gradient, buffers, f32::MIN_POSITIVE.into())]
+                }
+                _ => Vec::new(),
+            };
+            return Concession { is_computed: vec![true; kernel.outputs().len()], alternatives };
         };
         let expr = &map.formula.expr;
         let is_computed: Vec<_> =

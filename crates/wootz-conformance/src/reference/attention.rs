@@ -51,8 +51,8 @@ pub fn attention(kernel: &Attention, buffers: &[Vec<u8>]) -> Vec<Vec<Estimate>> 
     [results, statistics].into_iter().take(kernel.outputs.len()).collect()
 }
 
-/// `dq`, `dk` and `dv`.
-pub fn gradient(kernel: &AttentionGradient, buffers: &[Vec<u8>]) -> Vec<Vec<Estimate>> {
+/// `dq`, `dk` and `dv`, by a kernel whose weights, slopes, terms and partial sums may each be off by a further `lost`.
+pub fn gradient(kernel: &AttentionGradient, buffers: &[Vec<u8>], lost: f64) -> Vec<Vec<Estimate>> {
     let operands = Operands::new(&kernel.attended, buffers);
     let AttentionShape { batch, key_heads, group, queries, keys, depth, width, .. } = operands.shape;
     let [cotangent, statistics, row_sums] =
@@ -68,10 +68,10 @@ pub fn gradient(kernel: &AttentionGradient, buffers: &[Vec<u8>]) -> Vec<Vec<Esti
         for (place, (score, pull)) in scores.zip(pulls).enumerate() {
             let row = key_head * rows + place / keys;
             let (power, total) = (operands.power(score, statistics[2 * row]), statistics[2 * row + 1]);
-            let weight = Rough { value: power.value / total, error: power.error / total };
+            let weight = Rough { value: power.value / total, error: power.error / total + lost };
             let excess = pull.value - row_sums[row];
             let excess_error = pull.error + 2.0 * epsilon(operands.dtype) * row_sums[row].abs();
-            let error = weight.error * excess.abs() + weight.value * excess_error;
+            let error = weight.error * excess.abs() + weight.value * excess_error + lost;
             let slope = Rough { value: weight.value * excess, error };
             weights.push(weight);
             slopes.push(if score.value == Attended::MASKED { Rough::default() } else { slope });
@@ -82,8 +82,10 @@ pub fn gradient(kernel: &AttentionGradient, buffers: &[Vec<u8>]) -> Vec<Vec<Esti
             operands.product(&transposed(&slopes, keys), q, [keys, depth, rows], scale),
             operands.product(&transposed(&weights, keys), cotangent, [keys, width, rows], 1.0),
         ];
-        for (gradient, product) in gradients.iter_mut().zip(products) {
-            gradient.extend(product.into_iter().map(Estimate::from));
+        for ((gradient, product), terms) in gradients.iter_mut().zip(products).zip([keys, rows, rows]) {
+            let lost = 2.0 * terms as f64 * lost * scale.abs().max(1.0);
+            gradient
+                .extend(product.into_iter().map(|x| Estimate::from(Rough { error: x.error + lost, ..x })));
         }
     }
     gradients

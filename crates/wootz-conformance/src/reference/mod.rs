@@ -1,6 +1,6 @@
 //! The slow, obvious form of every kernel, in `f64` and `i128`, with the error that each result may have.
 
-mod attention;
+pub(crate) mod attention;
 mod conv;
 mod estimate;
 mod indexing;
@@ -52,7 +52,7 @@ pub fn run(kernel: &Kernel, buffers: &[Vec<u8>]) -> Outcome {
             buffers,
         ),
         Kernel::Attention(kernel) => attention::attention(kernel, buffers),
-        Kernel::AttentionGradient(kernel) => attention::gradient(kernel, buffers),
+        Kernel::AttentionGradient(kernel) => attention::gradient(kernel, buffers, 0.0),
         Kernel::Gather(gather) => vec![indexing::gather(gather, buffers)?],
         Kernel::Scatter(scatter) => vec![indexing::scatter(scatter, buffers)?],
     })

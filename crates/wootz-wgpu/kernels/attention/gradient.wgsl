@@ -6,8 +6,6 @@
 
 const COTANGENT = 3u;
 const OWNS_QUERIES = WANTED == Q;
-// The sums are kept this many times too large. Adapters flush subnormal terms, even of a result that is normal.
-const HEADROOM = 0x1p16f;
 
 fn fetch(operand: u32, row: u32, places: vec4<u32>) -> vec4<f32> {
   if operand == Q { return q_quad(q_start(row), places); }
@@ -19,10 +17,10 @@ fn fetch(operand: u32, row: u32, places: vec4<u32>) -> vec4<f32> {
 // A pair for the queries and the keys, with that for the own rows first.
 fn own_first(pair: vec2<u32>) -> vec2<u32> { return select(pair.yx, pair, OWNS_QUERIES); }
 
-// The maximum, the headroom over the total, and the row's sum.
+// The maximum, the reciprocal of the total, and the row's sum.
 fn facts_of(row: u32) -> vec3<f32> {
   let at = statistics_start(row);
-  return vec3(statistics_load(at), HEADROOM / statistics_load(at + 1), row_sums_load(row_sums_start(row)));
+  return vec3(statistics_load(at), 1.0 / statistics_load(at + 1), row_sums_load(row_sums_start(row)));
 }
 
 fn run(group: u32, thread: u32) {
@@ -50,6 +48,5 @@ fn run(group: u32, thread: u32) {
     }
     accumulate(tile, select(select(Q, K, OWNS_QUERIES), COTANGENT, WANTED == V), first_other);
   }
-  let scale = kept(select(args.scale, 1.0, WANTED == V) / HEADROOM);
-  store_sums(vec4(scale), own.x, select(args.keys, args.rows, OWNS_QUERIES), 0);
+  store_sums(vec4(select(args.scale, 1.0, WANTED == V)), own.x, select(args.keys, args.rows, OWNS_QUERIES), 0);
 }
