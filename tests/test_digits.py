@@ -2,10 +2,12 @@
 
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import wootz.core as mx
 
@@ -43,13 +45,20 @@ def test_a_file_that_is_no_checkpoint_is_left_alone(digits, tmp_path, capsys):
     assert "not a checkpoint" in capsys.readouterr().err and list(mx.load(path)) == ["a"]
 
 
-def test_wgpu_learns_what_the_cpu_does(tmp_path):
-    def trained(device):
-        path = tmp_path / f"{device}.safetensors"
-        command = [sys.executable, EXAMPLE, "--device", device, "--epochs", "1", "--checkpoint", path]
-        return subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout, mx.load(path)
+def test_a_last_epoch_on_wgpu_learns_what_it_does_on_the_cpu(tmp_path):
+    """Not all ten: once rounding has flipped a ReLU in the first, two runs drift apart, on one device too."""
 
-    (expected, exact), (printed, weights) = trained("cpu"), trained("wgpu")
+    def trained(name, device, epochs):
+        command = [sys.executable, EXAMPLE, "--device", device, "--epochs", epochs, "--checkpoint", tmp_path / name]
+        printed = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
+        arrays = sorted(mx.load(tmp_path / name).items())
+        return printed, np.concatenate([np.ravel(array) for name, array in arrays if name.startswith("model")])
+
+    _, before = trained("a.safetensors", "cpu", "9")
+    shutil.copy(tmp_path / "a.safetensors", tmp_path / "b.safetensors")
+    (expected, exact), (printed, weights) = (
+        trained("a.safetensors", "cpu", "10"),
+        trained("b.safetensors", "wgpu", "10"),
+    )
     assert printed == expected
-    differences = [mx.abs(weights[name] - exact[name]).max().item() for name in exact if name.startswith("model")]
-    assert 0 < max(differences) < 1e-3
+    assert 0 < np.linalg.norm(weights - exact) < 0.01 * np.linalg.norm(exact - before)

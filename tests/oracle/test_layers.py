@@ -95,9 +95,12 @@ def test_layer(same, entry):
     same(case)
 
 
+IN_TEST_QUANTIZED = ["QuantizedEmbedding", "QuantizedLinear"]
+
+
 def test_every_layer_has_a_case():
     layers = {name for name, value in vars(wootz.nn).items() if isinstance(value, type) and "Shard" not in name}
-    assert layers - {entry.partition("(")[0] for entry in LAYERS} == {"Module"}
+    assert layers - {entry.partition("(")[0] for entry in LAYERS} == {"Module", *IN_TEST_QUANTIZED}
 
 
 @pytest.mark.parametrize("extension", ["npz", "safetensors"])
