@@ -98,5 +98,6 @@ else:
     assert printed(program, "wgpu") == "True False\n0 [0, 1]\n"
 
 
-def test_a_process_may_end_while_the_adapter_works():
-    printed("x = mx.ones((256, 256)); mx.async_eval(mx.softmax(mx.sort(x @ x @ x)).sum())", "wgpu")
+def test_a_process_may_end_while_the_adapter_works(monkeypatch):
+    monkeypatch.setenv("MESA_SHADER_CACHE_DISABLE", "true")  # lavapipe is most fragile while it compiles
+    printed("x = mx.ones((512, 512)); mx.async_eval(mx.softmax(mx.sort(x @ x @ x)).sum())", "wgpu")

@@ -11,6 +11,7 @@ use wootz_kernel::Result;
 
 use super::device::Device;
 use super::pipelines::Pipeline;
+use super::process::finish_before_exit;
 use super::reports::Reports;
 use crate::shader::Shader;
 
@@ -145,6 +146,7 @@ impl Batch {
         self.commands.clear();
         self.args.clear();
         (self.copied, self.room) = (0, (2 * self.room).min(MOST_COMMANDS));
+        finish_before_exit(&self.device);
         self.in_flight.push_back(device.submit(encoder)?);
         Ok(())
     }

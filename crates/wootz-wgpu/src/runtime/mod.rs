@@ -25,7 +25,6 @@ use self::device::Device;
 use self::launch::DeviceQueue;
 use self::memory::{DeviceHeap, DeviceMemory};
 use self::pipelines::Pipelines;
-use self::process::finish_before_exit;
 pub use self::process::is_forked;
 use crate::{Gpu, plan};
 
@@ -96,7 +95,6 @@ impl Wgpu {
         let pool = Arc::new(Pool::new(DeviceHeap { device: device.clone(), largest }, isize::MAX as usize));
         let batch = Mutex::new(Batch::new(device.clone(), gpu.binding_bytes)?);
         let shared = Arc::new(Shared { device, gpu, pool, pipelines: Pipelines::default(), batch });
-        finish_before_exit(&shared.device);
         let opened = Wgpu { shared, info: adapter.inner.get_info(), host };
         if adapter.is_software() {
             opened.check_long_loops()?;

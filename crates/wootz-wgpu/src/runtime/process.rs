@@ -1,12 +1,13 @@
 //! What a fork and the exit of the process mean for drivers.
 
+use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use super::device::Device;
 
 static FORKED: AtomicBool = AtomicBool::new(false);
-static OPEN: Mutex<Vec<Weak<Device>>> = Mutex::new(Vec::new());
 
 /// Whether this process was forked from one that had loaded the drivers. Their threads are gone, and any lock may be held.
 pub fn is_forked() -> bool {
@@ -25,21 +26,30 @@ pub fn watch_for_forks() {
     }
 }
 
-/// A driver whose destructors run while its threads still work may crash.
+/// Makes this thread wait for `device` when it ends, as a driver may crash if the process exits while it works.
+///
+/// An `atexit` handler comes too late: lavapipe keeps adding destructors as it compiles, and those run before it.
 pub fn finish_before_exit(device: &Arc<Device>) {
-    OPEN.lock().unwrap_or_else(PoisonError::into_inner).push(Arc::downgrade(device));
-    #[cfg(unix)]
-    {
-        extern "C" fn finish() {
-            const PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);
-            if !is_forked() {
-                let open = std::mem::take(&mut *OPEN.lock().unwrap_or_else(PoisonError::into_inner));
-                open.iter()
-                    .filter_map(Weak::upgrade)
-                    .for_each(|device| drop(device.wait(None, Some(PATIENCE))));
-            }
+    thread_local!(static USED: RefCell<Vec<Awaited>> = const { RefCell::new(Vec::new()) });
+    // It fails only in a thread that is ending already.
+    _ = USED.try_with(|used| {
+        if !used.borrow().iter().any(|awaited| awaited.0.as_ptr() == Arc::as_ptr(device)) {
+            used.borrow_mut().push(Awaited(Arc::downgrade(device)));
         }
-        // SAFETY: a plain function, which does not unwind. The last handler runs first, so before the driver's own.
-        unsafe { libc::atexit(finish) };
+    });
+}
+
+struct Awaited(Weak<Device>);
+
+impl Drop for Awaited {
+    fn drop(&mut self) {
+        const PATIENCE: Duration = Duration::from_secs(10);
+        // Windows has stopped the driver's threads by the time the last one's destructors run.
+        if cfg!(unix)
+            && !is_forked()
+            && let Some(device) = self.0.upgrade()
+        {
+            drop(device.wait(None, Some(PATIENCE)));
+        }
     }
 }
