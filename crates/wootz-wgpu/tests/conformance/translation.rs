@@ -29,6 +29,10 @@ fn inspect(kernel: &Kernel, gpu: &Gpu) {
     for (index, plan) in gpu.plans(kernel).iter().enumerate() {
         assert!(!plan.starts_with("on the CPU") || may_use_cpu(kernel, gpu), "{plan}: {kernel:?}");
         for source in gpu.shaders(kernel, index).unwrap() {
+            // To save time: NVIDIA's other shaders are made of the same files as Apple's.
+            if *gpu == NVIDIA && !is_cooperative(&source) {
+                continue;
+            }
             let is_new = SEEN.lock().unwrap().insert((source.clone(), gpu.has_f16));
             if is_new && let Err(error) = translate(&source, gpu) {
                 panic!("{} ({plan}) for {gpu:?}:\n{error}", kernel.name());
@@ -51,12 +55,11 @@ fn translate(source: &str, gpu: &Gpu) -> Result<(), Box<dyn Error>> {
     check_limits(&module, &info, gpu)?;
 
     // Metal has only Apple's cooperative matrices, and HLSL has none.
-    let is_cooperative = source.contains("enable wgpu_cooperative_matrix");
-    if !is_cooperative || *gpu == Gpu::APPLE {
+    if *gpu != NVIDIA {
         let options = msl::Options { lang_version: (3, 0), ..Default::default() };
         msl::write_string(&module, &info, &options, &Default::default())?.1.entry_point_names.remove(0)?;
     }
-    if !is_cooperative {
+    if !is_cooperative(source) {
         let shader_model = if gpu.has_f16 { hlsl::ShaderModel::V6_2 } else { hlsl::ShaderModel::V5_1 };
         let options = hlsl::Options { shader_model, ..Default::default() };
         let written =
@@ -64,6 +67,10 @@ fn translate(source: &str, gpu: &Gpu) -> Result<(), Box<dyn Error>> {
         written?.entry_point_names.remove(0)?;
     }
     Ok(())
+}
+
+fn is_cooperative(source: &str) -> bool {
+    source.contains("enable wgpu_cooperative_matrix")
 }
 
 fn capabilities(gpu: &Gpu) -> Capabilities {
