@@ -9,14 +9,17 @@ var<private> b_own_line: B_Line;
 var<private> own_sums: array<vec4<f32>, OWN_QUADS>;
 
 fn take_turn(tile: Tile, first: u32, is_edge: bool) {
+  // All reads of a turn are under way before the first is needed.
+  var fetched: array<B_Bits, TURN>;
+  /*unroll*/ for (var layer = 0u; layer < TURN_QUADS; layer++) {
+    /*unroll*/ for (var i = 0u; i < 4u; i++) { fetched[4u * layer + i] = b_fetch(b_own_line, first + 4u * layer + i); }
+  }
   /*unroll*/ for (var layer = 0u; layer < TURN_QUADS; layer++) {
     let k = first + 4u * layer;
-    var fetched: array<B_Bits, 4>;
-    /*unroll*/ for (var i = 0u; i < 4u; i++) { fetched[i] = b_fetch(b_own_line, k + i); }
     /*unroll*/ for (var quad = 0u; quad < B_QUADS; quad++) {
       var block: mat4x4<f32>;
       /*unroll*/ for (var i = 0u; i < 4u; i++) {
-        block[i] = b_unpack(fetched[i], quad);
+        block[i] = b_unpack(fetched[4u * layer + i], quad);
         if is_edge { block[i] = trimmed(block[i], tile, k + i, false); }
       }
       /*unroll*/ for (var row = 0u; row < ROWS; row++) {

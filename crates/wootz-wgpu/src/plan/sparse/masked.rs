@@ -73,6 +73,13 @@ impl Posed {
                 <= gpu.workgroup_bytes
     }
 
+    /// A mask keeps tiles narrow and so few, if one or two rows meet columns of `b` that are neighbours. Each thread
+    /// then needs twice as many reads under way to keep the memory busy.
+    fn deepened(&self, tiling: Tiling) -> Tiling {
+        let is_starved = tiling.is_thin() && tiling.rows <= 2 && !self.product.runs[1].is_along_k;
+        Tiling { depth: tiling.depth << usize::from(is_starved), ..tiling }
+    }
+
     fn bind_loaders(&self, shader: &mut Shader) {
         shader.constant("LIST_LENGTH", LIST_LENGTH).flag("IS_LISTED", self.is_listed());
         let names = [["a", "a_stored", "a_mask"], ["b", "b_stored", "b_mask"]];
@@ -133,7 +140,7 @@ impl Job for MaskedMatmul {
         } else {
             roomier.cores *= EXPECTED_SPARSITY;
         }
-        let plans = product.ranked(&roomier, tilings).into_iter();
+        let plans = product.ranked(&roomier, tilings.map(|tiling| posed.deepened(tiling))).into_iter();
         plans.map(|plan| Plan { parts: plan.parts.max(posed.fewest_parts()), ..plan }).collect()
     }
 
