@@ -83,13 +83,14 @@ def test_vmap_of_values_and_gradients_is_a_loop(in_axes):
         assert_rounded(mx.vmap(passes, in_axes)(*stacked), doubles(looped), mx.float64, d)
 
 
+@pytest.mark.skipif(IS_QUICK, reason="too few draws")
 @pytest.mark.parametrize("kind", ["pointwise", "patches"])
 def test_the_draws_reach_the_simpler_problems(kind):
     simplified = 0
     for d, layer in layers("float32", kind):
         report = mx.explain(layer.of(mx)(*layer.operands(d, ["float32"])))
         simplified += "matmul" in report or (layer.weight[-2] > 1 and "1 taps" in report)
-    assert IS_QUICK or 10 < simplified < 55
+    assert 10 < simplified < 55
 
 
 @pytest.mark.parametrize("mode", ["full", "same", "valid"])

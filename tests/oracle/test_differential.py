@@ -77,8 +77,10 @@ def test_each_allowance_has_its_row_and_still_occurs(judged, allowance):
     if allowance.example:
         name, seed = allowance.example
         assert allowance in judged(name, range(seed, seed + 1))[1]
+    elif IS_QUICK:
+        pytest.skip("too few draws")
     else:
-        assert IS_QUICK or any(allowance in judged(name, USUAL_SEEDS)[1] for name in names)
+        assert any(allowance in judged(name, USUAL_SEEDS)[1] for name in names)
 
 
 def test_mlx_still_refuses_keywords_that_it_documents():

@@ -55,10 +55,14 @@ def as_in_float32(dtypes):
     return lambda t: has(t, dtypes) and not raised(t.ours) and t.agrees_with(**dict.fromkeys(dtypes, "float32"))
 
 
-def as_in_single_precision(t):
-    if not (same_but_for_values(t) and t.ours.dtype == "float64"):
+def narrows_to_theirs(t):
+    if t.ours.dtype != "float64":
         return False
     return not difference(t.ours._replace(dtype="float32"), t.theirs, ULPS[t.op], dtypes=False)
+
+
+def as_in_single_precision(t):
+    return same_but_for_values(t) and narrows_to_theirs(t)
 
 
 def has_bad_index(t):
@@ -204,6 +208,7 @@ ALLOWANCES = [
     Allowance("Half types", "fast.cross_entropy|ArrayAt.*|cumsum|cumprod|mean|median", as_in_float32(HALVES)),
     Allowance("float64", "erfinv|round|softmax|fast.*|random.(normal|laplace)", as_in_single_precision),
     Allowance("`randint`", "random.randint", has_wide_or_wrapping_bounds),
+    Allowance("float64", "fast.cross_entropy", lambda t: has(t, ["float64"]) and answered(t) and narrows_to_theirs(t)),
     Allowance("float64", "from_dlpack", lambda t: has(t, ["float64"]) and t.agrees_with(float64="float32")),
     # MLX's answer is wrong.
     Allowance("NumPy operands", ".*", has_numpy_operand),

@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use wootz::nn::Rotary;
-use wootz::{Array, AttentionOptions, DType, Error, Operand};
+use wootz::{Array, AttentionOptions, Error, Operand};
 
 use super::ops;
 use crate::arguments::{Object, Strict, length, operand};
@@ -20,10 +20,10 @@ ops! {
     /// `(x - mean) / sqrt(var + eps) * weight + bias` along the last axis. Half types compute in float32.
     layer_norm(x: Strict, weight: Option<Strict>, bias: Option<Strict>, eps: f64, *, ..) =>
         x.layer_norm(weight.as_deref(), bias.as_deref(), eps);
-    /// `logsumexp(logits) - logits[..., target]` along the last axis, as float32.
+    /// `logsumexp(logits) - logits[..., target]` along the last axis, as float32, or as float64 for such logits.
     ///
     /// A target that is negative or too large raises `IndexError` when the loss or its gradient is evaluated.
-    cross_entropy(logits: Strict, targets: Strict, *, ..) => logits.cross_entropy(&targets)?.astype(DType::F32);
+    cross_entropy(logits: Strict, targets: Strict, *, ..) => logits.cross_entropy(&targets);
     /// Turns the first `dims` features of `a`, of shape `(batch, ..., tokens, features)`, in pairs.
     ///
     /// Pair `i` of token `t` turns by `(offset + t) * scale / freqs[i]`. Give either `freqs` or `base`, which
