@@ -2,8 +2,7 @@
 // Cost:     bound by memory once a block has started. At 4 bits, starting is a good part of its life.
 // Requires: a split starts with a group. Where the groups run along K, the rows of x are aligned vectors.
 #pragma once
-#include "gemv_walks.cuh"
-#include "quantized.cuh"
+#include "quantized_row.cuh"
 
 // For half types, with groups along K. As in TensorDots, the weights are the 16-row operand of mma.sync, and K is in the
 // order that the loads give: in each step, a lane takes one run from each of its LINES lines, AHEAD steps early.

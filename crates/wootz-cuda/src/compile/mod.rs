@@ -56,6 +56,7 @@ const HEADERS: &[(&str, &str)] = &headers![
     "ptx_hopper",
     "quantized",
     "quantized_gemv",
+    "quantized_row",
     "quantized_tiles",
     "radix",
     "reduce",

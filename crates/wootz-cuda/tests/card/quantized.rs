@@ -75,6 +75,10 @@ fn half(sizes: [usize; 3], layout: &str, bits: usize) -> Quantized {
 
 exact! {
     one_row: NEWEST, half([1, 1003, 9024], "nt", 4);
+    one_row_in_slices: NEWEST, half([1, 1003, 13_440], "nt", 4);
+    one_row_in_one_slice: 80, half([1, 17, 512], "nt", 4);
+    one_row_of_long_groups: NEWEST, half([1, 1003, 4736], "nt", 4).in_groups_of(128);
+    picked_rows_in_slices: NEWEST, half([1, 776, 1152], "nt", 4).gathered(8, 20, false);
     few_rows: NEWEST, half([7, 1003, 4160], "nt", 8);
     a_dozen_rows: NEWEST, Quantized::new(Problem::new(F16, [13, 520, 4160], "nt"), 4);
     two_dozen_rows: NEWEST, half([27, 520, 4160], "nt", 4);

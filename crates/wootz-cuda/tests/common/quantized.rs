@@ -26,6 +26,10 @@ impl Quantized {
         }
     }
 
+    pub fn in_groups_of(self, group_size: usize) -> Quantized {
+        Quantized { format: Quantization { group_size, ..self.format }, ..self }
+    }
+
     pub fn gathered(self, positions: usize, experts: usize, is_sorted: bool) -> Quantized {
         Quantized { picks: Some((positions, experts, is_sorted)), ..self }
     }

@@ -3,7 +3,7 @@
 use wootz_cuda::Gpu;
 use wootz_kernel::DType::{BF16, F16, F32};
 use wootz_kernel::QuantizationMode::{Affine, Mxfp4, Mxfp8, Nvfp4};
-use wootz_kernel::{Quantization, View};
+use wootz_kernel::{Kernel, Packed, Quantization, View};
 
 use crate::common::Problem;
 use crate::common::quantized::Quantized;
@@ -19,12 +19,28 @@ fn layer(rows: usize, bits: usize) -> Quantized {
 fn few_rows_take_gemv_and_many_take_tiles() {
     let picks =
         |problem: Quantized, wanted, unwanted| assert_picks(Gpu::H100, &problem.kernel(), wanted, unwanted);
-    picks(layer(1, 4), &["gemv along K by mma.sync"], &["splits", "repacked"]);
+    picks(layer(1, 4), &["gemv along K by mma.sync, in slices"], &["splits", "repacked"]);
     picks(layer(8, 8), &["gemv along K by mma.sync"], &["repacked"]);
     picks(layer(2048, 4), &["mma.sync"], &["gemv", "splits", "repacked"]);
     picks(layer(1, 4).gathered(8, 64, false), &["gemv"], &["repacked"]);
     picks(layer(1, 4).gathered(4096, 8, true), &["runs by mma.sync"], &["repacked"]);
     picks(Quantized::new(Problem::new(BF16, [1, 4096, 4096], "nn"), 4), &["gemv across K"], &["repacked"]);
+}
+
+#[test]
+fn slices_are_offered_only_where_they_can_be_read() {
+    let has_slices = |kernel: &Kernel| Gpu::H100.plans(kernel).iter().any(|plan| plan.contains("slices"));
+    let row = |n, k| Quantized::new(Problem::new(BF16, [1, n, k], "nt"), 4);
+    assert!(has_slices(&row(16, 512).kernel()) && has_slices(&row(17, 640).in_groups_of(128).kernel()));
+    for problem in [row(15, 512), row(16, 384), row(16, 576), row(16, 512).in_groups_of(32), layer(2, 4)] {
+        assert!(!has_slices(&problem.kernel()), "{problem:?}");
+    }
+    for view in 0..3 {
+        let Kernel::QuantizedMatmul(mut matmul) = row(16, 512).kernel() else { unreachable!() };
+        let Packed { codes, scales, biases, .. } = &mut matmul.weights;
+        [codes, scales, biases.as_mut().unwrap()][view].layout.offset += 1;
+        assert!(!has_slices(&Kernel::QuantizedMatmul(matmul)));
+    }
 }
 
 #[test]
@@ -43,9 +59,7 @@ fn a_row_too_long_for_shared_memory_still_has_a_plan() {
 
 #[test]
 fn the_size_of_a_group_is_an_argument() {
-    let problem = layer(4096, 4);
-    let grouped =
-        |group_size| Quantized { format: Quantization { group_size, ..problem.format }, ..problem }.kernel();
+    let grouped = |size| layer(4096, 4).in_groups_of(size).kernel();
     assert_eq!(programs(&Gpu::H100, [32, 64, 128].map(grouped), 1).len(), 1);
 }
 

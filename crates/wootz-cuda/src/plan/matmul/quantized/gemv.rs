@@ -1,4 +1,4 @@
-//! Plans for quantized_gemv.cuh.
+//! Plans for quantized_gemv.cuh and quantized_row.cuh.
 
 use std::fmt;
 
@@ -18,10 +18,11 @@ use crate::plan::indices::{IndexedSpace, IndicesType};
 use crate::plan::render::type_name;
 use crate::plan::space::{NARROW_LIMIT, vector_width};
 
-/// The steps of quantized_gemv.cuh.
+/// Their steps.
 #[derive(Clone, Copy, PartialEq, Hash)]
 enum Step {
     TensorDots { ahead: usize },
+    Row { group: usize },
     Dots,
     Lines,
 }
@@ -41,12 +42,22 @@ const fn tensor(rows: usize, columns: usize, ahead: usize) -> Strip {
 const TENSOR_STRIPS: &[Strip] =
     &[tensor(8, 16, 2), tensor(8, 32, 1), tensor(8, 64, 1), tensor(16, 32, 2), tensor(16, 64, 1)];
 
+/// The depth and the lines that a warp of quantized_row.cuh takes at once.
+const SLICE: usize = 512;
+const TILE_LINES: usize = 16;
+
 impl Strip {
     fn candidates(product: &Product, weights: &Weights, gpu: &Gpu) -> SmallVec<[Strip; 8]> {
         let (rows, is_along_k) = (product.a.rows.next_power_of_two(), product.b.is_k_major());
         match is_along_k {
             true if product.dtype.is_half() && gpu.has_mma() => {
-                TENSOR_STRIPS.iter().copied().filter(|strip| strip.rows == rows.max(8)).collect()
+                let mut strips: SmallVec<_> =
+                    TENSOR_STRIPS.iter().copied().filter(|strip| strip.rows == rows.max(8)).collect();
+                if rows == 1 && product.b.rows >= TILE_LINES && weights.suit_a_row() {
+                    let step = Step::Row { group: weights.packed.format.group_size };
+                    strips.extend([1, 2].map(|tiles| Strip { step, rows, columns: tiles * TILE_LINES }));
+                }
+                strips
             }
             _ if rows > 8 => smallvec![],
             true => smallvec![Strip { step: Step::Dots, rows, columns: 4 }],
@@ -58,6 +69,7 @@ impl Strip {
     fn depth(self, weights: &Weights) -> usize {
         match self.step {
             Step::TensorDots { ahead } => 4 * weights.run() * ahead,
+            Step::Row { .. } => SLICE,
             Step::Dots => 32 * weights.run(),
             Step::Lines => 32 / self.rows,
         }
@@ -68,6 +80,7 @@ impl Strip {
         let (rows, may_pair) = (self.rows as f64, weights.dtype.is_half() && gpu.has_mma());
         match self.step {
             Step::TensorDots { .. } => weights.instructions(true) + rows * EACH_ROW,
+            Step::Row { .. } => 1.5,
             Step::Dots => weights.instructions(false) + 1.5 * rows,
             Step::Lines => (weights.instructions(may_pair) + 2.5) * rows,
         }
@@ -78,12 +91,28 @@ impl Strip {
         let is_lean = matches!(self.step, Step::TensorDots { ahead } if self.columns * ahead <= 32);
         if is_lean { 32 } else { 16 }
     }
+
+    /// The numbers of warps to try for a split of `trips` times the depth of one, the most first.
+    fn warp_counts(self, trips: usize) -> SmallVec<[usize; 4]> {
+        let mut counts: SmallVec<_> = match self.step {
+            // Its trips are so few that an uneven share would show.
+            Step::Row { .. } => {
+                let fewest = trips.div_ceil(self.resident_warps());
+                (fewest..fewest + 4).map(|each| trips.div_ceil(each)).collect()
+            }
+            _ => [1, 2, 4].iter().map(|fewer| (trips.next_power_of_two().min(16) / fewer).max(1)).collect(),
+        };
+        counts.dedup();
+        counts
+    }
 }
 
 /// These are rough: they were set from one sweep on an H200, and not fitted.
 const ROUND_TRIP: f64 = 1200.0;
 const EACH_BLOCK: f64 = 1500.0;
 const EACH_WARP: f64 = 160.0;
+/// The share of those two that is left where nothing is staged in shared memory first.
+const UNSTAGED: f64 = 0.1;
 /// The time of an instruction over the least, and what a row of `x` adds to those of the tensor cores.
 const EACH_INSTRUCTION: f64 = 1.3;
 const EACH_ROW: f64 = 0.03;
@@ -108,14 +137,17 @@ pub fn for_each_candidate(
         let (strips, trip) = (Gemv { strip, warps: 1 }.strips(product), strip.depth(weights));
         for wanted in [1, 2, 4, 8, 16, 32] {
             let splits = Splits::new(k, wanted, WHOLE_GROUPS);
-            let most_warps = splits.depth.div_ceil(trip).next_power_of_two().min(16);
-            let gemvs = [1, 2, 4].map(|fewer| Gemv { strip, warps: most_warps / fewer });
-            let bytes = |gemv: &Gemv| gemv.shared_bytes(product, weights, splits.depth);
-            for gemv in gemvs.iter().filter(|gemv| gemv.warps > 0 && bytes(gemv) <= gpu.shared_per_block) {
-                visit(*gemv, splits);
+            if matches!(strip.step, Step::Row { .. }) && splits.depth < SLICE {
+                break;
+            }
+            let counts = strip.warp_counts(splits.depth.div_ceil(trip));
+            let bytes = |warps| Gemv { strip, warps }.shared_bytes(product, weights, splits.depth);
+            for &warps in counts.iter().filter(|&&warps| bytes(warps) <= gpu.shared_per_block) {
+                visit(Gemv { strip, warps }, splits);
             }
             // Finer splits fill the card, or leave shared memory for more blocks.
-            let helps = strips * splits.count < 2 * gpu.sms || 4 * bytes(&gemvs[2]) > gpu.shared_per_block;
+            let helps = strips * splits.count < 2 * gpu.sms
+                || 4 * bytes(counts[counts.len() - 1]) > gpu.shared_per_block;
             if !helps || splits.depth < 1024 || 2 * wanted * product.output_size() >= NARROW_LIMIT {
                 break;
             }
@@ -152,16 +184,25 @@ impl Gemv {
         let Gemv { strip, warps } = self;
         let per_sm = (self.strips(product) * splits.count).div_ceil(gpu.sms);
         let by_memory = gpu.shared_per_sm / (self.shared_bytes(product, weights, splits.depth) + 1024);
-        let waves = per_sm.div_ceil((strip.resident_warps() / warps).min(by_memory).max(1));
-        let trips = splits.depth.div_ceil(warps * strip.depth(weights));
-        let lifetime = trips as f64 * ROUND_TRIP + EACH_BLOCK + warps as f64 * EACH_WARP;
+        let resident = (strip.resident_warps() / warps).min(by_memory).max(1);
+        let (waves, trips) =
+            (per_sm.div_ceil(resident) as f64, splits.depth.div_ceil(warps * strip.depth(weights)));
+        let (waiting, starting) = (trips as f64 * ROUND_TRIP, EACH_BLOCK + warps as f64 * EACH_WARP);
+        let latency = match strip.step {
+            // A last wave that is not full has shorter trips.
+            Step::Row { .. } => {
+                let waves = waves.midpoint((per_sm as f64 / resident as f64).max(1.0));
+                waves * ((strip.columns / TILE_LINES) as f64 * waiting + UNSTAGED * starting)
+            }
+            _ => waves * (waiting + starting),
+        };
         let inputs = (product.a.rows * product.dtype.size()) as f64 / strip.columns as f64;
         let each = cost::overlapped(
             (weights.bytes_each() + inputs / 2.0) / SM_BANDWIDTH,
             strip.instructions(weights, gpu) * EACH_INSTRUCTION / 128.0,
         );
         let work = (per_sm * splits.depth * strip.columns) as f64 * each;
-        cost::with_memory(cost::overlapped(waves as f64 * lifetime, work), memory)
+        cost::with_memory(cost::overlapped(latency, work), memory)
     }
 
     pub fn enqueue(
@@ -200,6 +241,7 @@ impl fmt::Display for Gemv {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.strip.step {
             Step::TensorDots { ahead } => write!(f, "gemv along K by mma.sync, {ahead} ahead")?,
+            Step::Row { .. } => f.write_str("gemv along K by mma.sync, in slices")?,
             Step::Dots => f.write_str("gemv along K")?,
             Step::Lines => f.write_str("gemv across K")?,
         }
@@ -226,6 +268,7 @@ impl Variant for GemvVariant<'_> {
         let Self { format, strip: Strip { step, rows, columns }, batch_rank, indices, epilogue, .. } = self;
         let step = match step {
             Step::TensorDots { ahead } => format!("QuantizedTensorDots<F, {rows}, {columns}, {ahead}>"),
+            Step::Row { group } => format!("QuantizedRow<F, {group}, {columns}>"),
             Step::Dots => format!("QuantizedDots<F, {rows}>"),
             Step::Lines => format!("QuantizedLines<F, {rows}>"),
         };

@@ -164,7 +164,8 @@ impl Job for QuantizedJob<'_> {
 
     fn best(&self, gpu: &Gpu) -> QuantizedPlan {
         thread_local!(static ANSWERS: Answers<QuantizedPlan> = Answers::default());
-        remembered(&ANSWERS, (&self.product, self.weights.packed.format, self.gathering), self, gpu)
+        let weights = (self.weights.packed.format, self.weights.suit_a_row());
+        remembered(&ANSWERS, (&self.product, weights, self.gathering), self, gpu)
     }
 
     fn enqueue(self, plan: &QuantizedPlan, gpu: &Gpu, queue: &mut dyn Queue) -> Result<()> {

@@ -47,6 +47,24 @@ impl Weights<'_> {
         Format { dtype: self.dtype, mode, bits, width: if has_vectors { words } else { 1 } }
     }
 
+    /// Whether quantized_row.cuh can read them: their format, and the alignment of 128 weights.
+    pub fn suit_a_row(&self) -> bool {
+        let Packed {
+            format: Quantization { bits: 4, group_size: group @ (64 | 128), .. },
+            biases: Some(biases),
+            ..
+        } = self.packed
+        else {
+            return false;
+        };
+        let groups = 128 / group;
+        self.dtype == DType::BF16
+            && self.format().width == 4
+            && [&self.codes, &self.scales].iter().all(|matrix| i32::try_from(matrix.row_stride * 4).is_ok())
+            && self.scales.aligned_lines(groups).is_some()
+            && (self.scales.depth | biases.layout.offset).is_multiple_of(groups)
+    }
+
     /// Writes the `QuantizedBatch`.
     pub fn write(&self, product: &Product, args: &mut Args, queue: &dyn Queue) {
         let Packed { format, codes, scales, biases } = self.packed;
