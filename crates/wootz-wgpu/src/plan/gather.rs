@@ -49,13 +49,12 @@ impl Job for Gather {
 
     fn plans(&self, _: &Gpu) -> Vec<GatherPlan> {
         let width = widest(self);
-        // On an H200, two vectors of 16 bytes to a thread beat four and eight. Narrower ones need more loads in flight.
-        let items = match width * self.output.dtype.size() {
-            ..4 => return vec![GatherPlan::Packed],
-            16 => [2, 1],
-            _ => [4, 2],
-        };
-        items.map(|items| GatherPlan::Vectors { width, items }).into()
+        // On an H200, two vectors of 16 bytes to a thread beat one, four and eight. Narrower ones get more loads.
+        vec![match width * self.output.dtype.size() {
+            ..4 => GatherPlan::Packed,
+            16 => GatherPlan::Vectors { width, items: 2 },
+            _ => GatherPlan::Vectors { width, items: 4 },
+        }]
     }
 
     fn enqueue(&self, plan: &GatherPlan, _: &Gpu, queue: &mut dyn Queue) -> Result<()> {
