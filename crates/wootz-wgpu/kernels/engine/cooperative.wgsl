@@ -15,8 +15,8 @@ fn corner(owner: u32) -> vec2<u32> { return SIDE * vec2(owner / OWNERS_ACROSS * 
 
 fn is_owner() -> bool { return THREADS / FEWEST_LANES == OWNERS || subgroup < OWNERS; }
 
-// Every fragment is a variable of its own in this one function, so that the driver keeps it in registers. The branches
-// are uniform within a subgroup, which naga cannot tell.
+// Every fragment is a variable of its own in this one function, so that the driver keeps it in registers: in a private
+// array, they are six times slower on an H200. The branches are uniform within a subgroup, which naga cannot tell.
 @diagnostic(off, derivative_uniformity)
 fn multiply(tile: Tile, thread: u32) {
   /*unroll*/ for (var i = 0u; i < DOWN; i++) {

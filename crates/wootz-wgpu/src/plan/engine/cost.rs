@@ -10,6 +10,8 @@ use crate::Gpu;
 const MULTIPLY_ADDS: f64 = 110.0;
 const COOPERATIVE_MULTIPLY_ADDS: f64 = 900.0;
 const BYTES: f64 = 14.0;
+/// The bytes that it can read in a cycle while the others leave the memory free.
+const BYTES_ALONE: f64 = 45.0;
 /// The elements that it brings to workgroup memory in a cycle, and the bytes that it reads from there.
 const STAGED: f64 = 16.0;
 const WORKGROUP_BYTES: f64 = 512.0;
@@ -43,14 +45,13 @@ impl Product {
         }
         let mut plans: Vec<_> = tilings.into_iter().filter_map(best_split).collect();
         plans.sort_by(cheaper);
-        let has_rivals = self.dtype == wootz_kernel::DType::F16
-            && gpu.cooperative.is_some_and(|matrices| matrices.side == 16);
-        plans.into_iter().map(|(_, plan)| plan).take(if has_rivals { 10 } else { 5 }).collect()
+        plans.into_iter().map(|(_, plan)| plan).take(5).collect()
     }
 
     /// An estimate of a plan's time.
     pub fn cycles(&self, &Plan { tiling, parts }: &Plan, gpu: &Gpu) -> f64 {
         let [rows, columns, depth] = [tiling.rows, tiling.columns, tiling.depth].map(|length| length as f64);
+        let all_groups = self.tiles(&tiling) * parts;
         let terms = rows * columns * depth;
         let staging = (rows + columns) * depth / STAGED + BARRIERS;
         let sharing = |counts: [usize; 2]| 1.0 / counts[0] as f64 + 1.0 / counts[1] as f64;
@@ -60,19 +61,20 @@ impl Product {
                 let step = terms / MULTIPLY_ADDS + staging + terms * sharing(blocks) / WORKGROUP_BYTES;
                 (step, if blocks[0] * blocks[1] >= 4 { 512 } else { 768 })
             }
-            Loop::Cooperative(fragments, factors, _) => {
+            Loop::Cooperative(fragments, factors) => {
                 let rate = if factors.size() == 2 { COOPERATIVE_MULTIPLY_ADDS } else { 2.0 * MULTIPLY_ADDS };
                 (terms / rate + staging + terms * sharing(fragments) / 4.0 / WORKGROUP_BYTES, 384)
             }
             Loop::Dots | Loop::Columns => {
-                // Memory comes in lines of 128 bytes.
+                // Memory is shared by the multiprocessors that have work. Each asks for whole lines of 128 bytes.
                 let size = self.runs[1].bits as f64 / 8.0;
                 let neighbours = if tiling.main == Loop::Dots { depth } else { columns } * size;
-                let bytes = columns * depth * size * (128.0 / neighbours).max(1.0);
-                (f64::max(bytes / BYTES, terms / MULTIPLY_ADDS), 1024)
+                let busy = (all_groups as f64 / gpu.cores as f64).min(1.0);
+                let per_byte = f64::hypot(busy / BYTES, (128.0 / neighbours).max(1.0) / BYTES_ALONE);
+                (f64::max(columns * depth * size * per_byte, terms / MULTIPLY_ADDS), 1024)
             }
         };
-        let groups = (self.tiles(&tiling) * parts).div_ceil(gpu.cores);
+        let groups = all_groups.div_ceil(gpu.cores);
         let waves = groups.div_ceil(resident / tiling.threads) as f64;
         let steps = self.k.div_ceil(tiling.depth).div_ceil(parts) as f64;
         let ending = rows * columns * 4.0 / BYTES + tiling.threads as f64;
@@ -92,7 +94,7 @@ mod tests {
     use crate::plan::engine::Runs;
 
     fn best([m, n, k]: [usize; 3]) -> Plan {
-        let runs = [Runs { is_along_k: true, quads: 1 }; 2];
+        let runs = [Runs { is_along_k: true, quads: 1, bits: 32 }; 2];
         Product { matrices: 1, m, n, k, dtype: DType::F32, runs }.plans(&Gpu::APPLE)[0]
     }
 
@@ -100,6 +102,7 @@ mod tests {
     fn only_a_small_output_with_a_long_sum_splits_k() {
         assert!(best([64, 64, 65_536]).parts > 1);
         assert_eq!(best([64, 64, 64]).parts, 1);
+        assert_eq!(best([1, 4096, 4096]).parts, 1);
         assert_eq!(best([4096, 4096, 65_536]).parts, 1);
     }
 }

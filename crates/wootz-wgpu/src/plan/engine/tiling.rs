@@ -16,7 +16,6 @@ static STAGING: File = wgsl!("engine/staging");
 static BLOCKS: File = wgsl!("engine/blocks");
 static REGISTERS: File = wgsl!("engine/registers", STEPS);
 static FRAGMENTS: File = wgsl!("engine/fragments");
-static FRAGMENT_GROUPS: File = wgsl!("engine/fragment_groups");
 static COOPERATIVE: File = wgsl!("engine/cooperative", STEPS);
 static THIN: File = wgsl!("engine/thin", TILE);
 static DOTS: File = wgsl!("engine/dots", THIN);
@@ -55,13 +54,10 @@ pub enum Loop {
     /// A thread has this many blocks, down and across.
     Registers([usize; 2]),
     /// A subgroup has this many fragments, down and across, with factors of this dtype.
-    Cooperative([usize; 2], DType, Cells),
+    Cooperative([usize; 2], DType),
     Dots,
     Columns,
 }
-
-/// How many cells of workgroup memory hold a quad, and whether they are grouped.
-type Cells = (usize, bool);
 
 /// What a workgroup computes at a time. All are powers of two.
 #[derive(Clone, Copy, PartialEq)]
@@ -78,7 +74,7 @@ impl fmt::Display for Tiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let main = match self.main {
             Loop::Registers(_) => "multiply-adds",
-            Loop::Cooperative(.., cells) => &format!("cooperative matrices {cells:?}"),
+            Loop::Cooperative(..) => "cooperative matrices",
             Loop::Dots => "dot products",
             Loop::Columns => "column sums",
         };
@@ -109,15 +105,9 @@ impl Product {
             let tiles = if gpu.is_software() { &[([16, 16], [2, 2])] } else { &COOPERATIVE_TILES[..] };
             for &([rows, columns], [down, across]) in tiles {
                 let fragments = [rows / down, columns / across].map(|length| length / cooperative.side);
-                let threads = down * across * lanes;
-                // Metal, whose side is 8, loads matrices only from arrays of scalars.
-                let rivals: &[Cells] = match cooperative.side {
-                    8 => &[(4, false)],
-                    _ => &[(1, false), (4, false), (1, true), (4, true)],
-                };
+                let (main, threads) = (Loop::Cooperative(fragments, factors), down * across * lanes);
                 if (1..=16).contains(&(fragments[0] * fragments[1])) && threads <= 256 {
-                    let mains = rivals.iter().map(|&cells| Loop::Cooperative(fragments, factors, cells));
-                    tilings.extend(mains.map(|main| Tiling { main, rows, columns, depth, threads }));
+                    tilings.push(Tiling { main, rows, columns, depth, threads });
                 }
             }
         }
@@ -168,7 +158,7 @@ impl Tiling {
             Loop::Registers(_) => operands
                 .map(|(lines, is_along_k)| 4 * self.depth * (lines + 6 * usize::from(is_along_k)))
                 .sum(),
-            Loop::Cooperative([down, across], factors, _) => {
+            Loop::Cooperative([down, across], factors) => {
                 let step = |(lines, is_along_k)| {
                     lines * self.depth * factors.size() + 16 * if is_along_k { lines } else { self.depth }
                 };
@@ -204,13 +194,9 @@ impl Tiling {
             Loop::Registers(blocks) => {
                 stage(shader.include(&REGISTERS).constant("OWN_ROWS", 4 * blocks[0]), blocks, &BLOCKS)
             }
-            Loop::Cooperative(fragments, factors, (cells, is_grouped)) => {
-                stage(
-                    shader.include(&COOPERATIVE),
-                    fragments,
-                    if is_grouped { &FRAGMENT_GROUPS } else { &FRAGMENTS },
-                );
-                self.bind_fragments(shader, factors, cells, gpu);
+            Loop::Cooperative(fragments, factors) => {
+                stage(shader.include(&COOPERATIVE), fragments, &FRAGMENTS);
+                self.bind_fragments(shader, factors, gpu);
             }
             Loop::Dots => team::bind(shader.include(&DOTS), depth / b.length(), gpu),
             Loop::Columns => {
@@ -221,7 +207,7 @@ impl Tiling {
         }
     }
 
-    fn bind_fragments(&self, shader: &mut Shader, factors: DType, cells: usize, gpu: &Gpu) {
+    fn bind_fragments(&self, shader: &mut Shader, factors: DType, gpu: &Gpu) {
         let (cooperative, [fewest, _]) =
             gpu.cooperative.zip(gpu.subgroups).expect("the adapter offered this loop");
         let (side, scalar) = (cooperative.side, if factors == DType::F16 { "f16" } else { "f32" });
@@ -234,10 +220,10 @@ impl Tiling {
             .constant("SIDE", side)
             .constant("LAYERS", self.depth / side)
             .constant("PADDING", 16 / factors.size());
-        let (cell, part) = if cells == 4 {
-            (scalar.to_owned(), "values[nth]")
-        } else {
-            (format!("vec4<{scalar}>"), "values")
+        // Metal, whose side is 8, loads matrices only from arrays of scalars.
+        let (cells, cell, part) = match side {
+            8 => (4, scalar.to_owned(), "values[nth]"),
+            _ => (1, format!("vec4<{scalar}>"), "values"),
         };
         shader.constant("CELLS_IN_QUAD", cells).declare(format_args!(
             "alias A_Fragment = coop_mat{side}x{side}<{scalar}, A>;\n\
