@@ -1,6 +1,6 @@
 //! Ranks tilings, and splits k where the tiles alone would leave the adapter idle.
 //!
-//! Times are in cycles of a multiprocessor, after an H100's.
+//! Times are in cycles of a multiprocessor, after measurements on an H200.
 
 use super::tiling::Loop;
 use super::{Plan, Product, Tiling};
@@ -18,7 +18,7 @@ const WORKGROUP_BYTES: f64 = 512.0;
 /// The barriers of a step, a step that waits for memory, and a further dispatch.
 const BARRIERS: f64 = 80.0;
 const LATENCY: f64 = 900.0;
-const DISPATCH: f64 = 12_000.0;
+const DISPATCH: f64 = 30_000.0;
 
 impl Product {
     /// The best few plans, the best first.

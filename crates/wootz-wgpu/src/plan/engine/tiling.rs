@@ -219,18 +219,12 @@ impl Tiling {
         shader
             .constant("SIDE", side)
             .constant("LAYERS", self.depth / side)
-            .constant("PADDING", 16 / factors.size());
-        // Metal, whose side is 8, loads matrices only from arrays of scalars.
-        let (cells, cell, part) = match side {
-            8 => (4, scalar.to_owned(), "values[nth]"),
-            _ => (1, format!("vec4<{scalar}>"), "values"),
-        };
-        shader.constant("CELLS_IN_QUAD", cells).declare(format_args!(
+            .constant("GROUP", 16 / factors.size());
+        shader.declare(format_args!(
             "alias A_Fragment = coop_mat{side}x{side}<{scalar}, A>;\n\
              alias B_Fragment = coop_mat{side}x{side}<{scalar}, B>;\n\
              alias Sums = coop_mat{side}x{side}<f32, C>;\n\
-             alias Cell = {cell};\n\
-             fn cell_of(values: vec4<f32>, nth: u32) -> Cell {{ return Cell({part}); }}"
+             alias Factor = {scalar};"
         ));
     }
 }
