@@ -153,15 +153,15 @@ fn a_file_that_is_cut_anywhere_is_refused_and_a_changed_byte_never_panics() {
 fn bad_npy_headers_are_refused() {
     let nested = format!("{}{}", "(".repeat(4000), ")".repeat(4000));
     for (descr, shape, cause) in [
-        ("'|O'", "(1,)", "dtype '|O'"),
-        ("'<U3'", "(1,)", "dtype '<U3'"),
-        ("'<c16'", "(1,)", "dtype '<c16'"),
+        ("'|O'", "(1,)", r#"dtype "|O""#),
+        ("'<U3'", "(1,)", r#"dtype "<U3""#),
+        ("'<c16'", "(1,)", r#"dtype "<c16""#),
         ("[('x', '<f4')]", "(1,)", "structured"),
-        ("'<f4'", "(-3, -4)", "shape (-3, -4)"),
+        ("'<f4'", "(-3, -4)", "shape [-3,-4]"),
         ("'<f4'", "(1000000, 1000000)", "needs 4000000000000 bytes"),
         ("'<f4'", "(4294967296, 4294967296)", "too large"),
         ("'<f4'", &nested, "nested"),
-        ("'<f4'", &format!("({}1,)", "1+".repeat(4000)), "truncated"),
+        ("'<f4'", &format!("({}1,)", "1+".repeat(4000)), "not a Python dict"),
         ("'<f4'", &" ".repeat(20_000), "the limit is 10000"),
         ("'<f4", "(1,)", "not a Python dict"),
     ] {

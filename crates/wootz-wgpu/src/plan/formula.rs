@@ -27,7 +27,7 @@ pub fn width(formula: &Formula, outputs: &[View]) -> usize {
 /// result. At a width of 4 it takes four positions from a multiple of 4 on, and values are `vec4`s.
 pub fn bind(shader: &mut Shader, formula: &Formula, outputs: &[View], width: usize) {
     let size = layouts(formula, outputs).next().map_or(1, Layout::size);
-    let mut code = Code { width, is_ragged: size % width != 0, ..Code::default() };
+    let mut code = Code { width, is_ragged: !size.is_multiple_of(width), ..Code::default() };
     if code.is_ragged {
         shader.arg("formula_size", size);
     }

@@ -2,7 +2,7 @@
 
 use std::io::{Read, Take, Write};
 
-use py_literal::Value;
+use serde_json::Value;
 
 use super::{Fault, elements};
 use crate::{Array, DType, Kind, Shape};
@@ -49,30 +49,29 @@ pub(super) fn write(writer: &mut impl Write, array: &Array) -> Result<(), Fault>
 }
 
 fn parse(text: &str) -> Result<Header, Fault> {
-    // A plain header has only its dict and its shape. The parser's time is exponential in the nesting.
+    // A plain header has only its dict and its shape.
     if text.matches(['{', '(', '[']).count() > 2 {
         return Err("the header is nested: structured dtypes are not supported".into());
     }
-    let Ok(Value::Dict(entries)) = text.trim().parse() else {
+    // But for its tuple and its truth value, the dict is JSON5.
+    let json = text.replace('(', "[").replace(')', "]").replace("True", "true").replace("False", "false");
+    let Ok(Value::Object(entries)) = json5::from_str(&json) else {
         return Err(format!(
             "the header is not a Python dict: {:.100}",
             text.trim().escape_debug().to_string()
         )
         .into());
     };
-    let field = |name: &str| {
-        let entry = entries.iter().find(|(key, _)| key.as_string().is_some_and(|key| key == name));
-        entry.map(|(_, value)| value).ok_or_else(|| format!("the header lacks {name:?}"))
-    };
+    let field = |name: &str| entries.get(name).ok_or_else(|| format!("the header lacks {name:?}"));
     let (descr, order, shape) = (field("descr")?, field("fortran_order")?, field("shape")?);
-    let (dtype, big_endian) = (descr.as_string().and_then(|descr| parse_dtype(descr)))
+    let (dtype, big_endian) = (descr.as_str().and_then(parse_dtype))
         .ok_or_else(|| format!("dtype {descr} is not supported: only bools and numbers up to 64 bits are"))?;
-    let length = |length: &Value| usize::try_from(length.as_integer()?).ok();
+    let length = |length: &Value| usize::try_from(length.as_u64()?).ok();
     Ok(Header {
         dtype,
         big_endian,
-        column_major: order.as_boolean().ok_or_else(|| format!("the header's fortran_order is {order}"))?,
-        shape: (shape.as_tuple().and_then(|lengths| lengths.iter().map(length).collect()))
+        column_major: order.as_bool().ok_or_else(|| format!("the header's fortran_order is {order}"))?,
+        shape: (shape.as_array().and_then(|lengths| lengths.iter().map(length).collect()))
             .ok_or_else(|| format!("shape {shape} is not a tuple of lengths"))?,
     })
 }
