@@ -112,6 +112,7 @@ impl Device {
     }
 
     /// A forked child cannot use its parent's GPU.
+    #[cfg(unix)]
     pub(crate) fn default_to_cpu() {
         DEFAULT.store(Device::Cpu.code(), Relaxed);
     }

@@ -16,7 +16,7 @@ static CHANNELWISE: File = wgsl!("conv/channelwise", TILE);
 const THREADS: usize = 64;
 /// The filters of a group beyond which the engine's narrowest tile is faster.
 pub const MOST_FILTERS: usize = 8;
-/// The workgroups that fill a multiprocessor, and the fewest terms that are worth a part.
+/// The workgroups that fill a multiprocessor, and the fewest terms that are worth a part. Both are estimates.
 const RESIDENT: usize = 32;
 const FEWEST_TERMS: usize = 64;
 

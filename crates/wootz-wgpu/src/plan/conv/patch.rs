@@ -12,7 +12,7 @@ use crate::shader::{File, Queue, Shader, wgsl};
 
 static PATCH: File = wgsl!("conv/patch");
 
-/// With more, the engine's sums are long enough.
+/// With more, the engine's sums are long enough. An estimate.
 const MOST_CHANNELS: usize = 16;
 /// The quads of a line that fit in registers beside the sums.
 const MOST_QUADS: usize = 10;
