@@ -345,3 +345,40 @@ class TestRaces:
             del t
             reused = [torch.full((SIDE,), -1.0, device="cuda") for _ in range(4)]
             assert total.tolist() == [value] * len(reused[0])
+
+
+def poke(view, value):
+    """Writes as PyTorch would, whatever the export's flags say."""
+    ctypes.c_float.from_address(view.ctypes.data).value = value
+
+
+@pytest.mark.parametrize("backup", [mx.array, copy.deepcopy, mx.from_dlpack, lambda a: mx.asarray(a, copy=True)])
+def test_a_copy_keeps_its_values_whenever_the_memory_is_shared(on_cpu, backup):
+    theirs = np.ones(4, np.float32)
+    of_a_lazy_view = backup(mx.from_dlpack(theirs, copy=False)[1:])
+    theirs += 1
+    assert of_a_lazy_view.tolist() == [1, 1, 1]
+
+    ours = mx.arange(3.0) + 1
+    mx.eval(ours)
+    before_the_export = backup(ours)
+    poke(np.from_dlpack(ours), 9)
+    assert (ours.tolist(), before_the_export.tolist()) == ([9, 2, 3], [1, 2, 3])
+
+
+def test_rope_remembers_no_divisors_that_were_lent_or_that_hold_much_memory(on_cpu):
+    def turned(freqs):
+        x = mx.ones((1, 1, 2, 4))
+        return mx.fast.rope(x, 4, traditional=False, base=None, scale=1.0, offset=3, freqs=freqs).tolist()
+
+    freqs = mx.array([1.0, 2.0])
+    turned(freqs)
+    poke(np.from_dlpack(freqs), 5)
+    assert turned(freqs) == turned(mx.array([5.0, 2.0]))
+
+    before, large = mx.get_active_memory(), mx.arange(2**20) + 1.0
+    freqs = large[:2]
+    mx.eval(large, freqs)
+    turned(freqs)
+    del large, freqs
+    assert mx.get_active_memory() - before < 2**20

@@ -1,6 +1,6 @@
 """usage: python -m wootz (SCRIPT | -m MODULE | -c CODE) [ARGUMENT ...]
 
-Runs a program as `python` does, with `import mlx` giving wootz. Options for Python itself go before `-m wootz`.
+Runs Python source as `python` does, with `import mlx` giving wootz. Options for Python itself go before `-m wootz`.
 """
 
 import builtins

@@ -30,6 +30,7 @@ pub(crate) struct Storage {
     is_written: AtomicBool,
     /// The [`Loan`]s of the memory, and one more if it is another library's own. It grows only under the lock.
     sharers: AtomicUsize,
+    was_lent: AtomicBool,
     /// The index checks that these bytes depend on and that had not passed when they were launched.
     pub(crate) checks: Vec<PendingCheck>,
 }
@@ -42,6 +43,7 @@ impl Storage {
             writer: device,
             is_written: AtomicBool::new(device == Device::Cpu),
             sharers: AtomicUsize::new(0),
+            was_lent: AtomicBool::new(false),
             checks,
         }
     }
@@ -68,6 +70,11 @@ impl Storage {
     /// Whether another library can write the bytes.
     pub(crate) fn is_shared(&self) -> bool {
         self.sharers.load(Relaxed) > 0
+    }
+
+    /// Whether another library can have written them.
+    pub(crate) fn was_ever_shared(&self) -> bool {
+        self.is_shared() || self.was_lent.load(Relaxed)
     }
 
     /// The device of the oldest copy.
@@ -152,6 +159,7 @@ impl Loan {
         let buffer = (copies[0].0 == device).then(|| copies[0].1.clone())?;
         let _others: Vec<_> = copies.drain(1..).collect();
         storage.sharers.fetch_add(1, Relaxed);
+        storage.was_lent.store(true, Relaxed);
         drop(graph); // freeing them may call into a driver
         Some(Loan { storage: storage.clone(), buffer })
     }

@@ -59,7 +59,7 @@ methods_and_operators! {
     #[new]
     #[pyo3(signature = (val, dtype = None))]
     fn new(val: &Object, dtype: Option<Dtype>) -> Result<Self> {
-        lists::to_array(val, dtype.map(|dtype| dtype.0)).map(Self::from)
+        lists::to_new_array(val, dtype.map(|dtype| dtype.0)).map(Self::from)
     }
 
     /// The length of each axis.
@@ -228,7 +228,7 @@ methods_and_operators! {
     /// Another object for the same value, in memory that no other library shares.
     #[pyo3(signature = (_memo, /))]
     fn __deepcopy__(&self, _memo: &Object) -> Result<Self> {
-        self.mapped(Array::unshared)
+        self.mapped(Array::duplicated)
     }
 
     /// Pickles the elements' bytes.

@@ -183,7 +183,7 @@ pub fn asarray(a: &Object, dtype: Option<Dtype>, copy: Option<bool>) -> Result<A
     Ok(ArrayObject::from(match (copy, ArrayObject::value_of(a)) {
         (Some(false), _) => share(a, dtype)?,
         (None, Some(array)) => array.astype(dtype.unwrap_or(array.dtype()))?,
-        _ => lists::to_array(a, dtype)?,
+        _ => lists::to_new_array(a, dtype)?,
     }))
 }
 
@@ -196,5 +196,5 @@ pub fn from_dlpack(x: &Object, copy: Option<bool>) -> Result<ArrayObject> {
     if !x.is_instance_of::<PyCapsule>() && !x.hasattr(intern!(x.py(), "__dlpack__"))? {
         return Err(type_error(expected("an object with `__dlpack__`", x)));
     }
-    asarray(x, None, copy)
+    asarray(x, None, copy.or(Some(true)))
 }

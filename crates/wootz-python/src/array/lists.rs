@@ -18,6 +18,14 @@ pub fn to_array(object: &Object, dtype: Option<DType>) -> Result<Array> {
     convert(object, &|own| dtype.unwrap_or(own), 0)
 }
 
+/// As [`to_array`], but an array that is given never shares its memory with the result.
+pub fn to_new_array(object: &Object, dtype: Option<DType>) -> Result<Array> {
+    match ArrayObject::value_of(object) {
+        Some(array) => Ok(array.duplicated()?.astype(dtype.unwrap_or(array.dtype()))?),
+        None => to_array(object, dtype),
+    }
+}
+
 /// As [`to_array`], in the dtype that `choose` gives for the one that `object` would have by itself.
 pub fn to_array_by(object: &Object, choose: impl Fn(DType) -> DType) -> Result<Array> {
     convert(object, &choose, 0)

@@ -80,6 +80,9 @@ impl Elements {
         }
         let rank = usize::try_from(description.ndim).ok().filter(|&rank| rank <= Shape::MAX_RANK);
         let rank = rank.ok_or_else(|| refusal(format!("an array cannot have {} axes", description.ndim)))?;
+        if rank > 0 && description.shape.is_null() {
+            return Err(refusal(format!("a tensor of {rank} axes has no shape")));
+        }
         // SAFETY: a valid tensor has `ndim` lengths, and as many strides unless those are null.
         let list = |values: *mut i64| (0..rank).map(move |axis| unsafe { *values.add(axis) });
 

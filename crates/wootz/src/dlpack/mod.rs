@@ -26,10 +26,10 @@ use std::sync::Arc;
 
 use wootz_kernel::{Formula, Kernel, Layout, Map, View};
 
-use crate::graph::Spec;
+use crate::graph::{Lowering, Operation, Spec, lock};
 use crate::ops::Given;
 use crate::storage::{Storage, Stored};
-use crate::{Array, DType, Device, Error, Result};
+use crate::{Array, DType, Device, Error, Result, async_eval};
 
 fn refusal(reason: impl Into<String>) -> Error {
     Error::invalid("dlpack", reason)
@@ -38,11 +38,31 @@ fn refusal(reason: impl Into<String>) -> Error {
 impl Array {
     /// The same array, but if its elements lie in memory that another library shares, a copy of them as they are now.
     pub fn unshared(&self) -> Result<Array> {
+        if self.0.is_traced() || !self.views_shared_memory() {
+            return Ok(self.clone());
+        }
+        async_eval(self)?;
+        self.duplicated()
+    }
+
+    /// As [`unshared`](Self::unshared), but any evaluated array is copied, as its memory may be shared later.
+    pub fn duplicated(&self) -> Result<Array> {
         match self.stored() {
-            Some(stored) if stored.storage.is_shared() && !self.0.is_traced() => {
-                self.copied_to(stored.storage.home())
+            Some(stored) if !self.0.is_traced() => self.copied_to(stored.storage.home()),
+            _ => self.unshared(),
+        }
+    }
+
+    fn views_shared_memory(&self) -> bool {
+        let (graph, mut array) = (lock(), self);
+        loop {
+            match (array.stored(), array.operation()) {
+                (Some(stored), _) => return stored.storage.is_shared(),
+                (None, Operation::Single(op)) if matches!(op.lowering(), Lowering::View(_)) => {
+                    array = &array.0.inputs.get(&graph)[0];
+                }
+                _ => return false,
             }
-            _ => Ok(self.clone()),
         }
     }
 

@@ -36,6 +36,10 @@ pub struct Rotary {
 /// The settings, the first position, the tokens, the dtype and the device.
 type Question = (Rotary, Scalar, usize, DType, Device);
 
+fn wrong_shape(tokens: usize, features: usize, x: &Array) -> Error {
+    Error::invalid(OP, format!("needs shape (.., {tokens}, {features} or more), not {}", x.spec().shape))
+}
+
 impl Rotary {
     /// For the first `features`, an even number. The divisors rise geometrically from 1 towards `base`.
     pub fn new(features: usize, base: f64) -> Result<Rotary> {
@@ -69,6 +73,10 @@ impl Rotary {
     /// Turns `[.., tokens, features]`, whose first token is at `offset`: see [`at`](Self::at).
     pub fn forward(&self, x: &Array, offset: impl Into<Operand>) -> Result<Array> {
         let (tokens, dtype) = (x.shape()[x.axis(OP, -2)?], x.dtype());
+        // Before any table of that size is made.
+        if x.shape()[x.ndim() - 1] / 2 < self.pairs {
+            return Err(wrong_shape(tokens, 2 * self.pairs, x));
+        }
         match offset.into() {
             Operand::Scalar(offset) if self.divisors.are_settled() => self.shared(offset, tokens, dtype),
             offset => self.at(offset, tokens, dtype),
@@ -157,12 +165,7 @@ impl Turns {
         let (sequences, tokens, features) = (table[0], table[1], table[3] * table[4]);
         let (outer, width) = match x.shape() {
             [outer @ .., length, width] if *length == tokens && *width >= features => (outer, *width),
-            _ => {
-                return Err(Error::invalid(
-                    OP,
-                    format!("needs shape (.., {tokens}, {features} or more), not {found}"),
-                ));
-            }
+            _ => return Err(wrong_shape(tokens, features, x)),
         };
         if sequences != 1 && outer.first() != Some(&sequences) {
             return Err(Error::invalid(

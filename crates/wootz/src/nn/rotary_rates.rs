@@ -8,12 +8,15 @@ use std::collections::VecDeque;
 use std::f64::consts::TAU;
 use std::sync::Arc;
 
+use crate::graph::lock;
+use crate::storage::Storage;
 use crate::{Array, DType, Device, Operand, Result};
 
 const WHOLE_TURN: f64 = (1u128 << 64) as f64;
 
 /// Enough for a deep model in which each layer has divisors of its own.
 const REMEMBERED: usize = 256;
+const MOST_BYTES_HELD: usize = 1 << 16;
 
 thread_local! {
     /// Every layer asks again at every token. This saves each an upload or a kernel.
@@ -29,10 +32,12 @@ pub(super) enum Divisors {
 }
 
 impl Divisors {
-    /// Whether remembering them keeps no graph alive, and no other library can write them.
+    /// Whether remembering them keeps no graph or large buffer alive, and no other library can have written them.
     pub(super) fn are_settled(&self) -> bool {
         let Self::Given(given) = self else { return true };
-        !given.0.is_traced() && given.stored().is_some_and(|stored| !stored.storage.is_shared())
+        let is_settled =
+            |storage: &Storage| !storage.was_ever_shared() && storage.size(&lock()) <= MOST_BYTES_HELD;
+        !given.0.is_traced() && given.stored().is_some_and(|stored| is_settled(&stored.storage))
     }
 }
 
