@@ -101,3 +101,16 @@ else:
 def test_a_process_may_end_while_the_adapter_works(monkeypatch):
     monkeypatch.setenv("MESA_SHADER_CACHE_DISABLE", "true")  # lavapipe is most fragile while it compiles
     printed("x = mx.ones((512, 512)); mx.async_eval(mx.softmax(mx.sort(x @ x @ x)).sum())", "wgpu")
+
+
+def test_a_weight_too_large_to_copy_on_wgpu_still_convolves():
+    program = "w = mx.broadcast_to(mx.array([1.0]), (2048, 3, 3, 2048)); x = mx.ones((1, 3, 3, 2048))"
+    assert printed(f"{program}; print(mx.conv2d(x, w).max().item())", "wgpu") == "18432.0\n"
+
+
+def test_a_long_formula_with_float64_holds_few_temporaries_on_wgpu():
+    program = """
+x = mx.ones(2**18) * mx.array([1.0]); mx.eval(x); mx.reset_peak_memory()
+for i in range(10): x = x * 1.0 + (i + 0.5)
+print(x.astype(mx.float64)[-1].item(), mx.get_peak_memory() < 10 * 2**20)"""
+    assert printed(program, "wgpu") == "51.0 True\n"

@@ -1,6 +1,6 @@
 // Elements in memory and in registers, for every dtype.
 // Values:   bool and the narrow integers are widened to u32 or i32, and the half types to f32. A 64-bit integer is its
-//           low and high words, and a complex number its two parts. A float64 can only be moved.
+//           low and high words, and a complex number its two parts.
 // Numerics: shader compilers use fast math. They assume that no NaN or infinity occurs, and regroup and drop roundings.
 //           So special values are made and tested as bits, and `kept` hides a result behind a zero they cannot see.
 
@@ -27,7 +27,6 @@ fn decode_bfloat16(bits: u32) -> f32 { return bitcast<f32>(bits << 16u); }
 fn decode_float32(bits: u32) -> f32 { return bitcast<f32>(bits); }
 fn decode_uint64(bits: vec2<u32>) -> vec2<u32> { return bits; }
 fn decode_int64(bits: vec2<u32>) -> vec2<u32> { return bits; }
-fn decode_float64(bits: vec2<u32>) -> vec2<u32> { return bits; }
 fn decode_complex64(bits: vec2<u32>) -> vec2<f32> { return bitcast<vec2<f32>>(bits); }
 
 // These wrap an integer, and round a float to the nearest, ties to even.
@@ -41,7 +40,6 @@ fn encode_int32(x: i32) -> u32 { return bitcast<u32>(x); }
 fn encode_float32(x: f32) -> u32 { return bitcast<u32>(x); }
 fn encode_uint64(x: vec2<u32>) -> vec2<u32> { return x; }
 fn encode_int64(x: vec2<u32>) -> vec2<u32> { return x; }
-fn encode_float64(x: vec2<u32>) -> vec2<u32> { return x; }
 fn encode_complex64(x: vec2<f32>) -> vec2<u32> { return bitcast<vec2<u32>>(x); }
 
 // `bits >> count`, to the nearest and ties to even, for a count from 1 to 31.

@@ -12,7 +12,8 @@ pub fn value_type(dtype: DType) -> &'static str {
         DType::Bool | DType::U8 | DType::U16 | DType::U32 => "u32",
         DType::I8 | DType::I16 | DType::I32 => "i32",
         DType::F16 | DType::BF16 | DType::F32 => "f32",
-        DType::U64 | DType::I64 | DType::F64 => "vec2<u32>",
+        DType::U64 | DType::I64 => "vec2<u32>",
+        DType::F64 => unreachable!("float64 runs on the host"),
         DType::C64 => "vec2<f32>",
     }
 }

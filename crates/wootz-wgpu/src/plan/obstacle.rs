@@ -65,6 +65,8 @@ fn needed_scratch(kernel: &Kernel, gpu: &Gpu) -> usize {
         Kernel::Sort(sort) => super::sort::needed_scratch(sort, gpu),
         Kernel::MaskedMatmul(masked) => super::sparse::needed_scratch(masked),
         Kernel::Scatter(scatter) => super::scatter::needed_scratch(scatter),
+        // A weight may be copied densely, however little memory it spans.
+        Kernel::Conv(conv) => conv.weight.layout.size() * conv.weight.dtype.size(),
         _ => 0,
     }
 }

@@ -155,7 +155,7 @@ impl Backend for Wgpu {
 
     fn upload(&self, bytes: &[u8]) -> Result<Buffer> {
         let memory = self.shared.allocate(bytes.len())?;
-        self.shared.write(memory.handle(), bytes)?;
+        self.shared.write(memory.handle(), 0, bytes)?;
         Ok(Buffer::new(memory))
     }
 

@@ -11,13 +11,13 @@ use super::batch::{MOST_COPIED, Transfer};
 use super::device::{DOWNLOAD, UPLOAD};
 
 /// Copies move whole words. Buffers are larger than asked for, so the word around any byte is there.
-const WORD: usize = wgpu::COPY_BUFFER_ALIGNMENT as usize;
+pub const WORD: usize = wgpu::COPY_BUFFER_ALIGNMENT as usize;
 
 impl Shared {
-    /// Fills the start of `buffer`, after the commands so far.
-    pub fn write(&self, buffer: &wgpu::Buffer, contents: &[u8]) -> Result<()> {
+    /// Fills `buffer` from byte `start`, a multiple of [`WORD`], after the commands so far.
+    pub fn write(&self, buffer: &wgpu::Buffer, start: usize, contents: &[u8]) -> Result<()> {
         let device = &self.device;
-        for (piece, start) in contents.chunks(MOST_COPIED).zip((0..).step_by(MOST_COPIED)) {
+        for (piece, start) in contents.chunks(MOST_COPIED).zip((start..).step_by(MOST_COPIED)) {
             let bytes = piece.len().next_multiple_of(WORD);
             let staging = self.persistently(|| device.needed_buffer(bytes, UPLOAD))?;
             let mut view = staging.get_mapped_range_mut(..).map_err(|error| device.failure(error))?;

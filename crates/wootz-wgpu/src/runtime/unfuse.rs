@@ -91,7 +91,7 @@ impl Steps<'_> {
     /// The results of `whole` in buffers of our own, by a map for each instruction.
     fn evaluate(&mut self, whole: &Formula, shape: &[usize], product: Option<View>) -> Result<Vec<View>> {
         let mut values: Vec<View> = Vec::new();
-        for step in &whole.expr.instructions {
+        for (index, step) in whole.expr.instructions.iter().enumerate() {
             let mut formula = Formula::default();
             for operand in step.op.operands() {
                 formula.input(Input::Array(values[operand].clone()));
@@ -108,9 +108,15 @@ impl Steps<'_> {
                 Op::Select(..) => formula.expr.push(Op::Select(0, 1, 2), step.dtype),
             };
             formula.expr.results.push(result);
-            let value = self.dense(step.dtype, shape)?;
+            let value = self.dense(step.dtype, if let Op::Scalar(_) = step.op { &[] } else { shape })?;
             self.launch(&Kernel::Map(Map { formula, outputs: vec![value.clone()] }))?;
-            values.push(value);
+            values.push(value.with_layout(value.layout.broadcast(shape)));
+
+            let later = whole.expr.instructions[index + 1..].iter().flat_map(|step| step.op.operands());
+            let needed: Vec<_> = later.chain(whole.expr.results.iter().copied()).collect();
+            for spent in step.op.operands().filter(|operand| !needed.contains(operand)) {
+                self.buffers[values[spent].buffer] = self.backend.allocate(0)?;
+            }
         }
         Ok(whole.expr.results.iter().map(|&result| values[result].clone()).collect())
     }
