@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use wgpu::{Backend, CooperativeScalarType as Scalar, DeviceType, Features};
 
-use super::process::{is_forked, watch_for_forks};
+use super::process::{is_forked, spare_children_the_drivers_exit, watch_for_forks};
 use crate::{Cooperative, Gpu};
 
 /// A GPU, or a program that stands in for one.
@@ -28,6 +28,7 @@ pub fn adapters() -> &'static [Adapter] {
         };
         let instance = wgpu::Instance::new(descriptor.with_env());
         let mut all = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY));
+        spare_children_the_drivers_exit();
         // Windows lists a GPU once for each API. DirectX has no cooperative matrices, and its compiler may be an old one.
         let vulkan: Vec<_> =
             all.iter().map(wgpu::Adapter::get_info).filter(|info| info.backend == Backend::Vulkan).collect();

@@ -26,6 +26,32 @@ pub fn watch_for_forks() {
     }
 }
 
+/// Makes a forked child end before the exit handlers registered so far, as NVIDIA's crashes it and hangs its parent.
+///
+/// Call it after the drivers are loaded. Only glibc tells a handler the exit status.
+pub fn spare_children_the_drivers_exit() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        use std::ffi::{c_int, c_void};
+        use std::ptr::null_mut;
+
+        unsafe extern "C" {
+            fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+        }
+        extern "C" fn leave(status: c_int, _: *mut c_void) {
+            if is_forked() {
+                // SAFETY: a null stream means all streams, and the process is exiting already.
+                unsafe {
+                    libc::fflush(null_mut());
+                    libc::_exit(status);
+                }
+            }
+        }
+        // SAFETY: the handler ignores its argument. Its code stays loaded, as Python never unloads an extension.
+        unsafe { on_exit(leave, null_mut()) };
+    }
+}
+
 /// Makes this thread wait for `device` when it ends, as a driver may crash if the process exits while it works.
 ///
 /// An `atexit` handler comes too late: lavapipe keeps adding destructors as it compiles, and those run before it.
