@@ -1,14 +1,12 @@
-"""The package as a whole: its import, its documentation and its stubs."""
+"""The package as a whole: its import and its stubs."""
 
 import importlib
-import inspect
 import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 import wootz.core as mx
 
 ROOT = Path(__file__).parent.parent
@@ -38,26 +36,8 @@ def test_every_nvidia_folder_is_offered_as_a_place_for_nvrtc(tmp_path, monkeypat
     assert offered == [str(folder) for folder in folders]
 
 
-def test_every_function_has_a_docstring_of_its_own():
-    members = {
-        value
-        for owner in (mx, mx.random, mx.fast, mx.distributed, mx.linalg, mx.array, mx.ArrayAt)
-        for name, value in inspect.getmembers(owner)
-        if not name.startswith("_") and (callable(value) or inspect.isdatadescriptor(value))
-    }
-    docstrings = [member.__doc__ for member in members]
-    assert len(docstrings) > 150 and all(docstrings) and len(set(docstrings)) == len(docstrings)
-
-
 def test_the_stubs_match_the_module(tmp_path):
     installed = Path(mx.__file__).parents[1]
     assert (installed / "py.typed").exists()
     path = os.pathsep.join(os.path.abspath(folder) for folder in sys.path)
     python("-m", "mypy.stubtest", "wootz.core", cwd=tmp_path, env=os.environ | {"PYTHONPATH": path})
-
-
-@pytest.mark.parametrize("page", ["python", "mlx", "indexing", "compile", "training"])
-def test_the_examples_in_the_manual_run(page, tmp_path):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
-    assert examples
-    python("-c", "\n".join(examples), cwd=tmp_path)

@@ -20,6 +20,7 @@ class _Scaled(Optimizer):
         self.eps = eps
 
     def init_single(self, parameter: mx.array, state: State) -> None:
+        """Starts the measure `v` of the squared gradient at zero."""
         state["v"] = mx.zeros_like(parameter)
 
 
@@ -31,6 +32,7 @@ class Adagrad(_Scaled):
 
     @in_float32
     def apply_single(self, gradient: mx.array, parameter: mx.array, state: State) -> mx.array:
+        """Adds the squared gradient to `v`, and steps by `gradient / (sqrt(v) + eps)`."""
         v = remember(state, "v", state["v"] + gradient.square())
         return parameter - self.learning_rate * gradient / (mx.sqrt(v) + self.eps)
 
@@ -45,6 +47,7 @@ class RMSprop(_Scaled):
 
     @in_float32
     def apply_single(self, gradient: mx.array, parameter: mx.array, state: State) -> mx.array:
+        """Keeps the share `alpha` of the average `v`, and steps by `gradient / (sqrt(v) + eps)`."""
         v = remember(state, "v", blend(self.alpha, state["v"], gradient.square()))
         return parameter - self.learning_rate * gradient / (v.sqrt() + self.eps)
 
@@ -58,10 +61,12 @@ class AdaDelta(_Scaled):
         self.rho = rho
 
     def init_single(self, parameter: mx.array, state: State) -> None:
+        """Starts the averages of the squared gradient, `v`, and of the squared step, `u`, at zero."""
         state.update(v=mx.zeros_like(parameter), u=mx.zeros_like(parameter))
 
     @in_float32
     def apply_single(self, gradient: mx.array, parameter: mx.array, state: State) -> mx.array:
+        """Advances `v`, steps by `gradient · sqrt((u + eps) / (v + eps))`, and then advances `u` by that step."""
         v = remember(state, "v", blend(self.rho, state["v"], gradient.square()))
         step = mx.sqrt(widened(state["u"]) + self.eps) / mx.sqrt(v + self.eps) * gradient
         remember(state, "u", blend(self.rho, state["u"], step.square()))
@@ -90,10 +95,12 @@ class Adam(Optimizer):
         self.bias_correction = bias_correction
 
     def init_single(self, parameter: mx.array, state: State) -> None:
+        """Starts the moments `m` and `v` at zero."""
         state.update(m=mx.zeros_like(parameter), v=mx.zeros_like(parameter))
 
     @in_float32
     def apply_single(self, gradient: mx.array, parameter: mx.array, state: State) -> mx.array:
+        """Advances both moments by `betas`, and steps by `m / (sqrt(v) + eps)`."""
         m = remember(state, "m", blend(self.betas[0], state["m"], gradient))
         v = remember(state, "v", blend(self.betas[1], state["v"], gradient.square()))
         if not self.bias_correction:
@@ -124,6 +131,7 @@ class AdamW(Adam):
 
     @in_float32
     def apply_single(self, gradient: mx.array, parameter: mx.array, state: State) -> mx.array:
+        """Shrinks the parameter and then takes Adam's step, so the decay never enters the moments."""
         return super().apply_single(gradient, self._decayed(parameter, self.weight_decay), state)
 
 
@@ -135,6 +143,7 @@ class Adamax(Adam):
 
     @in_float32
     def apply_single(self, gradient: mx.array, parameter: mx.array, state: State) -> mx.array:
+        """Takes `max(betas[1] · v, |gradient|)` as the next `v`, and steps by `m / (v + eps)`."""
         m = remember(state, "m", blend(self.betas[0], state["m"], gradient))
         v = remember(state, "v", mx.maximum(self.betas[1] * widened(state["v"]), gradient.abs()))
         return parameter - self.learning_rate * m / (v + self.eps)

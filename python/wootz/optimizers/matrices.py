@@ -44,6 +44,7 @@ class Adafactor(Optimizer):
         self.warmup_init = warmup_init
 
     def init_single(self, parameter: mx.array, state: State) -> None:
+        """Starts the squared gradient's averages at zero: by row and column for a matrix, and in full otherwise."""
         if parameter.ndim >= 2:
             *batch, rows, columns = parameter.shape
             state["exp_avg_sq_row"] = mx.zeros((*batch, rows), parameter.dtype)
@@ -69,6 +70,7 @@ class Adafactor(Optimizer):
 
     @in_float32
     def apply_single(self, gradient: mx.array, parameter: mx.array, state: State) -> mx.array:
+        """Steps by the gradient over its estimated size, cut to a root mean square of `clip_threshold`."""
         rate = self._once_a_step("rate", self._rate)
         if self.scale_parameter:
             rate = rate * mx.maximum(self.eps[1], _root_mean_square(parameter))
@@ -104,10 +106,12 @@ class Muon(Optimizer):
         self.ns_steps = ns_steps
 
     def init_single(self, parameter: mx.array, state: State) -> None:
+        """Starts the gradient's running average `v` at zero."""
         state["v"] = mx.zeros_like(parameter)
 
     @in_float32
     def apply_single(self, gradient: mx.array, parameter: mx.array, state: State) -> mx.array:
+        """Advances the momentum and steps by it, for a matrix after `ns_steps` Newton-Schulz iterations."""
         if self.weight_decay:
             gradient = gradient + self.weight_decay * parameter
         step = remember(state, "v", blend(self.momentum, state["v"], gradient))

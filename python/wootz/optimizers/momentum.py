@@ -34,10 +34,12 @@ class SGD(Optimizer):
         self.nesterov = nesterov
 
     def init_single(self, parameter: mx.array, state: State) -> None:
+        """Starts the velocity `v` at zero. Without momentum it stays so."""
         state["v"] = mx.zeros_like(parameter)
 
     @in_float32
     def apply_single(self, gradient: mx.array, parameter: mx.array, state: State) -> mx.array:
+        """Steps by the gradient, or with momentum by `v`, or with `nesterov` by `gradient + momentum · v`."""
         if self.weight_decay:
             gradient = gradient + self.weight_decay * parameter
         if self.momentum > 0:
@@ -60,10 +62,12 @@ class Lion(Optimizer):
         self.weight_decay = weight_decay
 
     def init_single(self, parameter: mx.array, state: State) -> None:
+        """Starts `m`, the only array that is kept for a parameter, at zero."""
         state["m"] = mx.zeros_like(parameter)
 
     @in_float32
     def apply_single(self, gradient: mx.array, parameter: mx.array, state: State) -> mx.array:
+        """Moves each element by the learning rate. `betas[0]` blends the direction, and `betas[1]` the next `m`."""
         direction = mx.sign(blend(self.betas[0], state["m"], gradient))
         remember(state, "m", blend(self.betas[1], state["m"], gradient))
         if self.weight_decay > 0:

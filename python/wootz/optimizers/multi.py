@@ -30,10 +30,12 @@ class MultiOptimizer(Optimizer):
         return shares
 
     def init(self, parameters: State) -> None:
+        """Has each optimizer make the state of its share of the parameters."""
         for optimizer, share in zip(self.optimizers, self._shares(parameters)):
             optimizer.init(_tree(share))
 
     def apply_gradients(self, gradients: State, parameters: State) -> State:
+        """Has each optimizer take a step on its share, and joins the new parameters in a tree like `gradients`."""
         by_path = dict(tree_flatten(tree_map(lambda _, parameter: parameter, gradients, parameters)))
         for optimizer, share in zip(self.optimizers, self._shares(gradients)):
             own = {path: by_path[path] for path in share}

@@ -35,119 +35,119 @@ __all__ = [
 
 
 class HardTanh(Module):
-    """Applies `hard_tanh`."""
+    """Keeps each element between -1 and 1."""
 
     def __call__(self, x: mx.array) -> mx.array:
         return functions.hard_tanh(x)
 
 
 class Hardswish(Module):
-    """Applies `hardswish`."""
+    """`x · relu6(x + 3) / 6`: a `SiLU` that needs no exponential."""
 
     def __call__(self, x: mx.array) -> mx.array:
         return functions.hardswish(x)
 
 
 class LogSigmoid(Module):
-    """Applies `log_sigmoid`."""
+    """The logarithm of each element's sigmoid, without underflow."""
 
     def __call__(self, x: mx.array) -> mx.array:
         return functions.log_sigmoid(x)
 
 
 class LogSoftmax(Module):
-    """Applies `log_softmax`."""
+    """Turns the scores along the last axis into logarithms of probabilities."""
 
     def __call__(self, x: mx.array) -> mx.array:
         return functions.log_softmax(x)
 
 
 class Mish(Module):
-    """Applies `mish`."""
+    """`x · tanh(softplus(x))`: a smooth rectifier that dips a little below zero."""
 
     def __call__(self, x: mx.array) -> mx.array:
         return functions.mish(x)
 
 
 class ReLU(Module):
-    """Applies `relu`."""
+    """The rectifier: negative elements become 0."""
 
     def __call__(self, x: mx.array) -> mx.array:
         return functions.relu(x)
 
 
 class ReLU2(Module):
-    """Applies `relu2`."""
+    """Squares the positive elements, and makes the others 0."""
 
     def __call__(self, x: mx.array) -> mx.array:
         return functions.relu2(x)
 
 
 class ReLU6(Module):
-    """Applies `relu6`."""
+    """A rectifier whose result stops growing at 6."""
 
     def __call__(self, x: mx.array) -> mx.array:
         return functions.relu6(x)
 
 
 class SELU(Module):
-    """Applies `selu`."""
+    """An `ELU` that is scaled to keep a mean of 0 and a variance of 1."""
 
     def __call__(self, x: mx.array) -> mx.array:
         return functions.selu(x)
 
 
 class SiLU(Module):
-    """Applies `silu`."""
+    """Multiplies each element by its own sigmoid, which is also called swish."""
 
     def __call__(self, x: mx.array) -> mx.array:
         return functions.silu(x)
 
 
 class Sigmoid(Module):
-    """Applies `sigmoid`."""
+    """Squeezes each element between 0 and 1, as `1 / (1 + exp(-x))`."""
 
     def __call__(self, x: mx.array) -> mx.array:
         return functions.sigmoid(x)
 
 
 class Softmax(Module):
-    """Applies `softmax`."""
+    """Turns the scores along the last axis into probabilities."""
 
     def __call__(self, x: mx.array) -> mx.array:
         return functions.softmax(x)
 
 
 class Softmin(Module):
-    """Applies `softmin`."""
+    """Probabilities along the last axis, of which the least score gets the most."""
 
     def __call__(self, x: mx.array) -> mx.array:
         return functions.softmin(x)
 
 
 class Softplus(Module):
-    """Applies `softplus`."""
+    """`log(1 + exp(x))`: a smooth rectifier that is always positive."""
 
     def __call__(self, x: mx.array) -> mx.array:
         return functions.softplus(x)
 
 
 class Softsign(Module):
-    """Applies `softsign`."""
+    """Squeezes each element between -1 and 1, as `x / (1 + |x|)`."""
 
     def __call__(self, x: mx.array) -> mx.array:
         return functions.softsign(x)
 
 
 class Tanh(Module):
-    """Applies `tanh`."""
+    """Squeezes each element between -1 and 1, by the hyperbolic tangent."""
 
     def __call__(self, x: mx.array) -> mx.array:
         return functions.tanh(x)
 
 
 class CELU(Module):
-    """Applies `celu`."""
+    """Turns a negative `x` into `alpha · (exp(x / alpha) - 1)`, so that the slope has no jump at zero."""
 
     def __init__(self, alpha: float = 1.0) -> None:
         super().__init__()
@@ -158,7 +158,7 @@ class CELU(Module):
 
 
 class ELU(Module):
-    """Applies `elu`."""
+    """Turns a negative `x` into `alpha · (exp(x) - 1)`, and leaves the others."""
 
     def __init__(self, alpha: float = 1.0) -> None:
         super().__init__()
@@ -169,7 +169,7 @@ class ELU(Module):
 
 
 class GLU(Module):
-    """Applies `glu`."""
+    """A gate that halves `axis`: the first half is multiplied by the sigmoid of the second."""
 
     def __init__(self, axis: int = -1) -> None:
         super().__init__()
@@ -180,7 +180,7 @@ class GLU(Module):
 
 
 class HardShrink(Module):
-    """Applies `hard_shrink`."""
+    """Makes the elements within `lambd` of zero 0, and leaves the others."""
 
     def __init__(self, lambd: float = 0.5) -> None:
         super().__init__()
@@ -191,7 +191,7 @@ class HardShrink(Module):
 
 
 class LeakyReLU(Module):
-    """Applies `leaky_relu`."""
+    """A rectifier that multiplies negative elements by `negative_slope`."""
 
     def __init__(self, negative_slope: float = 0.01) -> None:
         super().__init__()
@@ -202,7 +202,7 @@ class LeakyReLU(Module):
 
 
 class Softshrink(Module):
-    """Applies `softshrink`."""
+    """Moves each element toward zero by `lambd`, and stops there."""
 
     def __init__(self, lambd: float = 0.5) -> None:
         super().__init__()
@@ -213,7 +213,7 @@ class Softshrink(Module):
 
 
 class Step(Module):
-    """Applies `step`."""
+    """Gives the integer 1 for an element that reaches `threshold`, and 0 for any other."""
 
     def __init__(self, threshold: float = 0.0) -> None:
         super().__init__()
@@ -224,7 +224,7 @@ class Step(Module):
 
 
 class PReLU(Module):
-    """Applies `prelu` with learned slopes: one, or one for each channel."""
+    """A rectifier that learns its slope below zero: one for all channels, or one for each."""
 
     def __init__(self, num_parameters: int = 1, init: float = 0.25) -> None:
         super().__init__()

@@ -62,6 +62,7 @@ class Bilinear(Module):
         return f"input1_dims={first}, input2_dims={second}, output_dims={outputs}, bias={'bias' in self}"
 
     def __call__(self, x1: mx.array, x2: mx.array) -> mx.array:
+        """`[.., output_dims]`, from `x1` of `[.., input1_dims]` and `x2` of `[.., input2_dims]`."""
         matrices = mx.unflatten(x1 @ self.weight.flatten(0, 1).T, -1, self.weight.shape[:2])
         y = (matrices @ x2[..., None]).squeeze(-1)
         return y + self.bias if "bias" in self else y

@@ -48,6 +48,7 @@ class RoPE(Module):
         return settings if factor is None else f"{settings}, partial_rotary_factor={factor}"
 
     def __call__(self, x: mx.array, offset: int | mx.array = 0) -> mx.array:
+        """Rotates `x`, whose first token is at position `offset`: one number, or one for each of the batch."""
         base = self.base if self._freqs is None else None
         return mx.fast.rope(
             x, self.dims, traditional=self.traditional, base=base, scale=self.scale, offset=offset, freqs=self._freqs
@@ -103,6 +104,7 @@ class ALiBi(Module):
         return (-distances * ALiBi.create_alibi_slope(num_heads)).astype(dtype)[None]
 
     def __call__(self, attention_scores: mx.array, offset: int = 0, mask: mx.array | None = None) -> mx.array:
+        """The lowered scores, with the first query at position `offset`. Any `mask` is added to them."""
         heads, (queries, keys) = attention_scores.shape[1], attention_scores.shape[-2:]
         biases = self.create_alibi_matrix(queries + offset, keys, heads, offset, attention_scores.dtype)
         return attention_scores + (biases if mask is None else biases + mask)

@@ -45,6 +45,7 @@ class RNN(Module):
         )
 
     def __call__(self, x: mx.array, hidden: mx.array | None = None) -> mx.array:
+        """The state after each step of `x`, which is `[batch, length, input_size]`, from `hidden` or else zeros."""
         states = []
         for step in _steps(x, self.Wxh, self.bias):
             hidden = self.nonlinearity(step if hidden is None else step + hidden @ self.Whh.T)
@@ -70,6 +71,7 @@ class GRU(Module):
         return f"input_dims={self.Wx.shape[1]}, hidden_size={self.hidden_size}, bias={self.b is not None}"
 
     def __call__(self, x: mx.array, hidden: mx.array | None = None) -> mx.array:
+        """The gated states `[batch, length, hidden_size]`. To go on from them, pass the last as `hidden`."""
         states = []
         for step in _steps(x, self.Wx, self.b):
             recalled = mx.zeros_like(step) if hidden is None else hidden @ self.Wh.T
@@ -100,6 +102,7 @@ class LSTM(Module):
     def __call__(
         self, x: mx.array, hidden: mx.array | None = None, cell: mx.array | None = None
     ) -> tuple[mx.array, mx.array]:
+        """The hidden states and the cells, each `[batch, length, hidden_size]`. One not given starts at zero."""
         states, cells = [], []
         for step in _steps(x, self.Wx, self.bias):
             admit, forget, candidate, emit = (step if hidden is None else step + hidden @ self.Wh.T).split(4, -1)

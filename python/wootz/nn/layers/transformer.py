@@ -52,6 +52,7 @@ class MultiHeadAttention(Module):
         self.out_proj = Linear(value_dims or dims, value_output_dims or dims, bias)
 
     def __call__(self, queries: mx.array, keys: mx.array, values: mx.array, mask: Mask = None) -> mx.array:
+        """A mixture of `values` for each query. All three are `[batch, length, features]`, with a value for each key."""
         projected = self.query_proj(queries), self.key_proj(keys), self.value_proj(values)
         q, k, v = (mx.unflatten(x, -1, (self.num_heads, -1)).swapaxes(-3, -2) for x in projected)
         heads = mx.fast.scaled_dot_product_attention(q, k, v, scale=q.shape[-1] ** -0.5, mask=mask)
@@ -101,6 +102,7 @@ class TransformerEncoderLayer(_Layer):
     _attentions = ("attention",)
 
     def __call__(self, x: mx.array, mask: Mask) -> mx.array:
+        """The next features of `x`, whose tokens see those of each other that `mask` allows."""
         x = self._residual(x, self.ln1, lambda y: self.dropout1(self.attention(y, y, y, mask)))
         return self._residual(x, self.ln2, lambda y: self._network(y, self.dropout2))
 
@@ -111,6 +113,7 @@ class TransformerDecoderLayer(_Layer):
     _attentions = ("self_attention", "cross_attention")
 
     def __call__(self, x: mx.array, memory: mx.array, x_mask: Mask, memory_mask: Mask) -> mx.array:
+        """The next features of `x`. `x_mask` limits what it sees of itself, and `memory_mask` of `memory`."""
         x = self._residual(x, self.ln1, lambda y: self.dropout1(self.self_attention(y, y, y, x_mask)))
         x = self._residual(x, self.ln2, lambda y: self.dropout2(self.cross_attention(y, memory, memory, memory_mask)))
         return self._residual(x, self.ln3, lambda y: self._network(y, self.dropout3))
@@ -149,6 +152,7 @@ class TransformerEncoder(_Stack):
     _layer = TransformerEncoderLayer
 
     def __call__(self, x: mx.array, mask: Mask) -> mx.array:
+        """Encodes `x`, which is `[batch, length, dims]`, under the same `mask` in every layer."""
         return self._through_layers(x, mask)
 
 
@@ -158,6 +162,7 @@ class TransformerDecoder(_Stack):
     _layer = TransformerDecoderLayer
 
     def __call__(self, x: mx.array, memory: mx.array, x_mask: Mask, memory_mask: Mask) -> mx.array:
+        """Decodes `x`. Every layer attends to it under `x_mask`, and to `memory` under `memory_mask`."""
         return self._through_layers(x, memory, x_mask, memory_mask)
 
 
@@ -184,4 +189,5 @@ class Transformer(Module):
         self.decoder = TransformerDecoder(num_decoder_layers, *settings) if custom_decoder is None else custom_decoder
 
     def __call__(self, src: mx.array, tgt: mx.array, src_mask: Mask, tgt_mask: Mask, memory_mask: Mask) -> mx.array:
+        """The decoded `tgt`. The masks are for `src` on itself, `tgt` on itself, and `tgt` on the encoded `src`."""
         return self.decoder(tgt, self.encoder(src, src_mask), tgt_mask, memory_mask)
