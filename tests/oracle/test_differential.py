@@ -1,4 +1,4 @@
-"""Every public function gives MLX's values, shapes, dtypes and exception types, but for docs/differences.md.
+"""Every public function gives MLX's values, shapes, dtypes and exception types, but for docs/from-mlx.md.
 
 `WOOTZ_TEST_SEEDS=start:stop` draws other calls, or more. The package `differential` says how they are made.
 """
@@ -72,7 +72,7 @@ def test_every_public_function_has_arguments():
 
 @pytest.mark.parametrize("allowance", ALLOWANCES, ids=lambda allowance: allowance.row)
 def test_each_allowance_has_its_row_and_still_occurs(judged, allowance):
-    assert f"\n| {allowance.row} |" in (Path(__file__).parents[2] / "docs/differences.md").read_text()
+    assert f"\n| {allowance.row} |" in (Path(__file__).parents[2] / "docs/from-mlx.md").read_text()
     names = (name for name in ARGUMENTS if re.fullmatch(allowance.ops, SAME_AS.get(name, name)))
     if allowance.example:
         name, seed = allowance.example

@@ -46,7 +46,7 @@ def absent(path, ours, theirs):
 
 
 def test_the_manual_lists_what_is_not_built():
-    manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/limits.md").read_text()
     rows = re.findall(r"^\| `(\S+)` \|(.*)", manual.split("\n## Not built\n")[1].split("\n## ")[0], re.MULTILINE)
     listed = {f"{module}.{name}" for module, names in rows for name in re.findall(r"`(\w+)`", names)}
     pairs = {path: map(attrgetter(path), (wootz, mlx)) for path in MODULES.split()}

@@ -55,6 +55,15 @@ pub use wootz_kernel::{
     DType, Element, Error, Kind, MemoryLimits, MemoryUsage, Result, Scalar, ScatterOp, Shape, bf16, c64, f16,
 };
 
+/// Runs the manual's Rust examples.
 #[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
-struct Readme;
+mod manual {
+    #[doc = include_str!("../../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../../docs/guide.md")]
+    struct Guide;
+    #[doc = include_str!("../../../docs/training.md")]
+    struct Training;
+    #[doc = include_str!("../../../docs/adding-an-op.md")]
+    struct AddingAnOp;
+}

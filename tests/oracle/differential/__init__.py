@@ -5,5 +5,5 @@ calls.py       passes them by position or keyword, leaves some out and spoils ot
 outcomes.py    what a call gave, and whether two calls gave the same
 tolerances.py  how far rounding may move each op's result, and why
 server.py      runs MLX in a process of its own, since bad arguments can kill it
-allowances.py  the differences that docs/differences.md admits
+allowances.py  the differences that docs/from-mlx.md admits
 """

@@ -1,4 +1,4 @@
-"""The differences that are allowed. Each names its row in docs/differences.md.
+"""The differences that are allowed. Each names its row in docs/from-mlx.md.
 
 Where it can, an allowance still holds wootz to something: what MLX computes in another dtype, or an exception's type.
 """
