@@ -57,7 +57,7 @@ class MultiOptimizer(Optimizer):
 
     @property
     def step(self) -> mx.array:
-        """How many updates have been made."""
+        """How many updates have been made, as the first optimizer counts them."""
         return self.optimizers[0].step
 
     @property

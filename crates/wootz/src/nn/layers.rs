@@ -95,7 +95,7 @@ impl RmsNorm {
         Ok(RmsNorm { weight: ones(&[width], DType::F32)?, eps })
     }
 
-    /// Normalises along the last axis.
+    /// Divides the last axis by its root mean square, and scales it.
     pub fn forward(&self, x: &Array) -> Result<Array> {
         x.rms_norm(Some(&self.weight), self.eps)
     }

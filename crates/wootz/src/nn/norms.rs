@@ -28,7 +28,7 @@ impl LayerNorm {
         Ok(LayerNorm { weight: ones(&[width], DType::F32)?, bias: Some(zeros(&[width], DType::F32)?), eps })
     }
 
-    /// Normalises along the last axis.
+    /// Brings the last axis to a mean of 0 and a variance of 1, then scales and shifts it.
     pub fn forward(&self, x: &Array) -> Result<Array> {
         x.layer_norm(Some(&self.weight), self.bias.as_ref(), self.eps)
     }
@@ -56,7 +56,7 @@ pub struct GroupNorm {
 tree!(GroupNorm { weight, bias });
 
 impl GroupNorm {
-    /// With a scale of one and a shift of zero.
+    /// For `channels` in this many `groups`, with a scale of one and a shift of zero.
     pub fn new(groups: usize, channels: usize, eps: f64) -> Result<GroupNorm> {
         Ok(GroupNorm {
             weight: ones(&[channels], DType::F32)?,

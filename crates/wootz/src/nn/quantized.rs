@@ -41,7 +41,7 @@ impl Tree for QuantizedLinear {
 }
 
 impl QuantizedLinear {
-    /// `[.., inputs]` to `[.., outputs]`.
+    /// `[.., inputs]` to `[.., outputs]`, with the weights left packed.
     pub fn forward(&self, x: &Array) -> Result<Array> {
         let product = quantized_matmul(x, &self.weight, true)?;
         self.bias.iter().try_fold(product, |product, bias| product.add(bias))
@@ -77,7 +77,7 @@ impl QuantizedEmbedding {
         rows.unflatten(0, indices.shape())
     }
 
-    /// The layer that scores a vector against every entry, for a model whose output is tied to its input.
+    /// The same packed table as an output layer, which scores a vector against every entry.
     pub fn as_linear(&self) -> QuantizedLinear {
         QuantizedLinear { weight: self.weight.clone(), bias: None }
     }

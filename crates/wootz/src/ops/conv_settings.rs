@@ -100,7 +100,7 @@ impl ConvTranspose {
         output_padding,
     }
 
-    /// Cuts the input and output channels into this many independent convolutions.
+    /// Cuts the channels into this many groups, each of which stamps only its own share of the output channels.
     pub fn groups(self, groups: usize) -> ConvTranspose {
         ConvTranspose { groups, ..self }
     }

@@ -118,7 +118,7 @@ class QuantizedEmbedding(Packed):
         return mx.dequantize(rows[0], rows[1], biases, self.group_size, self.bits, self.mode).squeeze(0)
 
     def as_linear(self, x: mx.array) -> mx.array:
-        """The product of `x` with every row: an output layer that shares this table."""
+        """Scores `x` against every packed entry, for a model whose output layer is its embedding."""
         return self._product(x)
 
 
