@@ -8,6 +8,7 @@ from pathlib import Path
 from matplotlib import pyplot
 
 DOCS = Path(__file__).parent.parent / "docs"
+CAPTION = "Speed over PyTorch's in the same run, on a logarithmic scale. At the line they are equal."
 AHEAD, BEHIND, STRIPE = "#1f6fb2", "#c8502d", "#f1f3f5"
 
 
@@ -42,7 +43,7 @@ def draw(families: list[str], machines: dict[str, list[str]], picture: Path) -> 
     for row, family in enumerate(families):
         panels[0].text(-0.02, row, family, ha="right", va="center", transform=panels[0].get_yaxis_transform())
     panels[0].set_ylim(len(families) - 0.5, -0.5)
-    figure.supxlabel("Speed over PyTorch's in the same run, on a logarithmic scale. At the line they are equal.", fontsize=9)
+    figure.supxlabel(CAPTION, fontsize=9)
     figure.savefig(picture, metadata={"Date": None})
 
 
