@@ -1,5 +1,6 @@
 //! The `wootz` command.
 
+mod bench;
 mod chat;
 mod checkpoint;
 mod classify;
@@ -23,6 +24,8 @@ use wootz::Device;
 #[derive(Parser)]
 #[command(name = "wootz", version)]
 enum Command {
+    /// Time each kernel family on a device, beside the ceilings measured there
+    Bench(bench::Options),
     /// Print the five likeliest labels of each image
     Classify(classify::Options),
     /// List the devices that were found
@@ -33,6 +36,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Bench(options) => bench::run(&options),
         Command::Classify(options) => classify::run(&options),
         Command::Devices => list_devices(),
         Command::Generate(options) => generate::run(&options),

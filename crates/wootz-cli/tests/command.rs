@@ -135,6 +135,40 @@ fn devices_lists_the_cpu_and_one_default() {
 }
 
 #[test]
+fn bench_checks_every_family_and_rates_it_against_its_closest_ceiling() {
+    let output = wootz(&["bench", "--device=cpu", "--size=128", "--memory=1", "--json"]).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let [ceilings, rows] = ["ceilings", "families"].map(|key| report[key].as_array().unwrap());
+    let number = |of: &Value, key: &str| of[key].as_f64().unwrap();
+    for row in rows {
+        let share = |work: &str, name: &Value| {
+            let ceiling = ceilings.iter().find(|ceiling| ceiling["name"] == *name).unwrap();
+            number(row, work) / number(row, "seconds") / number(ceiling, "per_second")
+        };
+        let closest = share("bytes", &json!("memory")).max(share("operations", &row["dtype"]));
+        assert!((number(row, "share") / closest - 1.0).abs() < 1e-9, "{row}");
+    }
+    // Only the blocks that are on count: here a quarter of 512 × 256 weights, beside two vectors and the mask.
+    let masked = rows.iter().find(|row| row["family"] == "masked_gemv").unwrap();
+    assert_eq!(
+        [&masked["operations"], &masked["bytes"]],
+        [2 * 128 * 256, 4 * (128 * 256 + 512 + 256) + 8 * 4]
+    );
+    assert_eq!(rows.len(), 19);
+}
+
+#[test]
+fn bench_runs_the_families_that_are_named_at_a_size_that_fits_the_memory() {
+    let output = wootz(&["bench", "gather", "--memory=2"]).output().unwrap();
+    let table = String::from_utf8(output.stdout).unwrap();
+    assert!(table.contains("128 of 256 rows") && !table.contains("gemm"), "{table}");
+    assert_refused(wootz(&["bench", "gem"]), "gemm_half");
+    assert_refused(wootz(&["bench", "--size=100"]), "128");
+    assert_refused(wootz(&["bench", "--device=cuda:200"]), "no such device");
+}
+
+#[test]
 fn the_answer_comes_in_whole_characters_and_stops_at_a_limit() {
     let model = Model::new();
     assert_says(model.generate(&["hi"]), ANSWER, "bfloat16 on");
