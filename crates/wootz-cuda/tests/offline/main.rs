@@ -1,6 +1,8 @@
 //! Tests that need NVRTC but no GPU. `WOOTZ_NVRTC` says where it is.
 
 mod attention;
+#[cfg(unix)]
+mod caching;
 #[path = "../common/mod.rs"]
 mod common;
 mod compiling;
