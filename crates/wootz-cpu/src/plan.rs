@@ -161,10 +161,10 @@ fn formula_cycles(formula: &Formula) -> f64 {
     let each = formula.expr.instructions.iter().map(|instruction| match instruction.op {
         Op::Scalar(_) => 0.0,
         Op::Input(_) => instruction.dtype.size() as f64 * BYTE,
-        Op::Unary(Tan | Asin | Acos | Atan | Sinh | Cosh | Asinh | Acosh | Atanh, _) => 30.0,
-        Op::Binary(FloorDiv | Rem | Atan2, ..) => 15.0,
-        Op::Unary(Expm1 | Log | Log2 | Log10 | Log1p | Sin | Cos | ErfInv, _) => 2.0,
-        Op::Binary(Pow | LogAddExp | Threefry, ..) => 3.0,
+        Op::Binary(FloorDiv | Rem, ..) => 15.0,
+        Op::Unary(Expm1 | Log | Log2 | Log10 | Log1p | Sin | Cos | Tan | ErfInv, _) => 2.0,
+        Op::Unary(Asinh | Acosh | Atanh, _) | Op::Binary(Pow | LogAddExp | Threefry, ..) => 3.0,
+        Op::Unary(Asin | Acos | Atan | Sinh | Cosh, _) | Op::Binary(Atan2, ..) => 1.0,
         Op::Unary(Exp | Tanh | Erf | Sigmoid | Sqrt | Rsqrt, _) | Op::Binary(Div, ..) => 0.7,
         _ => 0.1,
     });

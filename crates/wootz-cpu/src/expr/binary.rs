@@ -19,15 +19,13 @@ pub fn binary(simd: AnySimd, op: BinaryOp, dtype: DType, operands: [&[u8]; 2], o
         return false;
     }
     match (dtype, op) {
-        (DType::F32, Pow) => with_simd!(simd, simd => pow(simd, operands, out)),
-        (DType::F32, LogAddExp) => with_simd!(simd, simd => log_sum(simd, operands, out)),
-        (DType::F32, Complex) => zip(Baseline, operands, out, c64::new),
-        (DType::F32, _) => float::<f32>(op, operands, out),
+        (DType::F32, _) => with_simd!(simd, simd => single(simd, op, operands, out)),
         (DType::F64, Pow) => {
             zip(Baseline, operands, out, |x: f64, y| if y == 2.0 { x * x } else { x.powf(y) })
         }
+        (DType::F64, Atan2) => zip(Baseline, operands, out, f64::atan2),
         (DType::F64, LogAddExp) => zip(Baseline, operands, out, log_add_exp),
-        (DType::F64, _) => float::<f64>(op, operands, out),
+        (DType::F64, _) => float::<f64>(Baseline, op, operands, out),
         (DType::C64, Div) => zip(Baseline, operands, out, complex_quotient),
         (DType::C64, _) => number::<c64>(op, operands, out),
         (DType::U64, Threefry) => with_simd!(simd, simd => random_bits(simd, operands, out)),
@@ -55,24 +53,27 @@ fn common_single(simd: impl Target, op: BinaryOp, operands: [&[u8]; 2], out: &mu
     true
 }
 
-fn pow<S: Target>(simd: S, operands: [&[u8]; 2], out: &mut [u8]) {
-    zip(
-        simd,
-        operands,
-        out,
-        #[inline(always)]
-        |x, y| math::pow::<S>(x, y),
-    );
-}
-
-fn log_sum<S: Target>(simd: S, operands: [&[u8]; 2], out: &mut [u8]) {
-    zip(
-        simd,
-        operands,
-        out,
-        #[inline(always)]
-        |x, y| math::log_add_exp::<S>(x, y),
-    );
+/// The other `float32` operations.
+fn single<S: Target>(simd: S, op: BinaryOp, operands: [&[u8]; 2], out: &mut [u8]) {
+    /// A function that is passed by name is called through a shim, which may not be inlined.
+    macro_rules! vectorised {
+        ($function:ident) => {
+            zip(
+                simd,
+                operands,
+                out,
+                #[inline(always)]
+                |x, y| math::$function::<S>(x, y),
+            )
+        };
+    }
+    match op {
+        Pow => vectorised!(pow),
+        LogAddExp => vectorised!(log_add_exp),
+        Atan2 => vectorised!(atan2),
+        Complex => zip(Baseline, operands, out, c64::new),
+        _ => float::<f32>(simd, op, operands, out),
+    }
 }
 
 #[allow(clippy::redundant_closure, reason = "only a closure is sure to be inlined")]
@@ -107,16 +108,15 @@ fn ordered<T: Number + PartialOrd>(op: BinaryOp, operands: [&[u8]; 2], out: &mut
     }
 }
 
-fn float<T: Number + Float>(op: BinaryOp, operands: [&[u8]; 2], out: &mut [u8]) {
+fn float<T: Number + Float>(target: impl Target, op: BinaryOp, operands: [&[u8]; 2], out: &mut [u8]) {
     match op {
         Div => zip(Baseline, operands, out, |x: T, y| x / y),
-        FloorDiv => zip(Baseline, operands, out, |x: T, y| (x / y).floor()),
+        FloorDiv => zip(target, operands, out, |x: T, y| (x / y).floor()),
         Rem => zip(Baseline, operands, out, |x: T, y| match x % y {
             rest if rest.is_zero() => rest.copysign(y),
             rest if (rest < T::zero()) != (y < T::zero()) => rest + y,
             rest => rest,
         }),
-        Atan2 => zip(Baseline, operands, out, T::atan2),
         _ => ordered::<T>(op, operands, out),
     }
 }

@@ -59,24 +59,35 @@ fn single<S: Target>(simd: S, op: UnaryOp, x: &[u8], out: &mut [u8]) {
         UnaryOp::Erf => vectorised!(erf),
         UnaryOp::ErfInv => vectorised!(erf_inv),
         UnaryOp::Sigmoid => vectorised!(sigmoid),
-        UnaryOp::Sin | UnaryOp::Cos => {
-            let phase = if op == UnaryOp::Sin { 0.0 } else { 0.5 };
-            map(
-                simd,
-                x,
-                out,
-                #[inline(always)]
-                move |x| math::sine::<S>(x, phase),
-            );
-            let (x, is_far) = (cast_slice::<_, f32>(x), |x: f32| x.abs() > math::SINE_LIMIT);
-            if x.iter().fold(false, |any, &x| any | is_far(x)) {
-                for (out, &x) in cast_slice_mut::<_, f32>(out).iter_mut().zip(x).filter(|(_, x)| is_far(**x))
-                {
-                    *out = scalar_function(op)(x.into()) as f32;
-                }
-            }
-        }
+        UnaryOp::Sin => vectorised!(sin),
+        UnaryOp::Cos => vectorised!(cos),
+        UnaryOp::Tan => vectorised!(tan),
+        UnaryOp::Asin => vectorised!(asin),
+        UnaryOp::Acos => vectorised!(acos),
+        UnaryOp::Atan => vectorised!(atan),
+        UnaryOp::Sinh => vectorised!(sinh),
+        UnaryOp::Cosh => vectorised!(cosh),
+        UnaryOp::Asinh => vectorised!(asinh),
+        UnaryOp::Acosh => vectorised!(acosh),
+        UnaryOp::Atanh => vectorised!(atanh),
         _ => float::<f32>(simd, op, x, out),
+    }
+    if matches!(op, UnaryOp::Sin | UnaryOp::Cos | UnaryOp::Tan) {
+        redo_far_angles(simd, op, cast_slice(x), cast_slice_mut(out));
+    }
+}
+
+/// Replaces the results of angles that are too large for the vector loops.
+fn redo_far_angles(target: impl Target, op: UnaryOp, x: &[f32], out: &mut [f32]) {
+    let is_far = |x: f32| x.abs() > math::ANGLE_LIMIT;
+    let any_is_far = target.run(
+        #[inline(always)]
+        || x.iter().fold(false, |any, &x| any | is_far(x)),
+    );
+    if any_is_far {
+        for (out, &x) in out.iter_mut().zip(x).filter(|(_, x)| is_far(**x)) {
+            *out = scalar_function(op)(x.into()) as f32;
+        }
     }
 }
 

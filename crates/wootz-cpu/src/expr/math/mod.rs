@@ -4,10 +4,16 @@
 //! what is built on them compute in `float64`, and so are almost always correctly rounded. Polynomials
 //! list their highest power first; those in `float32` are minimax fits.
 
-use std::f64::consts::{FRAC_1_PI, FRAC_1_SQRT_2, LN_2, LOG2_E, LOG10_E};
+mod hyperbolic;
+#[cfg(test)]
+mod tests;
+mod trigonometric;
 
+use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, LOG10_E};
 use std::hint::select_unpredictable as select;
 
+pub use self::hyperbolic::{acosh, asinh, atanh, cosh, sinh, tanh};
+pub use self::trigonometric::{ANGLE_LIMIT, acos, asin, atan, atan2, cos, sin, tan};
 use crate::number::{Number, max};
 use crate::simd::Target;
 
@@ -15,8 +21,6 @@ use crate::simd::Target;
 const ROUNDER: f32 = (3 << 22) as f32;
 /// The same for `float64`.
 const WIDE_ROUNDER: f64 = (3_u64 << 51) as f64;
-/// The magnitude up to which [`sine`] is accurate.
-pub const SINE_LIMIT: f32 = 1e6;
 
 #[inline(always)]
 fn polynomial<S: Target, T: Number, const N: usize>(x: T, coefficients: [T; N]) -> T {
@@ -25,6 +29,12 @@ fn polynomial<S: Target, T: Number, const N: usize>(x: T, coefficients: [T; N]) 
         sum = S::multiply_add(sum, x, coefficient);
     }
     sum
+}
+
+/// `x + x³ · polynomial(x²)`, given `x²`.
+#[inline(always)]
+fn odd_polynomial<S: Target, const N: usize>(x: f32, square: f32, coefficients: [f32; N]) -> f32 {
+    S::multiply_add(x * square, polynomial::<S, _, _>(square, coefficients), x)
 }
 
 #[inline(always)]
@@ -51,14 +61,6 @@ pub fn exp<S: Target>(x: f32) -> f32 {
     let (n, q) = split_exp::<S>(select(vanishes, 0.0, select(x > 89.0, 89.0, x)));
     // Two factors reach the exponents that one cannot.
     select(vanishes, 0.0, (1.0 + q) * power_of_two(n >> 1) * power_of_two(n.wrapping_sub(n >> 1)))
-}
-
-/// The hyperbolic tangent.
-#[inline(always)]
-pub fn tanh<S: Target>(x: f32) -> f32 {
-    let (n, q) = split_exp::<S>(2.0 * select(x.abs() > 10.0, 10.0, x.abs()));
-    let expm1 = S::multiply_add(power_of_two(n), q, power_of_two(n) - 1.0);
-    (expm1 / (expm1 + 2.0)).copysign(x)
 }
 
 /// `1 / (1 + e⁻ˣ)`.
@@ -165,19 +167,6 @@ pub fn pow<S: Target>(x: f32, y: f32) -> f32 {
     select(y == 2.0, x * x, select((x < 0.0) & x.is_finite() & !whole, f32::NAN, signed))
 }
 
-/// `sin(x + phase · π)` for a phase of 0 or ½, and `|x|` up to [`SINE_LIMIT`].
-#[inline(always)]
-pub fn sine<S: Target>(x: f32, phase: f64) -> f32 {
-    const SERIES: [f64; 7] =
-        [1.0 / 6227020800.0, -1.0 / 39916800.0, 1.0 / 362880.0, -1.0 / 5040.0, 1.0 / 120.0, -1.0 / 6.0, 1.0];
-    // The first part is short, so its product is exact.
-    const PI: [f64; 2] = [3373259426.0 / (1 << 30) as f64, 1.2154201013012384e-10];
-    let shifted = S::multiply_add(x.into(), FRAC_1_PI, phase) + WIDE_ROUNDER;
-    let turns = shifted - WIDE_ROUNDER - phase;
-    let r = S::multiply_add(turns, -PI[1], S::multiply_add(turns, -PI[0], x.into()));
-    f64::from_bits((r * polynomial::<S, _, _>(r * r, SERIES)).to_bits() ^ (shifted.to_bits() << 63)) as f32
-}
-
 /// The inverse of the error function, by N. Juffa's fit. Random normals depend on every rounding here.
 #[inline(always)]
 #[allow(clippy::excessive_precision, reason = "the digits are those published")]
@@ -214,65 +203,4 @@ pub fn erf_inv<S: Target>(x: f32) -> f32 {
         tail = tail.mul_add(t, coefficient);
     }
     x * select(t.abs() > 6.125, tail, middle)
-}
-
-#[cfg(test)]
-mod tests {
-    use bytemuck::{cast_slice, cast_slice_mut};
-    use wootz_kernel::{DType, UnaryOp};
-
-    use crate::Isa;
-    use crate::expr::unary::unary;
-    use crate::simd::AnySimd;
-
-    fn apply(isa: Isa, op: UnaryOp, x: &[f32]) -> Vec<f32> {
-        let mut y = vec![0.0; x.len()];
-        unary(AnySimd::detect(isa).unwrap(), op, DType::F32, cast_slice(x), cast_slice_mut(&mut y));
-        y
-    }
-
-    fn ulps(got: f32, want: f64) -> f64 {
-        let rounded = want as f32;
-        if got.to_bits() == rounded.to_bits() || (got.is_nan() && want.is_nan()) {
-            0.0
-        } else if got.is_finite() && rounded.is_finite() && want != 0.0 {
-            (f64::from(got) - want).abs() / f64::from(rounded.abs().next_up() - rounded.abs())
-        } else {
-            f64::INFINITY
-        }
-    }
-
-    #[test]
-    fn every_function_keeps_to_its_error_over_all_magnitudes_and_in_tails() {
-        type Reference = fn(f64) -> f64;
-        let functions: [(UnaryOp, Reference, f64); 11] = [
-            (UnaryOp::Exp, f64::exp, 1.5),
-            (UnaryOp::Tanh, f64::tanh, 3.0),
-            (UnaryOp::Sigmoid, |x| 1.0 / (1.0 + (-x).exp()), 3.0),
-            (UnaryOp::Erf, libm::erf, 2.0),
-            (UnaryOp::Expm1, f64::exp_m1, 0.7),
-            (UnaryOp::Log, f64::ln, 0.51),
-            (UnaryOp::Log2, f64::log2, 0.51),
-            (UnaryOp::Log10, f64::log10, 0.51),
-            (UnaryOp::Log1p, f64::ln_1p, 0.7),
-            (UnaryOp::Sin, f64::sin, 0.52),
-            (UnaryOp::Cos, f64::cos, 0.52),
-        ];
-        let special = [0.0, 1.0, 88.72283, 88.72284, 103.97, f32::MAX, f32::INFINITY, f32::NAN];
-        let spread = (0..u32::MAX).step_by(65_521).map(f32::from_bits);
-        let dense = (-20_000..20_000).map(|step| step as f32 * 2.7e-4);
-        let x: Vec<_> = special.into_iter().flat_map(|x| [x, -x]).chain(dense).chain(spread).collect();
-        for (op, reference, limit) in functions {
-            let want: Vec<_> = x.iter().map(|&x| reference(x.into())).collect();
-            for isa in Isa::available() {
-                let y = apply(isa, op, &x);
-                for ((&x, &y), &want) in x.iter().zip(&y).zip(&want) {
-                    assert!(ulps(y, want) <= limit, "{op:?}({x:e}) on {isa} is {y:e}, not {want:e}");
-                }
-                for (&x, &y) in x.iter().zip(&y).step_by(37).filter(|(_, y)| !y.is_nan()) {
-                    assert_eq!(apply(isa, op, &[x])[0].to_bits(), y.to_bits(), "{op:?}({x:e}) on {isa}");
-                }
-            }
-        }
-    }
 }
