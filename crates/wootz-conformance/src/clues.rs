@@ -23,11 +23,7 @@ fn index_arrays(kernel: &Kernel) -> Vec<Indices> {
         Kernel::Scatter(scatter) => scatter.indices.clone(),
         Kernel::GatheredMatmul(gathered) => gathered.indices().cloned().collect(),
         Kernel::QuantizedMatmul(product) => product.indices().cloned().collect(),
-        Kernel::SegmentedMatmul(segmented) => segmented
-            .segments
-            .clone()
-            .map(|values| Indices { values, bounds: segmented.bounds(), step: 1 })
-            .into(),
+        Kernel::SegmentedMatmul(segmented) => segmented.indices().into(),
         _ => Vec::new(),
     }
 }

@@ -90,8 +90,7 @@ fn reduce_alone(backend: &dyn Backend, case: &Case, reduce: &Reduce) -> Result<V
     let Reduce { prologue, shape, output, .. } = reduce;
     let elements = evaluate(backend, case, prologue, shape.size(), &[])?.remove(0);
     let mut arena = Arena::new(0);
-    let input =
-        arena.place(prologue.expr.dtype(prologue.expr.results[0]), shape, Placement::DENSE, &elements);
+    let input = arena.place(reduce.dtype(), shape, Placement::DENSE, &elements);
     let output = arena.reserve(output.dtype, &output.layout.shape, Placement::DENSE);
     let plain = Reduce { prologue: Formula::copy_of(input), output, ..reduce.clone() };
     alone(backend, arena.finish(Kernel::Reduce(plain)))

@@ -109,6 +109,11 @@ impl DType {
         if self.is_half() { Self::F32 } else { self }
     }
 
+    /// The unsigned integer of the same size, as which a kernel may move elements that it does not compute with.
+    pub const fn as_bits(self) -> DType {
+        [Self::U8, Self::U16, Self::U32, Self::U64][self.size().ilog2() as usize]
+    }
+
     /// The dtype of a binary operation on arrays of these two dtypes.
     pub fn promote(self, other: DType) -> DType {
         let rank = |dtype: DType| (dtype.kind(), dtype.size());

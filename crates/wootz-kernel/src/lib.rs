@@ -22,12 +22,12 @@ pub use error::{Error, Result};
 pub use expr::{BinaryOp, Expr, Instruction, Op, UnaryOp, Value};
 pub use half::{bf16, f16};
 pub use kernel::{
-    Addend, Attended, Attention, AttentionGradient, AttentionShape, Band, Bounds, Conv, ConvAxis, ConvShape,
-    Factors, Formula, Gather, GatheredMatmul, Indices, Input, Kernel, Map, MaskedMatmul, Matmul, Reduce,
-    ReduceOp, Rows, RowsOp, Scan, ScanOp, Scatter, ScatterOp, SegmentedMatmul, Sort, View, WeightGradient,
+    Addend, Attended, Attention, AttentionGradient, AttentionShape, Band, Bounds, Communicator, Conv,
+    ConvAxis, ConvShape, Exchange, ExchangeOp, Factors, Formula, Gather, GatheredMatmul, Indices, Input,
+    Kernel, Map, MaskedMatmul, Matmul, Packed, Picks, Quantization, QuantizationMode, QuantizedMatmul,
+    Reduce, ReduceOp, Rows, RowsOp, Scan, ScanOp, Scatter, ScatterOp, SegmentedMatmul, Site, Sort, Transfer,
+    View, WeightGradient,
 };
-pub use kernel::{Communicator, Exchange, ExchangeOp, Site, Transfer};
-pub use kernel::{Packed, Picks, Quantization, QuantizationMode, QuantizedMatmul};
 pub use layout::{Layout, Strides, collapse};
 pub use num_complex::Complex32 as c64;
 pub use scalar::Scalar;

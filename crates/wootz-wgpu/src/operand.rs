@@ -29,8 +29,7 @@ pub fn bits_type(bytes: usize) -> &'static str {
 
 /// The same elements as unsigned integers, for a shader that only moves them. Dtypes of one size then share its code.
 pub fn as_bits(view: &View) -> View {
-    let dtype = [DType::U8, DType::U16, DType::U32, DType::U64][view.dtype.size().ilog2() as usize];
-    View { dtype, ..view.clone() }
+    View { dtype: view.dtype.as_bits(), ..view.clone() }
 }
 
 /// An array `x` that is reached `width` elements at a time: one, or an aligned vector of 4, 8 or 16 bytes.

@@ -13,7 +13,7 @@ use crate::{Trial, reference};
 /// A dtype, the depth of keys and the width of values: what a back end compiles a kernel for.
 pub type Head = (DType, usize, usize);
 
-/// The heads of today's models.
+/// The heads that most language models have.
 pub const HALF_HEADS: &[Head] = &[(BF16, 128, 128), (BF16, 64, 64), (F16, 64, 64)];
 /// The same in single precision, with and without TF32.
 pub const FLOAT_HEADS: &[Head] = &[(F32, 64, 64), (F32, 128, 128)];

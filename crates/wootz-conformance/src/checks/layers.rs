@@ -110,26 +110,13 @@ impl Layer {
         if images == Images::Tiny {
             shape.batch = pixels.clamp(2, 70);
         }
-        if is_backward { backward(shape) } else { shape }
+        if is_backward { shape.backward() } else { shape }
     }
 
     pub(super) fn problem(self, draw: &mut Draw, images: Images, data: Data) -> Problem {
         let Layer { role, dtype, allow_tf32, .. } = self;
         Problem { shape: self.shape(draw, images), role, dtype, allow_tf32, data, is_dense: true }
     }
-}
-
-/// The convolution that leads from the outputs of `shape` back to its inputs.
-fn backward(shape: ConvShape) -> ConvShape {
-    let axes = shape.axes.map(|axis| ConvAxis {
-        stride: axis.input_dilation,
-        input_dilation: axis.stride,
-        padding: ((axis.taps - 1) * axis.kernel_dilation) as isize - axis.padding,
-        inputs: axis.outputs,
-        outputs: axis.inputs,
-        ..axis
-    });
-    ConvShape { axes, channels: shape.filters, filters: shape.channels, ..shape }
 }
 
 /// Each layer on each family of images, over several tiles with ragged edges.

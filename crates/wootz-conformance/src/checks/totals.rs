@@ -107,8 +107,7 @@ fn dtype_for(draw: &mut Draw, op: ScanOp) -> DType {
 }
 
 fn reduction(draw: &mut Draw, op: ReduceOp, prologue: Formula, shape: Shape, axes: Range<usize>) -> Case {
-    let is_place = matches!(op, ReduceOp::ArgMax | ReduceOp::ArgMin);
-    let dtype = if is_place { DType::U32 } else { prologue.expr.dtype(prologue.expr.results[0]) };
+    let dtype = if op.finds_a_place() { DType::U32 } else { prologue.expr.dtype(prologue.expr.results[0]) };
     let output = draw.contiguous_output(dtype, &[&shape[..axes.start], &shape[axes.end..]].concat());
     draw.finish(Kernel::Reduce(Reduce { op, prologue, shape, axes, output }))
 }

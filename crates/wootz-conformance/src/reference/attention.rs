@@ -1,11 +1,11 @@
 //! Attention and its gradient, with the whole matrix of scores of one head at a time.
 
 use wootz_kernel::Scalar::Float;
-use wootz_kernel::{Attended, Attention, AttentionGradient, AttentionShape, DType, View};
+use wootz_kernel::{Attended, Attention, AttentionGradient, AttentionShape, DType};
 
 use super::estimate::{Estimate, epsilon, least_normal, sum_error};
 use super::matmul::{TF32_ERROR, multiply};
-use super::read;
+use super::{reals, transposed};
 
 /// The error of the few steps around each weight (`exp`, rescalings, a reciprocal), in units of ε.
 const STEPS_ERROR: f64 = 16.0;
@@ -193,14 +193,6 @@ impl<'a> Operands<'a> {
     }
 }
 
-fn reals(view: &View, buffers: &[Vec<u8>]) -> Vec<f64> {
-    read(view, buffers).iter().map(|x| x.real()).collect()
-}
-
 fn magnitudes(matrix: &[f64]) -> Vec<f64> {
     matrix.iter().map(|x| x.abs()).collect()
-}
-
-fn transposed<T: Copy>(matrix: &[T], columns: usize) -> Vec<T> {
-    (0..columns).flat_map(|column| matrix[column..].iter().step_by(columns).copied()).collect()
 }

@@ -4,7 +4,7 @@ use wootz_kernel::{Conv, ConvShape, DType, Scalar, View, WeightGradient};
 
 use super::estimate::{EXACT_SUM_LIMIT, Estimate, is_whole, sum_error};
 use super::matmul::{TF32_ERROR, multiply};
-use super::read;
+use super::{read, transposed};
 
 /// `[pixels, groups · filters]`.
 pub fn convolve(conv: &Conv, buffers: &[Vec<u8>]) -> Vec<Estimate> {
@@ -57,10 +57,6 @@ fn windows(shape: &ConvShape, sources: &[Option<usize>], input: &[f64], group: u
         }
     }
     matrix
-}
-
-fn transposed(matrix: &[f64], columns: usize) -> Vec<f64> {
-    (0..columns).flat_map(|column| matrix[column..].iter().step_by(columns).copied()).collect()
 }
 
 /// The results of `sums`, each of which adds `terms` products of an element of each operand.

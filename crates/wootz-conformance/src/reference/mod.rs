@@ -101,6 +101,14 @@ fn read(view: &View, buffers: &[Vec<u8>]) -> Vec<Scalar> {
     elements(view, &buffers[view.buffer])
 }
 
+fn reals(view: &View, buffers: &[Vec<u8>]) -> Vec<f64> {
+    read(view, buffers).into_iter().map(Scalar::real).collect()
+}
+
+fn transposed<T: Copy>(matrix: &[T], columns: usize) -> Vec<T> {
+    (0..columns).flat_map(|column| matrix[column..].iter().step_by(columns).copied()).collect()
+}
+
 /// The elements of `view`, each to be kept bit for bit.
 pub(crate) fn copies(view: &View, buffers: &[Vec<u8>]) -> Vec<Estimate> {
     let copy = |offset| Estimate::copy_of(&buffers[view.buffer][offset * view.dtype.size()..], view.dtype);

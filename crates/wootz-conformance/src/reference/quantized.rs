@@ -7,7 +7,8 @@ use wootz_kernel::{Packed, QuantizationMode, QuantizedMatmul, Result, Scalar, Vi
 use super::estimate::{EXACT_SUM_LIMIT, Estimate, sum_error};
 use super::indexing::places;
 use super::matmul::multiply;
-use super::sparse::{matrix_at, reals};
+use super::reals;
+use super::sparse::matrix_at;
 
 /// The weight `code · scale + bias`, with its code and scale decoded.
 #[derive(Clone, Copy)]

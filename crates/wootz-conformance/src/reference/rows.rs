@@ -4,13 +4,13 @@ use wootz_kernel::Scalar::Float;
 use wootz_kernel::{DType, Rows, RowsOp, View};
 
 use super::estimate::{Estimate, epsilon, least_normal, sum_error};
-use super::read;
+use super::reals;
 
 /// The error of the few steps around a row's sum (`exp`, a root, a reciprocal, products), in units of ε.
 const STEPS_ERROR: f64 = 12.0;
 
 pub fn rows(rows: &Rows, buffers: &[Vec<u8>]) -> Vec<Estimate> {
-    let reals = |view: &View| read(view, buffers).iter().map(|x| x.real()).collect::<Vec<_>>();
+    let reals = |view: &View| reals(view, buffers);
     let (dtype, width) = (rows.input.dtype, rows.input.layout.shape[rows.input.layout.rank() - 1]);
     let weight = rows.weight.as_ref().map_or(vec![1.0; width], reals);
     let bias = rows.bias.as_ref().map_or(vec![0.0; width], reals);

@@ -7,7 +7,7 @@ use wootz_kernel::{DType, Factors, GatheredMatmul, MaskedMatmul, Result, Scalar,
 use super::estimate::{EXACT_SUM_LIMIT, Estimate, epsilon, sum_error};
 use super::indexing::places;
 use super::matmul::TF32_ERROR;
-use super::read;
+use super::reals;
 
 /// The least normal `float16`. Below it, a rounding costs as much as it does there.
 const LEAST_NORMAL_HALF: f64 = 1.0 / 16384.0;
@@ -49,10 +49,6 @@ fn add_terms(sums: &mut [Sum], x: f64, row: &[f64]) {
     for (sum, y) in sums.iter_mut().zip(row) {
         *sum = Sum { value: sum.value + x * y, mass: sum.mass + (x * y).abs(), terms: sum.terms + 1 };
     }
-}
-
-pub fn reals(view: &View, buffers: &[Vec<u8>]) -> Vec<f64> {
-    read(view, buffers).into_iter().map(Scalar::real).collect()
 }
 
 /// The matrix at `position` of the batch, after indices have moved it by `moved`.

@@ -81,8 +81,7 @@ pub fn combiner(op: ReduceOp) -> ScanOp {
 }
 
 pub fn reduce(reduce: &Reduce, buffers: &[Vec<u8>]) -> Vec<Estimate> {
-    let expr = &reduce.prologue.expr;
-    let dtype = expr.dtype(expr.results[0]);
+    let dtype = reduce.dtype();
     let elements = evaluate(&reduce.prologue, &[], reduce.shape.size(), buffers).remove(0);
     let op = combiner(reduce.op);
     let combine = |line: Vec<Scalar>| {

@@ -61,7 +61,7 @@ impl<'a> Level<'a> {
     fn new(launch: &'a Launch<'a>, op: ReduceOp, dtype: DType, extents: [usize; 3]) -> Self {
         let slabs = Slabs::new(extents);
         let segment =
-            if finds_places(op) { extents[1] } else { (SEGMENT[0] * slabs.block[1]).max(SEGMENT[1]) };
+            if op.finds_a_place() { extents[1] } else { (SEGMENT[0] * slabs.block[1]).max(SEGMENT[1]) };
         Level { launch, op, dtype, extents, slabs, segment, blocks_read: 1 }
     }
 
@@ -118,7 +118,7 @@ impl<'a> Level<'a> {
                             fold.slabs(values, shape, latest);
                             &*latest
                         };
-                        if finds_places(op) {
+                        if op.finds_a_place() {
                             let search = Search {
                                 values,
                                 shape,
@@ -136,16 +136,12 @@ impl<'a> Level<'a> {
                 }
                 if output.dtype().is_half() {
                     cast(launch.simd, [dtype, output.dtype()], totals, out);
-                } else if !finds_places(op) {
+                } else if !op.finds_a_place() {
                     out.copy_from_slice(totals);
                 }
             },
         )
     }
-}
-
-fn finds_places(op: ReduceOp) -> bool {
-    matches!(op, ReduceOp::ArgMax | ReduceOp::ArgMin)
 }
 
 /// A block in which extremes are looked for: only where it beats the blocks before it, which is rare.

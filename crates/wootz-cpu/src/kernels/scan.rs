@@ -1,7 +1,7 @@
 //! Running totals. They are kept in 64 bits, so that a long `float32` sum goes on growing.
 
 use bytemuck::cast_slice_mut;
-use wootz_kernel::{DType, Kind, Result, Scalar, Scan, ScanOp, c64};
+use wootz_kernel::{DType, Kind, Result, Scan, ScanOp, c64};
 
 use super::for_each_unit;
 use super::slabs::Slabs;
@@ -22,7 +22,7 @@ pub fn scan(launch: &Launch, scan: &Scan) -> Result<()> {
         Kind::Float => DType::F64,
         Kind::Complex => DType::C64,
     };
-    let identity = identity(scan.op, dtype).to_bytes(working);
+    let identity = scan.op.identity(dtype).to_bytes(working);
 
     let mut reader = Program::new(launch, 0..rank);
     let elements = reader.load(&scan.input);
@@ -55,18 +55,6 @@ pub fn scan(launch: &Launch, scan: &Scan) -> Result<()> {
             unsafe { writer.write(block, totals, registers) };
         }
     })
-}
-
-fn identity(op: ScanOp, dtype: DType) -> Scalar {
-    // A cast saturates.
-    let value = match op {
-        ScanOp::Sum => 0.0,
-        ScanOp::Prod => 1.0,
-        ScanOp::Max if dtype == DType::Bool => 0.0,
-        ScanOp::Max | ScanOp::LogAddExp => f64::NEG_INFINITY,
-        ScanOp::Min => f64::INFINITY,
-    };
-    Scalar::Float(value).cast(dtype)
 }
 
 /// A block of shape `[_, rows, columns]` whose elements turn into totals, and the totals before it.

@@ -9,11 +9,6 @@ use super::render::{index_name, type_name};
 use super::space::Space;
 use crate::launch::{Args, Queue};
 
-/// The unsigned integer as large as `dtype`.
-pub fn raw(dtype: DType) -> DType {
-    [DType::U8, DType::U16, DType::U32, DType::U64][dtype.size().ilog2() as usize]
-}
-
 /// The `Unsigned` of types.cuh.
 fn unsigned(dtype: DType) -> DType {
     if dtype.size() == 8 { DType::U64 } else { DType::U32 }

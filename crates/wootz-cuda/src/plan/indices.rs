@@ -24,11 +24,7 @@ impl<'a> IndexedSpace<'a> {
         others: impl IntoIterator<Item = Layout>,
     ) -> IndexedSpace<'a> {
         let arrays: SmallVec<[&Indices; 2]> = arrays.into_iter().collect();
-        let repeated = arrays.iter().map(|array| {
-            let mut layout = Layout { shape: shape.into(), ..array.values.layout.clone() };
-            layout.strides.resize(shape.len(), 0);
-            layout
-        });
+        let repeated = arrays.iter().map(|array| array.repeated(shape));
         let mut space = Space::new(shape, others.into_iter().chain(repeated));
         let moves = arrays.iter().map(|array| array.bounds.length * array.step.unsigned_abs().max(1));
         let others = &space.layouts[..space.layouts.len() - arrays.len()];

@@ -55,15 +55,11 @@ impl ReducePlan {
     }
 }
 
-fn element_type(reduce: &Reduce) -> DType {
-    reduce.prologue.expr.dtype(reduce.prologue.expr.results[0])
-}
-
 impl Job for &Reduce {
     type Plan = ReducePlan;
 
     fn plans(&self, gpu: &Gpu) -> Plans<ReducePlan> {
-        let (extents @ [_, length, inner], width) = (self.extents(), vector_width(element_type(self)));
+        let (extents @ [_, length, inner], width) = (self.extents(), vector_width(self.dtype()));
         let group = if (if inner == 1 { length } else { inner }).is_multiple_of(width) { width } else { 1 };
         match ReducePlan::new(extents, group, true, gpu) {
             whole @ ReducePlan { segments: 1, .. } => smallvec![whole],
@@ -83,13 +79,8 @@ impl Job for &Reduce {
         source.write(&mut args, queue);
         let grid = plan.write(extents, totals.unwrap_or(output), &mut args);
         let formula = Some(source.signature_for_groups(plan.group));
-        let first = ReduceVariant {
-            op: self.op,
-            dtype: element_type(self),
-            formula,
-            group: plan.group,
-            along: inner == 1,
-        };
+        let first =
+            ReduceVariant { op: self.op, dtype: self.dtype(), formula, group: plan.group, along: inner == 1 };
         queue.launch(&first, grid, &mut args)?;
 
         let Some(totals) = totals else { return Ok(()) };

@@ -13,7 +13,7 @@ use crate::launch::{Args, Grid, Queue, Variant};
 /// The elements that a thread of the network holds, and the bytes of them that a block may hold.
 const ITEMS: usize = 8;
 const NETWORK_BYTES: usize = 32 << 10;
-/// One warp's share of a network. A row that is no longer needs no other method.
+/// One warp's share of a network. Rows up to this length are offered no other method.
 const SHORT: usize = 32 * ITEMS;
 
 #[derive(Clone, Copy)]

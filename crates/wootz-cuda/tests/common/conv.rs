@@ -45,17 +45,7 @@ impl Convolution {
     }
 
     pub fn input_gradient(self) -> Convolution {
-        let axes = self.shape.axes.map(|axis| ConvAxis {
-            stride: axis.input_dilation,
-            input_dilation: axis.stride,
-            padding: ((axis.taps - 1) * axis.kernel_dilation) as isize - axis.padding,
-            inputs: axis.outputs,
-            outputs: axis.inputs,
-            ..axis
-        });
-        let shape =
-            ConvShape { axes, channels: self.shape.filters, filters: self.shape.channels, ..self.shape };
-        Convolution { shape, is_gradient: true, ..self }
+        Convolution { shape: self.shape.backward(), is_gradient: true, ..self }
     }
 
     /// The same channels and filters in `groups` groups.

@@ -84,6 +84,22 @@ impl ConvShape {
     pub fn depth(&self) -> usize {
         self.taps() * self.channels
     }
+
+    /// The convolution that leads from the outputs back to the inputs, if its filters are reversed.
+    ///
+    /// Output `p` took input `i` through tap `k` where `p · stride + k · dilation = i · input_dilation + padding`.
+    /// Read from right to left, that is a convolution again.
+    pub fn backward(self) -> ConvShape {
+        let axes = self.axes.map(|axis| ConvAxis {
+            stride: axis.input_dilation,
+            input_dilation: axis.stride,
+            padding: ((axis.taps - 1) * axis.kernel_dilation) as isize - axis.padding,
+            inputs: axis.outputs,
+            outputs: axis.inputs,
+            ..axis
+        });
+        ConvShape { axes, channels: self.filters, filters: self.channels, ..self }
+    }
 }
 
 impl fmt::Display for ConvShape {

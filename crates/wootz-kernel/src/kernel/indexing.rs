@@ -58,6 +58,15 @@ pub struct Indices {
     pub step: isize,
 }
 
+impl Indices {
+    /// The layout of the values under `shape`, which is `I` followed by axes along which they repeat.
+    pub fn repeated(&self, shape: &[usize]) -> Layout {
+        let mut layout = Layout { shape: shape.into(), ..self.values.layout.clone() };
+        layout.strides.resize(shape.len(), 0);
+        layout
+    }
+}
+
 /// `output[p, q] = source[p, q]`, moved by the indices at `p`, for any dtype.
 ///
 /// To take rows of a table, `source` is its first row, repeated by zero strides. To take along an axis, it has the

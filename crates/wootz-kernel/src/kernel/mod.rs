@@ -100,6 +100,19 @@ impl Kernel {
         }
     }
 
+    /// What is fused into it, if anything can be: a map's formula, a prologue or an epilogue.
+    pub fn formula(&self) -> Option<&Formula> {
+        match self {
+            Self::Map(Map { formula, .. })
+            | Self::Reduce(Reduce { prologue: formula, .. })
+            | Self::Matmul(Matmul { epilogue: formula, .. })
+            | Self::QuantizedMatmul(QuantizedMatmul { epilogue: formula, .. })
+            | Self::Conv(Conv { epilogue: formula, .. })
+            | Self::WeightGradient(WeightGradient { epilogue: formula, .. }) => Some(formula),
+            _ => None,
+        }
+    }
+
     /// The views that it only reads.
     pub fn inputs(&self) -> Vec<&View> {
         match self {

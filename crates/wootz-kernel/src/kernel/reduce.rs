@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use crate::{Formula, Shape, View};
+use crate::{DType, Formula, Scalar, Shape, View};
 
 /// How [`Reduce`] combines elements.
 ///
@@ -25,6 +25,13 @@ pub enum ReduceOp {
     ArgMax,
     /// The place of the first NaN, else of the first least, as `uint32`.
     ArgMin,
+}
+
+impl ReduceOp {
+    /// Whether the result is a place instead of a value.
+    pub fn finds_a_place(self) -> bool {
+        matches!(self, Self::ArgMax | Self::ArgMin)
+    }
 }
 
 /// The number of elements before, along and after some adjacent axes.
@@ -52,6 +59,11 @@ impl Reduce {
     pub fn extents(&self) -> [usize; 3] {
         extents(&self.shape, self.axes.clone())
     }
+
+    /// The dtype of the elements that are combined.
+    pub fn dtype(&self) -> DType {
+        self.prologue.expr.dtype(self.prologue.expr.results[0])
+    }
 }
 
 /// How [`Scan`] combines elements. Dtypes are as for [`ReduceOp`]; `LogAddExp` takes real floats.
@@ -65,6 +77,21 @@ pub enum ScanOp {
     LogAddExp,
 }
 
+impl ScanOp {
+    /// The total of no elements: 0, 1, or the dtype's least or greatest value, which for floats is infinite.
+    pub fn identity(self, dtype: DType) -> Scalar {
+        let value = match self {
+            Self::Sum => 0.0,
+            Self::Prod => 1.0,
+            Self::Max if dtype == DType::Bool => 0.0,
+            Self::Max | Self::LogAddExp => f64::NEG_INFINITY,
+            Self::Min => f64::INFINITY,
+        };
+        // A cast to an integer saturates.
+        Scalar::Float(value).cast(dtype)
+    }
+}
+
 /// Running totals along one axis.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scan {
@@ -76,8 +103,7 @@ pub struct Scan {
     pub axis: usize,
     /// Whether to run from the last element to the first.
     pub reverse: bool,
-    /// Whether a total includes its own element. If not, the first is the operation's identity: 0, 1, or
-    /// the dtype's least or greatest value, which for floats is infinite.
+    /// Whether a total includes its own element. If not, the first is [`ScanOp::identity`].
     pub inclusive: bool,
     /// Contiguous, with the input's shape and dtype.
     pub output: View,

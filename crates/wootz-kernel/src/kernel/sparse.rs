@@ -99,4 +99,9 @@ impl SegmentedMatmul {
         let a = &self.factors.a.layout;
         Bounds { axis: 1, length: a.shape[a.rank() - 1], window: 0, wraps: false }
     }
+
+    /// The starts and the ends as index arrays that count terms, in the order in which they are checked.
+    pub fn indices(&self) -> [Indices; 2] {
+        self.segments.clone().map(|values| Indices { values, bounds: self.bounds(), step: 1 })
+    }
 }

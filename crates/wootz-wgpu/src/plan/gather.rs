@@ -25,7 +25,7 @@ pub enum GatherPlan {
 
 /// The source, then the index arrays, all over the elements of the output.
 fn space(Gather { source, indices, .. }: &Gather) -> Space {
-    let arrays = indices.iter().map(|array| indices::repeated(array, &source.layout.shape));
+    let arrays = indices.iter().map(|array| array.repeated(&source.layout.shape));
     Space::new(iter::once(source.layout.clone()).chain(arrays))
 }
 

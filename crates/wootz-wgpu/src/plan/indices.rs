@@ -1,6 +1,6 @@
 //! Index arrays: how a shader follows them, and how the first index out of range is reported.
 
-use wootz_kernel::{Indices, Kind, Layout, Result, View};
+use wootz_kernel::{Indices, Kind, Result, View};
 
 use super::space::Space;
 use crate::operand::value_type;
@@ -52,13 +52,6 @@ pub fn bind_placed(shader: &mut Shader, name: &str, arrays: &[&Indices]) {
     shader
         .include(&MOVE)
         .declare(format_args!("fn {name}_move(position: u32) -> Move {{ return {moves}; }}"));
-}
-
-/// The layout of an index array under `shape`, which is its own followed by axes along which it repeats.
-pub fn repeated(array: &Indices, shape: &[usize]) -> Layout {
-    let mut layout = Layout { shape: shape.into(), ..array.values.layout.clone() };
-    layout.strides.resize(shape.len(), 0);
-    layout
 }
 
 /// Reports the first index out of range among all of a plan's arrays, if it has any. Its other shaders skip bad positions.

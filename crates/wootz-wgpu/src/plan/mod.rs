@@ -26,7 +26,7 @@ use std::fmt::Display;
 
 use wootz_kernel::{Error, Kernel, Result};
 
-pub use self::obstacle::{formula_of, obstacle};
+pub use self::obstacle::obstacle;
 use crate::Gpu;
 use crate::shader::Queue;
 

@@ -75,7 +75,7 @@ impl ReducePlan {
         team::bind(&mut shader, self.team, gpu);
         bind_turns(&mut shader, gpu);
         match fold(reduce.op) {
-            Some(op) => totals::bind(&mut shader, op, element_dtype(reduce)),
+            Some(op) => totals::bind(&mut shader, op, reduce.dtype()),
             None => {
                 let flip = if reduce.op == ReduceOp::ArgMin { usize::MAX } else { 0 };
                 shader.include(&SEARCH).arg("flip", flip);
@@ -86,7 +86,7 @@ impl ReducePlan {
 
     fn read_elements(&self, shader: &mut Shader, reduce: &Reduce) {
         formula::bind(shader, &reduce.prologue, &[], self.group);
-        let wide = total_dtype(element_dtype(reduce));
+        let wide = total_dtype(reduce.dtype());
         let total = |nth: usize| {
             let element = if self.group == 1 { "x".to_owned() } else { format!("x[{nth}]") };
             match fold(reduce.op) {
@@ -148,10 +148,6 @@ fn define_write(shader: &mut Shader, body: &str) {
     shader.declare(format_args!("fn write_group(at: i32, totals: array<Total, OUTPUTS>) {{ {body} }}"));
 }
 
-fn element_dtype(reduce: &Reduce) -> DType {
-    reduce.prologue.expr.dtype(reduce.prologue.expr.results[0])
-}
-
 /// The running total that ends in the result, unless that is a place.
 fn fold(op: ReduceOp) -> Option<ScanOp> {
     match op {
@@ -169,7 +165,7 @@ impl Job for Reduce {
     fn plans(&self, gpu: &Gpu) -> Vec<ReducePlan> {
         let extents @ [_, length, inner] = self.extents();
         let neighbours = if inner == 1 { length } else { inner };
-        let group = if neighbours.is_multiple_of(4) && element_dtype(self).size() <= 4 { 4 } else { 1 };
+        let group = if neighbours.is_multiple_of(4) && self.dtype().size() <= 4 { 4 } else { 1 };
         let whole = ReducePlan::whole(extents, group, gpu);
         match whole.split(gpu) {
             Some(split) if whole.reads() > MOST_READS => vec![split],
@@ -184,7 +180,7 @@ impl Job for Reduce {
         let mut last = *plan;
         if plan.segments > 1 {
             let [outer, _, inner] = plan.extents;
-            let words = fold(self.op).map_or(4, |_| total_dtype(element_dtype(self)).size() / 4);
+            let words = fold(self.op).map_or(4, |_| total_dtype(self.dtype()).size() / 4);
             let partial = queue.scratch(DType::U32, &[outer * plan.segments * inner, words])?;
             plan.write_partial(&mut shader, &partial);
             queue.dispatch(&mut shader, plan.groups())?;

@@ -1,8 +1,9 @@
 //! What reductions, scans and normalisations share.
 
-use wootz_kernel::{BinaryOp, DType, Kind, Scalar, ScanOp};
+use wootz_kernel::{BinaryOp, DType, ScanOp};
 
 use super::formula;
+use super::operations::family;
 use crate::Gpu;
 use crate::operand::value_type;
 use crate::shader::{File, Shader, wgsl};
@@ -21,30 +22,24 @@ pub fn bind_turns(shader: &mut Shader, gpu: &Gpu) {
 
 /// The dtype of running totals. It fills a word, so narrow integers wrap only when they are stored.
 pub fn total_dtype(dtype: DType) -> DType {
-    match dtype.kind() {
-        Kind::Bool | Kind::Unsigned if dtype.size() < 4 => DType::U32,
-        Kind::Signed if dtype.size() < 4 => DType::I32,
-        _ => dtype.widened(),
-    }
+    family(dtype)
 }
 
 /// Defines `Total`, `identity()` and `combine(a, b)` for elements of `dtype`.
 pub fn bind(shader: &mut Shader, op: ScanOp, dtype: DType) {
-    let (op, identity) = match op {
-        ScanOp::Sum => (BinaryOp::Add, 0.0),
-        ScanOp::Prod => (BinaryOp::Mul, 1.0),
-        ScanOp::Max if dtype == DType::Bool => (BinaryOp::Max, 0.0),
-        ScanOp::Max => (BinaryOp::Max, f64::NEG_INFINITY),
-        ScanOp::Min => (BinaryOp::Min, f64::INFINITY),
-        ScanOp::LogAddExp => (BinaryOp::LogAddExp, f64::NEG_INFINITY),
-    };
     let wide = total_dtype(dtype);
-    // A cast to an integer saturates.
-    let bits = u64::from_le_bytes(Scalar::Float(identity).cast(dtype).to_bytes(wide));
+    let bits = u64::from_le_bytes(op.identity(dtype).to_bytes(wide));
     shader.arg("identity_low", bits as usize).arg("identity_high", (bits >> 32) as usize);
     let words =
         if wide.size() == 8 { "vec2(args.identity_low, args.identity_high)" } else { "args.identity_low" };
-    let function = formula::binary(shader, op, wide);
+    let step = match op {
+        ScanOp::Sum => BinaryOp::Add,
+        ScanOp::Prod => BinaryOp::Mul,
+        ScanOp::Max => BinaryOp::Max,
+        ScanOp::Min => BinaryOp::Min,
+        ScanOp::LogAddExp => BinaryOp::LogAddExp,
+    };
+    let function = formula::binary(shader, step, wide);
     shader
         .declare(format_args!("alias Total = {};", value_type(wide)))
         .declare(format_args!("fn identity() -> Total {{ return decode_{wide}({words}); }}"))

@@ -9,11 +9,10 @@ use wootz_kernel::{
 };
 
 use super::Wgpu;
-use crate::plan;
 
 /// Whether `kernel` has `float64` in its formula, and also computes with other floats.
 pub fn is_mixed(kernel: &Kernel) -> bool {
-    let Some(Formula { expr, .. }) = plan::formula_of(kernel) else { return false };
+    let Some(Formula { expr, .. }) = kernel.formula() else { return false };
     let is_other_float = |dtype: DType| dtype.is_inexact() && dtype != DType::F64;
     let computes = expr.instructions.iter().any(|step| match step.op {
         Op::Input(_) | Op::Scalar(_) | Op::Select(..) => false,
@@ -22,7 +21,7 @@ pub fn is_mixed(kernel: &Kernel) -> bool {
             is_other_float(expr.dtype(x)) && step.dtype != DType::F64
         }
     });
-    let combines = matches!(kernel, Kernel::Reduce(_)) && is_other_float(expr.dtype(expr.results[0]));
+    let combines = matches!(kernel, Kernel::Reduce(reduce) if is_other_float(reduce.dtype()));
     (computes || combines) && expr.instructions.iter().any(|step| step.dtype == DType::F64)
 }
 

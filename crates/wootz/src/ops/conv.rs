@@ -79,19 +79,8 @@ impl Convolution {
         Array::apply(self, [input.clone(), weight.clone()])
     }
 
-    /// Output `p` took input `i` through tap `k` where `p · stride + k · dilation = i · input_dilation + padding`.
-    /// Read from right to left, with the taps reversed, that is a convolution again.
     fn input_gradient(self, cotangent: &Array, weight: &Array) -> Result<Array> {
-        let axes = self.shape.axes.map(|axis| ConvAxis {
-            stride: axis.input_dilation,
-            input_dilation: axis.stride,
-            padding: ((axis.taps - 1) * axis.kernel_dilation) as isize - axis.padding,
-            inputs: axis.outputs,
-            outputs: axis.inputs,
-            ..axis
-        });
-        let ConvShape { channels, filters, .. } = self.shape;
-        let back = self.with_shape(ConvShape { axes, channels: filters, filters: channels, ..self.shape })?;
+        let back = self.with_shape(self.shape.backward())?;
         back.of(&cotangent.reshape(&self.output_shape())?, &weight.swapaxes(1, 5)?.flip([2, 3, 4])?)
     }
 

@@ -84,9 +84,9 @@ impl Array {
         match (length, of_nothing) {
             (0, Some(value)) => full(&result_shape, value, self.dtype()),
             (0, None) => Err(Error::invalid(name, format!("an empty axis of shape {shape} has no {name}"))),
-            (1, _) if reduce.finds_a_place() => full(&result_shape, 0, DType::U32),
+            (1, _) if reduce.op.finds_a_place() => full(&result_shape, 0, DType::U32),
             (1, _) => self.reshape(&result_shape),
-            _ if reduce.finds_a_place() && u32::try_from(length).is_err() => {
+            _ if reduce.op.finds_a_place() && u32::try_from(length).is_err() => {
                 Err(Error::invalid(name, format!("a place among {length} elements does not fit uint32")))
             }
             _ => Array::apply(reduce, [self.clone()])?.reshape(&result_shape),
@@ -116,10 +116,6 @@ struct Reduce {
 }
 
 impl Reduce {
-    fn finds_a_place(&self) -> bool {
-        matches!(self.op, ReduceOp::ArgMax | ReduceOp::ArgMin)
-    }
-
     /// `t` times the derivative of the result by each element.
     fn weighted(&self, call: &Call, t: &Array) -> Result<Array> {
         let x = &call.inputs[0];
@@ -160,7 +156,7 @@ impl Primitive for Reduce {
     }
 
     fn infer(&self, inputs: &[Array]) -> Result<Spec> {
-        let dtype = if self.finds_a_place() { DType::U32 } else { inputs[0].dtype() };
+        let dtype = if self.op.finds_a_place() { DType::U32 } else { inputs[0].dtype() };
         Ok(Spec::new(reduced_shape(inputs[0].shape(), &self.axes, true), dtype))
     }
 

@@ -17,7 +17,6 @@ use wootz_kernel::{DType, Error, Result, Scatter, ScatterOp};
 use self::bins::BinsPlan;
 use self::runs::RunsPlan;
 use self::search::SearchPlan;
-use super::entries::raw;
 use super::space::NARROW_LIMIT;
 use super::{Job, Plans};
 use crate::Gpu;
@@ -55,7 +54,7 @@ struct Sizes {
 impl Sizes {
     fn of(scatter: &Scatter) -> Sizes {
         let ([targets, width], op, dtype) = (scatter.extents(), scatter.op, scatter.output.dtype);
-        let rule = Rule { op, dtype: if op == ScatterOp::Set { raw(dtype) } else { dtype } };
+        let rule = Rule { op, dtype: if op == ScatterOp::Set { dtype.as_bits() } else { dtype } };
         Sizes { rule, count: scatter.rows.size(), targets, width }
     }
 

@@ -9,7 +9,7 @@ use super::Sizes;
 use crate::Gpu;
 use crate::launch::{Args, Queue};
 use crate::plan::Job;
-use crate::plan::entries::{Source, SourceType, raw};
+use crate::plan::entries::{Source, SourceType};
 use crate::plan::indices::IndexedSpace;
 use crate::plan::map::MapJob;
 use crate::plan::render::{index_name, type_name};
@@ -33,7 +33,7 @@ pub fn element_targets(scatter: &Scatter, skipped: usize, queue: &mut dyn Queue)
         scatter.indices.iter().map(|array| Indices { step: in_elements(array.step), ..array.clone() });
     let indices: SmallVec<[Indices; 2]> = indices.collect();
     let indexed = IndexedSpace::new(shape, &indices, [unmoved, updates.layout.clone()]);
-    targets(indexed, DType::U32, Some((raw(updates.dtype), queue.start_of(updates))), skipped, queue)
+    targets(indexed, DType::U32, Some((updates.dtype.as_bits(), queue.start_of(updates))), skipped, queue)
 }
 
 /// The first layout of `indexed` gives the unmoved targets. The second is that of any updates that are carried.

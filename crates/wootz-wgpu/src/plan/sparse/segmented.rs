@@ -1,6 +1,6 @@
 //! Products over parts of k. See sparse/segments.wgsl.
 
-use wootz_kernel::{Factors, Indices, Result, SegmentedMatmul};
+use wootz_kernel::{Factors, Result, SegmentedMatmul};
 
 use super::{bind_finish, bind_places};
 use crate::Gpu;
@@ -25,7 +25,7 @@ impl Job for SegmentedMatmul {
     }
 
     fn enqueue(&self, plan: &Plan, gpu: &Gpu, queue: &mut dyn Queue) -> Result<()> {
-        let ends = self.segments.clone().map(|values| Indices { values, bounds: self.bounds(), step: 1 });
+        let ends = self.indices();
         indices::check(&ends, queue)?;
         let (product, [a, b]) = posed(&self.factors);
         let load = |shader: &mut Shader| {

@@ -1,6 +1,6 @@
 //! Plans for segmented products. They are costed for segments that share K evenly.
 
-use wootz_kernel::{Indices, Result, SegmentedMatmul};
+use wootz_kernel::{Result, SegmentedMatmul};
 
 use super::super::multistage::Step;
 use super::super::product::{Matrix, Product};
@@ -77,8 +77,7 @@ impl Job for SegmentedJob<'_> {
             *[&mut product.a, &mut product.b][side] =
                 product.repack_along(product.operands(false)[side], false, gpu, queue)?;
         }
-        let ends =
-            segmented.segments.clone().map(|values| Indices { values, bounds: segmented.bounds(), step: 1 });
+        let ends = segmented.indices();
         let (product, indices) = (&product, IndexedSpace::new(&ends[0].values.layout.shape, &ends, []));
         plan.enqueue(product, &segmented.factors.output, queue, |epilogue, queue| {
             let order = tiled.order(product, plan.splits.count);
