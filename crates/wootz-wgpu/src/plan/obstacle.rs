@@ -1,6 +1,6 @@
 //! What an adapter cannot do. Planners may assume that none of it holds.
 
-use wootz_kernel::{DType, Formula, Indices, Input, Kernel, View};
+use wootz_kernel::{DType, Indices, Input, Kernel, View};
 
 use crate::Gpu;
 
@@ -11,11 +11,10 @@ const MOST_ELEMENTS: usize = (1 << 31) - (1 << 20);
 pub fn obstacle(kernel: &Kernel, gpu: &Gpu) -> Option<&'static str> {
     let inputs = kernel.inputs();
     let views = || inputs.iter().copied().chain(kernel.outputs());
-    let formula = formula_of(kernel);
+    let formula = kernel.formula();
     let mut dtypes = views()
         .map(|view| view.dtype)
         .chain(formula.iter().flat_map(|formula| &formula.expr.instructions).map(|step| step.dtype));
-    let counts_far = |input: &Input| input.layout().span().end.max(input.layout().size()) > MOST_ELEMENTS;
     let is_out_of_reach =
         |view: &View| (view.layout.span().end + moves(kernel, view)) * view.dtype.size() > gpu.binding_bytes;
 
@@ -25,9 +24,7 @@ pub fn obstacle(kernel: &Kernel, gpu: &Gpu) -> Option<&'static str> {
         Some("shaders have no float64")
     } else if views().any(is_out_of_reach) {
         Some("an operand is larger than the adapter can bind")
-    } else if views().any(|view| view.layout.size() > MOST_ELEMENTS && is_counted(kernel))
-        || formula.is_some_and(|formula| formula.inputs.iter().any(counts_far))
-    {
+    } else if greatest_count(kernel) > MOST_ELEMENTS {
         Some("shaders count in 32 bits")
     } else if index_arrays(kernel) + 3 > gpu.bindings {
         Some("there are more index arrays than the adapter can bind")
@@ -35,18 +32,6 @@ pub fn obstacle(kernel: &Kernel, gpu: &Gpu) -> Option<&'static str> {
         Some("it needs more scratch memory than the adapter can bind")
     } else {
         None
-    }
-}
-
-pub fn formula_of(kernel: &Kernel) -> Option<&Formula> {
-    match kernel {
-        Kernel::Map(map) => Some(&map.formula),
-        Kernel::Reduce(reduce) => Some(&reduce.prologue),
-        Kernel::Matmul(product) => Some(&product.epilogue),
-        Kernel::QuantizedMatmul(product) => Some(&product.epilogue),
-        Kernel::Conv(conv) => Some(&conv.epilogue),
-        Kernel::WeightGradient(gradient) => Some(&gradient.epilogue),
-        _ => None,
     }
 }
 
@@ -71,9 +56,18 @@ fn needed_scratch(kernel: &Kernel, gpu: &Gpu) -> usize {
     }
 }
 
-/// Whether the kernel numbers the elements of its inputs. A product's may be repeated beyond counting.
-fn is_counted(kernel: &Kernel) -> bool {
-    matches!(kernel, Kernel::Reduce(_) | Kernel::Rows(_) | Kernel::Scatter(_))
+/// The most elements that a shader numbers. The operands of a product may be repeated beyond counting.
+fn greatest_count(kernel: &Kernel) -> usize {
+    let combined = match kernel {
+        // Its prologue may be a constant, with no input to show its size.
+        Kernel::Reduce(reduce) => reduce.shape.size(),
+        Kernel::Rows(rows) => rows.input.layout.size(),
+        Kernel::Scatter(scatter) => scatter.updates.layout.size(),
+        _ => 0,
+    };
+    let fused = kernel.formula().into_iter().flat_map(|formula| &formula.inputs).map(Input::layout);
+    let written = kernel.outputs().iter().map(|output| output.layout.size());
+    fused.map(|layout| layout.span().end).chain(written).fold(combined, usize::max)
 }
 
 /// How many elements further than its span indices can move a view.

@@ -5,7 +5,7 @@ use std::thread;
 use bytemuck::{cast_slice, cast_slice_mut};
 use wootz_kernel::{
     Backend, Bounds, Buffer, DType, Error, Formula, Gather, Indices, Kernel, Layout, Map, PendingCheck,
-    Result, View,
+    Reduce, ReduceOp, Result, Scalar, View,
 };
 use wootz_wgpu::{Gpu, Wgpu};
 
@@ -100,6 +100,22 @@ fn an_operand_beyond_the_binding_limit_goes_to_the_cpu() -> Result<()> {
     assert_eq!(read(&gpu, &take(&gpu, &table, 1024)?.0)?, [1024]);
     assert!(matches!(take(&gpu, &table, 1025), Err(Error::Index { index: 1025, .. })));
     Ok(())
+}
+
+#[test]
+fn more_of_a_constant_than_shaders_count_goes_to_the_cpu() {
+    let mut one = Formula::default();
+    let value = one.scalar(Scalar::Int(1), DType::U8);
+    one.expr.results.push(value);
+    let bytes = |shape: &[usize]| View { buffer: 0, dtype: DType::U8, layout: Layout::contiguous(shape) };
+    for (count, is_too_many) in [(1 << 30, false), ((1 << 31) - 512, true), (1 << 32, true)] {
+        let (prologue, shape, output) = (one.clone(), [count].into(), bytes(&[]));
+        let sum = Kernel::Reduce(Reduce { op: ReduceOp::Sum, prologue, shape, axes: 0..1, output });
+        let fill = Kernel::Map(Map { formula: one.clone(), outputs: vec![bytes(&[count])] });
+        for kernel in [sum, fill] {
+            assert_eq!(Gpu::APPLE.plans(&kernel)[0].starts_with("on the CPU"), is_too_many, "{kernel:?}");
+        }
+    }
 }
 
 #[test]
