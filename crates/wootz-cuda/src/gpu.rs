@@ -3,7 +3,7 @@
 use wootz_kernel::{Kernel, Result};
 
 use crate::launch::DryRun;
-use crate::{Program, plan};
+use crate::{Costs, Program, plan};
 
 /// A device as the planners see it. Rates are per clock cycle.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,6 +22,17 @@ pub struct Gpu {
     pub fma_rate: f64,
     /// Its multiply-adds of half types by `mma.sync`.
     pub mma_rate: f64,
+    /// What turns all this into the time of a plan.
+    pub costs: &'static Costs,
+}
+
+/// A plan as the cost model sees it.
+#[derive(Clone, Debug)]
+pub struct Estimate {
+    /// The plan, in words.
+    pub plan: String,
+    /// Its time, for convolutions and for dense and gathered products.
+    pub cycles: Option<f64>,
 }
 
 impl Gpu {
@@ -34,6 +45,7 @@ impl Gpu {
         bandwidth: 1693.0,
         fma_rate: 128.0,
         mma_rate: 1300.0,
+        costs: &Costs::FITTED,
     };
 
     /// The same card, kept to the instructions and the shared memory of an older one.
@@ -48,7 +60,12 @@ impl Gpu {
 
     /// Every legal plan for `kernel`, in words, starting with the one that the cost model picks.
     pub fn plans(&self, kernel: &Kernel) -> Vec<String> {
-        plan::describe(kernel, self)
+        self.estimates(kernel).into_iter().map(|estimate| estimate.plan).collect()
+    }
+
+    /// The same plans, each with the time that it is expected to take.
+    pub fn estimates(&self, kernel: &Kernel) -> Vec<Estimate> {
+        plan::estimates(kernel, self)
     }
 
     /// The programs that one of those plans launches, in order.

@@ -14,5 +14,6 @@ mod plan;
 mod runtime;
 
 pub use compile::{Compiled, Compiler, Program, add_nvrtc_folder};
-pub use gpu::Gpu;
+pub use gpu::{Estimate, Gpu};
+pub use plan::costs::Costs;
 pub use runtime::{Cuda, device_count};

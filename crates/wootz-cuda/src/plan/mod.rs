@@ -2,6 +2,7 @@
 
 mod attention;
 mod conv;
+pub mod costs;
 mod entries;
 mod formula;
 mod gather;
@@ -27,8 +28,8 @@ use smallvec::SmallVec;
 use wootz_kernel::{Error, Kernel, Result};
 
 use self::matmul::{quantized, sparse};
-use crate::Gpu;
 use crate::launch::{Key, Queue};
+use crate::{Estimate, Gpu};
 
 /// A kernel description in the form that its planner works on.
 trait Job: Sized {
@@ -40,6 +41,11 @@ trait Job: Sized {
     /// The first of those.
     fn best(&self, gpu: &Gpu) -> Self::Plan {
         self.plans(gpu)[0]
+    }
+
+    /// The time that a plan is expected to take, if it comes from [`costs`].
+    fn cycles(_: &Self::Plan) -> Option<f64> {
+        None
     }
 
     fn enqueue(self, plan: &Self::Plan, gpu: &Gpu, queue: &mut dyn Queue) -> Result<()>;
@@ -106,8 +112,13 @@ macro_rules! with_job {
     }};
 }
 
-pub fn describe(kernel: &Kernel, gpu: &Gpu) -> Vec<String> {
-    with_job!(kernel, job => job.plans(gpu).iter().map(ToString::to_string).collect())
+pub fn estimates(kernel: &Kernel, gpu: &Gpu) -> Vec<Estimate> {
+    fn of<J: Job>(job: J, gpu: &Gpu) -> Vec<Estimate> {
+        let cycles = |plan: &J::Plan| J::cycles(plan).map(|cycles| gpu.costs.shared.launch + cycles);
+        let plans = job.plans(gpu);
+        plans.iter().map(|plan| Estimate { plan: plan.to_string(), cycles: cycles(plan) }).collect()
+    }
+    with_job!(kernel, job => of(job, gpu))
 }
 
 pub fn enqueue(kernel: &Kernel, gpu: &Gpu, plan: usize, queue: &mut dyn Queue) -> Result<()> {

@@ -137,6 +137,7 @@ impl Driver {
             bandwidth: (bytes as f64 / get(CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?.max(1) as f64).max(50.0),
             fma_rate,
             mma_rate,
+            ..Gpu::H100
         };
         let mut version = 0;
         // SAFETY: the device is valid, and `version` has room for the answer.

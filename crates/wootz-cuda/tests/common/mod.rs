@@ -79,7 +79,9 @@ pub enum Ending {
     Plain,
     /// `alpha` and `beta`, with a whole matrix for `c`.
     Scaled,
-    /// A row for `c`, then the tanh form of GELU in nine steps.
+    /// A row for `c`.
+    Bias,
+    /// That, then the tanh form of GELU in nine steps.
     BiasGelu,
     BiasRelu,
     /// Adds a whole matrix to the rounded product.
@@ -135,11 +137,11 @@ impl Problem {
         let (alpha, addend) = match self.ending {
             Ending::Plain | Ending::Residual => (1.0, None),
             Ending::Scaled => (0.5, Some(Addend { c: whole.clone(), beta: 2.0 })),
-            Ending::BiasGelu | Ending::BiasRelu => (1.0, Some(Addend { c: row, beta: 1.0 })),
+            Ending::Bias | Ending::BiasGelu | Ending::BiasRelu => (1.0, Some(Addend { c: row, beta: 1.0 })),
         };
         let mut epilogue = Formula::product(dtype);
         epilogue.expr.results[0] = match self.ending {
-            Ending::Plain | Ending::Scaled => 0,
+            Ending::Plain | Ending::Scaled | Ending::Bias => 0,
             Ending::BiasGelu => gelu(&mut epilogue, 0),
             Ending::BiasRelu => with_constant(&mut epilogue, Max, 0, 0.0),
             Ending::Residual => {

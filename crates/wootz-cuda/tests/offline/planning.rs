@@ -1,6 +1,6 @@
 //! What the planners choose.
 
-use wootz_cuda::Gpu;
+use wootz_cuda::{Costs, Estimate, Gpu};
 use wootz_kernel::DType::{BF16, F16, F32, F64};
 use wootz_kernel::{Formula, Kernel, Layout, Map, Matmul, Rows, RowsOp, View};
 
@@ -46,6 +46,19 @@ fn shapes_get_the_plans_that_suit_them() {
     picks([1024, 50_257, 768], "nt", &["wgmma"], &["repacked"]);
     // Tiles of 128 x 256 would leave most of a fifth wave idle.
     picks([4000, 4104, 4200], "nt", &["256x176"], &[]);
+}
+
+#[test]
+fn plans_follow_the_constants_that_they_are_given() {
+    let (kernel, mut costs) = (Problem::new(BF16, [64, 64, 65_536], "nn").kernel(), Costs::FITTED);
+    let (_, sum_launch) =
+        costs.constants().into_iter().find(|(name, _)| *name == "shared.sum_launch").unwrap();
+    *sum_launch = 1e9;
+    let gpu = Gpu { costs: Box::leak(Box::new(costs)), ..Gpu::H100 };
+    assert_picks(gpu, &kernel, &[], &["splits"]);
+    for Estimate { plan, cycles } in gpu.estimates(&kernel) {
+        assert_eq!(cycles.unwrap() > 1e9, plan.contains("splits"), "{plan}");
+    }
 }
 
 #[test]

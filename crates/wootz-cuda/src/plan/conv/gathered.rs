@@ -17,10 +17,6 @@ use crate::plan::matmul::schedule::Splits;
 pub const GENERAL_TILES: &[Multistage] =
     &[tile(Step::Fma, [64, 64, 8], [2, 2], 2, 2), tile(Step::Fma, [32, 32, 8], [2, 1], 2, 4)];
 
-/// The cycles that it takes a multiprocessor to find one copy's source. With this estimate the picks of
-/// `examples/cuda_sweep.rs` are within 4% of the fastest plans on an H200.
-pub const EACH_COPY: f64 = 0.06;
-
 /// A tile whose windows are gathered in copies of `width` channels.
 #[derive(Clone, Copy)]
 pub struct Gathered {

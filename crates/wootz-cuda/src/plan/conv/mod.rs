@@ -88,6 +88,10 @@ impl Job for ConvJob<'_> {
         remembered(&ANSWERS, &self.problem, self, gpu)
     }
 
+    fn cycles(plan: &ConvPlan) -> Option<f64> {
+        Some(plan.cycles)
+    }
+
     fn enqueue(self, plan: &ConvPlan, gpu: &Gpu, queue: &mut dyn Queue) -> Result<()> {
         let ConvJob { conv, mut problem } = self;
         problem.repack(plan.repacks, gpu, queue)?;

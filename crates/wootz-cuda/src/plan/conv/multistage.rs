@@ -2,7 +2,7 @@
 
 use wootz_kernel::{DType, Result};
 
-use super::gathered::{EACH_COPY, GENERAL_TILES, Gathered};
+use super::gathered::{GENERAL_TILES, Gathered};
 use super::loaders::{Lanes, Loader};
 use super::phases::Phases;
 use super::problem::{Problem, Repacks};
@@ -56,8 +56,8 @@ pub(super) fn offer_plans(problem: &Problem, only_narrow: bool, gpu: &Gpu, offer
                 if is_last || is_useful {
                     let copies =
                         blocks.div_ceil(gpu.sms) as f64 * ((tile.m + tile.n) * splits.depth / width) as f64;
-                    let work =
-                        tile.cycles(&product, blocks, splits.depth, resident, gpu) + EACH_COPY * copies;
+                    let work = tile.cycles(&product, blocks, splits.depth, resident, gpu)
+                        + gpu.costs.multistage.each_window_copy * copies;
                     let cycles = cost::with_memory(work, problem.memory_cycles(gpu))
                         + cost::of_summing(&product, splits.count, gpu);
                     offer(ConvPlan {

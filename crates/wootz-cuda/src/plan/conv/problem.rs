@@ -50,11 +50,6 @@ impl Problem {
         elements as f64 * self.dtype.size() as f64
     }
 
-    fn input_and_output_bytes(&self) -> f64 {
-        self.bytes(self.input.layout.size())
-            + self.bytes(self.shape.pixels() * self.shape.groups * self.shape.filters)
-    }
-
     /// The bytes of a copy of `view` with `padding` further channels.
     fn padded_bytes(&self, view: &View, padding: usize) -> f64 {
         self.bytes(view.layout.size()) * (1.0 + padding as f64 / self.shape.channels as f64)
@@ -118,7 +113,11 @@ impl Problem {
 
     /// The time to read the operands and to write the output once.
     pub fn memory_cycles(&self, gpu: &Gpu) -> f64 {
-        cost::of_bytes(self.input_and_output_bytes() + self.bytes(self.weight.layout.size()), gpu)
+        let ConvShape { axes, groups, filters, .. } = self.shape;
+        // A stride beyond the filter skips pixels.
+        let met: f64 = axes.iter().map(|axis| (axis.taps as f64 / axis.stride as f64).min(1.0)).product();
+        let read = met * self.bytes(self.input.layout.size()) + self.bytes(self.weight.layout.size());
+        cost::of_traffic(read, self.bytes(self.shape.pixels() * groups * filters), gpu)
     }
 
     pub fn repack_cycles(&self, repacks: Repacks, gpu: &Gpu) -> f64 {

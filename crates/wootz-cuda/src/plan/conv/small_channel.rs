@@ -14,20 +14,13 @@ use crate::plan::matmul::epilogue::{Epilogue, EpilogueType};
 use crate::plan::render::type_name;
 use crate::plan::space::NARROW_LIMIT;
 
+const MOST_CHANNELS: usize = 4;
 /// The rows and columns of pixels that a block may take at a time.
 const TILES: [[usize; 2]; 8] = [[8, 16], [16, 16], [32, 16], [16, 32], [8, 64], [8, 128], [4, 128], [1, 512]];
 /// How many of them are offered.
 const OFFERED: usize = 4;
 /// The warps of a block, and the segments that each takes at a time.
 const TEAMS: [[usize; 2]; 3] = [[4, 2], [8, 2], [4, 4]];
-
-// The cost model's constants were fitted on an H200.
-/// The launch and the first patch; the barrier between two tiles; the bytes that a multiprocessor fetches in a cycle.
-const START: f64 = 2500.0;
-const EACH_TILE: f64 = 100.0;
-const SM_BANDWIDTH: f64 = 39.4;
-/// How many warps' worth of work goes into waiting.
-const IDLE_WARPS: f64 = 2.0;
 
 /// The `Patch` of small_channel.cuh.
 #[derive(Clone, Copy, Hash)]
@@ -95,15 +88,15 @@ fn as_rows(input: &Layout) -> Option<Layout> {
 pub(super) fn offer_plans(problem: &Problem, gpu: &Gpu, offer: &mut impl FnMut(ConvPlan)) {
     // Past these a patch fits no card, or a position in a row overflows.
     const MOST_REACH: usize = 1 << 14;
-    const MOST_LENGTH: usize = 1 << 26;
     let shape = &problem.shape;
+    let most_length = (1 << 28) / shape.channels.max(4);
     let suits = shape.axes.iter().all(|axis| {
         axis.input_dilation == 1
             && axis.stride.max(axis.taps * axis.kernel_dilation) <= MOST_REACH
-            && axis.inputs.max(axis.outputs * axis.stride).max(axis.padding.unsigned_abs()) <= MOST_LENGTH
+            && axis.inputs.max(axis.outputs * axis.stride).max(axis.padding.unsigned_abs()) <= most_length
     });
     let is_narrow = shape.groups == 1
-        && shape.channels <= 4
+        && shape.channels <= MOST_CHANNELS
         && shape.filters <= 1 << 20
         && problem.weight.layout.span().len() < NARROW_LIMIT;
     if !(suits && is_narrow && problem.dtype.is_half() && gpu.has_mma()) {
@@ -172,18 +165,19 @@ impl SmallChannel {
     }
 
     fn cycles(&self, problem: &Problem, gpu: &Gpu) -> f64 {
-        let shape = &problem.shape;
+        let (shape, costs) = (&problem.shape, &gpu.costs.small_channel);
         let (grid, steps, filters) = (self.grid(shape, gpu), self.patch.steps() as f64, self.filters as f64);
         // Shared memory and the stores share one pipe, which serves a line in a cycle.
         let (segments, windows) = (self.segments as f64, if self.patch.paired { 5.0 } else { 9.0 });
         let lines = segments * (steps * windows + filters / 2.0) + steps * (2.0 + filters / 4.0);
         let pass = cost::overlapped(lines, segments * steps * filters * 256.0 / gpu.mma_rate);
-        let tile = self.passes() as f64 * pass + self.patch.bytes() as f64 / SM_BANDWIDTH + EACH_TILE;
+        let tile =
+            self.passes() as f64 * pass + self.patch.bytes() as f64 / costs.sm_bandwidth + costs.each_tile;
         let block = self.tiles(shape)[2].div_ceil(grid.blocks) as f64 * tile + 2.0 * steps * filters;
         let per_sm = (grid.blocks * grid.layers).div_ceil(gpu.sms);
         let warps = (per_sm.min(self.resident(gpu)) * self.warps) as f64;
-        let work = per_sm as f64 * block * (1.0 + IDLE_WARPS / warps);
-        START + cost::with_memory(work, problem.memory_cycles(gpu))
+        let work = per_sm as f64 * block * (1.0 + costs.idle_warps / warps);
+        costs.start + cost::with_memory(work, problem.memory_cycles(gpu))
     }
 
     pub fn enqueue(

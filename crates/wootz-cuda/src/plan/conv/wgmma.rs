@@ -66,21 +66,6 @@ const STRIP_TILES: &[Wgmma] = &[
     pingpong(128, 16, ALONE),
 ];
 
-// The time of a stage, in the terms of matmul/wgmma.rs, fitted to `examples/cuda_sweep.rs` on an H200.
-const EACH_STAGE: f64 = 240.0;
-const ARITHMETIC: [f64; 2] = [1.0, 0.091];
-const EACH_LINE: [f64; 2] = [0.256, 1.19];
-const LINE_POWER: f64 = 0.572;
-const STRADDLING: f64 = 1.77;
-const EACH_MISSING_ROW: f64 = 12.3;
-/// Reading a line of an operand from shared memory, which bounds the arithmetic of a narrow tile.
-const EACH_READ: f64 = 1.28;
-/// A trip to memory, which two stages do not hide.
-const LATENCY: f64 = 2640.0;
-/// What it adds for 128 outputs that they are transposed, and that no other tile is under way meanwhile.
-const SWAPPED_STORE: f64 = 5.37;
-const LONE_STORE: f64 = 7.2;
-
 fn has_strips(shape: &ConvShape) -> bool {
     let [_, height, width] = shape.axes;
     let is_dense = |axis: &ConvAxis| axis.stride == 1 && axis.input_dilation == 1;
@@ -174,29 +159,44 @@ impl Mapped {
     }
 
     fn cycles(self, problem: &Problem, product: &Product, splits: Splits, gpu: &Gpu) -> f64 {
-        let (Mapped { tile, taps }, [pixels, filters]) = (self, self.sides());
+        let (Mapped { tile, taps }, [pixels, filters], costs) = (self, self.sides(), &gpu.costs.conv);
         let (ConvShape { groups, channels, .. }, block) =
             (problem.shape, channel_block(problem.shape.channels));
         let lines = (self.lines() - filters + filters / tile.cluster_size()) as f64;
         let straddles = !(groups * channels.next_multiple_of(8)).is_multiple_of(DEPTH)
             || block < DEPTH && groups * channels > DEPTH;
+        let of_input = (self.lines() - taps * filters) as f64;
+        let is_strided = problem.shape.axes.iter().any(|axis| axis.stride > 1);
+        let each_input = if taps > 1 {
+            costs.strip_lines
+        } else if is_strided {
+            costs.strided_lines
+        } else {
+            1.0
+        };
+        let straddling = if channels < DEPTH { costs.short_lines } else { costs.straddling };
+        let fetched = (of_input * each_input + (lines - of_input) * costs.filter_lines)
+            * (1.0 + straddling * f64::from(straddles));
         let missing = pixels.saturating_sub(product.a.rows) + taps * filters.saturating_sub(product.b.rows);
-        let waiting =
-            missing as f64 * EACH_MISSING_ROW + LATENCY * f64::from(tile.pipeline(self.lines(), gpu).0 < 3);
-        let reading = (tile.m / 64 * (64 + tile.n)) as f64 * EACH_READ;
-        let storing = SWAPPED_STORE * f64::from(tile.swap) + LONE_STORE * f64::from(!tile.pingpong);
+        let waiting = missing as f64 * costs.each_missing_row
+            + costs.latency * f64::from(tile.pipeline(self.lines(), gpu).0 < 3);
+        let reading = tile.lines_read() * costs.each_read;
+        let storing =
+            costs.swapped_store * f64::from(tile.swap) + costs.lone_store * f64::from(!tile.pingpong);
         let multiplying = |busy: f64| {
-            let whole_line =
-                reading.max((tile.m * tile.n / 32) as f64 * (ARITHMETIC[0] + busy * ARITHMETIC[1]));
-            let arithmetic = whole_line * (taps * block) as f64 / DEPTH as f64 + busy * lines * LINE_POWER;
-            let feeding =
-                lines * (1.0 + STRADDLING * f64::from(straddles)) * (EACH_LINE[0] + busy * EACH_LINE[1]);
-            let stage = cost::overlapped(cost::overlapped(arithmetic, EACH_STAGE), feeding + waiting);
+            let whole_line = reading
+                .max((tile.m * tile.n / 32) as f64 * (costs.arithmetic + busy * costs.busy_arithmetic));
+            let arithmetic =
+                whole_line * (taps * block) as f64 / DEPTH as f64 + busy * lines * costs.line_power;
+            let feeding = fetched * (costs.each_line + busy * costs.busy_line);
+            let stage = cost::overlapped(cost::overlapped(arithmetic, costs.each_stage), feeding + waiting);
             (splits.depth as f64 / (taps * DEPTH) as f64).max(1.0) * stage
                 + (tile.m * tile.n / 128) as f64 * storing
+                + costs.each_tile
         };
         let order = tile.order(product, splits.count);
         tile.cycles_around(multiplying, &order, Effort::plain(product), problem.memory_cycles(gpu), gpu)
+            + costs.start
             + cost::of_summing(product, splits.count, gpu)
     }
 

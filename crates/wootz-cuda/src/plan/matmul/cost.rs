@@ -1,29 +1,21 @@
-//! The parts of the cost model that all paths share.
-//!
-//! Times are in cycles. Here and in each path, the constants were fitted to `examples/cuda_sweep.rs` on an H200.
+//! The parts of the cost model that all paths share. Times are in cycles.
 
 use super::MatmulPlan;
 use super::product::Product;
 use crate::Gpu;
 
-/// A further launch: the gap before it, and its first trip to memory.
-const REPACK_LAUNCH: f64 = 4570.0;
-const SUM_LAUNCH: f64 = 6310.0;
-/// What each split adds to the chain of the sum.
-const EACH_SPLIT: f64 = 19.7;
-/// The share of the nominal bandwidth that kernels reach.
-const BANDWIDTH_REACHED: f64 = 0.92;
-/// How much faster partial sums move, as they stay in L2.
-const PARTIALS_SPEEDUP: f64 = 1.31;
-
 pub fn of_bytes(bytes: f64, gpu: &Gpu) -> f64 {
-    bytes / (gpu.bandwidth * BANDWIDTH_REACHED)
+    bytes / (gpu.bandwidth * gpu.costs.shared.bandwidth_reached)
+}
+
+pub fn of_traffic(read: f64, written: f64, gpu: &Gpu) -> f64 {
+    of_bytes(read + gpu.costs.shared.writing * written, gpu)
 }
 
 /// The time to read each operand and to write the output once.
 pub fn of_memory(product: &Product, gpu: &Gpu) -> f64 {
     let output = product.output_size() as f64 * product.dtype.size() as f64;
-    of_bytes(product.bytes_of(&product.a) + product.bytes_of(&product.b) + output, gpu)
+    of_traffic(product.bytes_of(&product.a) + product.bytes_of(&product.b), output, gpu)
 }
 
 /// The time of work that waits for two things at once: the longer one's, and more when they are close.
@@ -44,7 +36,7 @@ pub fn of_helpers(product: &Product, plan: &MatmulPlan, gpu: &Gpu) -> f64 {
 }
 
 pub fn of_repacking(bytes: f64, gpu: &Gpu) -> f64 {
-    REPACK_LAUNCH + of_bytes(2.0 * bytes, gpu)
+    gpu.costs.shared.repack_launch + of_bytes(gpu.costs.shared.repacking * bytes, gpu)
 }
 
 pub fn of_summing(product: &Product, splits: usize, gpu: &Gpu) -> f64 {
@@ -52,5 +44,8 @@ pub fn of_summing(product: &Product, splits: usize, gpu: &Gpu) -> f64 {
         return 0.0;
     }
     let partials = (splits * product.output_size() * product.dtype.widened().size()) as f64;
-    SUM_LAUNCH + EACH_SPLIT * splits as f64 + of_bytes(2.0 * partials, gpu) / PARTIALS_SPEEDUP
+    let costs = &gpu.costs.shared;
+    costs.sum_launch
+        + costs.each_split * splits as f64
+        + of_bytes(2.0 * partials, gpu) / costs.partials_speedup
 }

@@ -162,22 +162,6 @@ impl Walk for &str {
     const HEADER: &'static str = "gemv.cuh";
 }
 
-const ROUND_TRIP: f64 = 1520.0;
-const EACH_BLOCK: f64 = 480.0;
-const EACH_WARP: f64 = 83.3;
-/// The bytes that one multiprocessor can fetch in a cycle.
-const SM_BANDWIDTH: f64 = 29.2;
-const EACH_INSTRUCTION: f64 = 2.13;
-/// What memory loses when a warp reads less than a cache line at once.
-const NARROW_READS: f64 = 0.0198;
-/// The share of a block's life for which the last ones to start leave memory idle.
-const LAST_BLOCKS: f64 = 0.454;
-/// Listing the live blocks along K, and the share of a block's life by which the busiest of a single wave ends later.
-const LISTING: f64 = 1300.0;
-const BUSIEST_BLOCK: f64 = 0.13;
-/// What memory loses when neighbours that share cache lines across K fall out of step.
-const UNSHARED_LINES: f64 = 0.105;
-
 /// What masks do to the blocks of a launch.
 #[derive(Clone, Copy, Default)]
 pub struct Masking {
@@ -206,24 +190,35 @@ impl Gemv {
         memory: f64,
         gpu: &Gpu,
     ) -> f64 {
+        let costs = &gpu.costs.gemv;
         let (per_sm, columns) = (blocks.div_ceil(gpu.sms), self.step.shape()[1]);
         let trips = depth.div_ceil(self.warps * self.step.depth());
         let waves = per_sm.div_ceil(self.step.resident_warps() / self.warps);
-        let lifetime = trips as f64 * ROUND_TRIP
-            + EACH_BLOCK
-            + self.warps as f64 * EACH_WARP
-            + LISTING * f64::from(masking.lists);
-        let each =
-            (dtype.size() as f64 / SM_BANDWIDTH).max(self.step.instructions() * EACH_INSTRUCTION / 128.0);
+        let each_trip = costs.round_trip
+            + costs.each_row
+                * self.step.shape()[0] as f64
+                * f64::from(!matches!(self.step, Step::TensorDots { .. }))
+            + costs.tensor_trip
+                * if let Step::TensorDots { unroll } = self.step { unroll as f64 } else { 0.0 };
+        let lifetime = trips as f64 * each_trip
+            + costs.each_block
+            + self.warps as f64 * costs.each_warp
+            + costs.listing * f64::from(masking.lists);
+        let each = (dtype.size() as f64 / costs.sm_bandwidth)
+            .max(self.step.instructions() * costs.each_instruction / 128.0);
         let is_narrow = self.step.run() * dtype.size() < 128;
         let shares_lines = is_narrow && matches!(self.step, Step::ScaledLines { .. });
-        let unshared = UNSHARED_LINES * f64::from(shares_lines && (masking.lists || masking.is_uneven));
-        let memory = memory * if is_narrow { 1.0 + NARROW_READS + unshared } else { 1.0 }
-            + if waves > 1 { LAST_BLOCKS * lifetime } else { 0.0 };
+        let unshared = costs.unshared_lines * f64::from(shares_lines && (masking.lists || masking.is_uneven));
+        let memory = memory * if is_narrow { 1.0 + costs.narrow_reads + unshared } else { 1.0 }
+            + if waves > 1 { costs.last_blocks * lifetime } else { 0.0 };
         cost::with_memory(
-            cost::overlapped(waves as f64 * lifetime, (per_sm * depth * columns) as f64 * each),
+            cost::overlapped(
+                waves as f64 * lifetime,
+                per_sm as f64 * ((depth * columns) as f64 * each + costs.block_start),
+            ),
             memory,
-        ) + BUSIEST_BLOCK * lifetime * f64::from(masking.is_uneven && waves == 1)
+        ) + costs.start
+            + costs.busiest_block * lifetime * f64::from(masking.is_uneven && waves == 1)
     }
 
     pub fn enqueue(

@@ -62,13 +62,17 @@ impl<'a> MatmulJob<'a> {
             Path::Wgmma(tile) if plan.splits.count == 1 => Some(tile),
             _ => None,
         };
+        let (product, effort) = (&self.product, self.epilogue.effort());
+        for plan in plans.iter_mut() {
+            if let Some(tile) = unsplit(plan) {
+                plan.cycles =
+                    tile.cycles(product, plan.splits, effort, gpu) + cost::of_helpers(product, plan, gpu);
+            }
+        }
         let Some(first) = unsplit(&plans[0]) else { return };
-        let effort = self.epilogue.effort();
-        let rivals = plans.iter().enumerate().filter_map(|(index, plan)| {
-            let tile = unsplit(plan).filter(|tile| tile.swap == first.swap)?;
-            Some((index, tile.cycles(&self.product, plan.splits, effort, gpu)))
-        });
-        if let Some((best, _)) = rivals.min_by(|x, y| x.1.total_cmp(&y.1)) {
+        let rivals =
+            (0..plans.len()).filter(|&at| unsplit(&plans[at]).is_some_and(|tile| tile.swap == first.swap));
+        if let Some(best) = rivals.min_by(|&x, &y| plans[x].cycles.total_cmp(&plans[y].cycles)) {
             plans.swap(0, best);
         }
     }
@@ -98,6 +102,10 @@ impl Job for MatmulJob<'_> {
     fn best(&self, gpu: &Gpu) -> MatmulPlan {
         thread_local!(static ANSWERS: Answers<MatmulPlan> = Answers::default());
         remembered(&ANSWERS, (&self.product, self.epilogue.effort()), self, gpu)
+    }
+
+    fn cycles(plan: &MatmulPlan) -> Option<f64> {
+        Some(plan.cycles)
     }
 
     fn enqueue(self, plan: &MatmulPlan, gpu: &Gpu, queue: &mut dyn Queue) -> Result<()> {

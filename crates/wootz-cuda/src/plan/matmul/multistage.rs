@@ -107,20 +107,6 @@ pub(super) fn offer_plans(
     }
 }
 
-/// Filling the ring, and the least that a turn of it takes.
-const FIRST_STAGES: f64 = 3400.0;
-const EACH_STAGE: f64 = 482.0;
-/// The bytes that one multiprocessor can fetch in a cycle, and what it adds to transpose an element.
-const SM_BANDWIDTH: f64 = 39.4;
-const EACH_TRANSPOSED: f64 = 0.225;
-/// For each step: the time of its arithmetic over the nominal one, and of reading a fragment over a product.
-const FMA_WEIGHTS: [f64; 2] = [0.791, 9.22];
-const MMA_WEIGHTS: [f64; 2] = [0.865, 5.73];
-/// How many warps' worth of work goes into waiting.
-const IDLE_WARPS: f64 = 1.22;
-/// Storing an output, of which other resident blocks hide their share.
-const EACH_STORE: f64 = 0.129;
-
 impl Multistage {
     pub fn threads(self) -> usize {
         32 * self.warps[0] * self.warps[1]
@@ -164,23 +150,26 @@ impl Multistage {
 
     /// The time of the busiest multiprocessor, were memory as a whole no limit.
     pub fn cycles(self, product: &Product, blocks: usize, depth: usize, resident: usize, gpu: &Gpu) -> f64 {
+        let costs = &gpu.costs.multistage;
         let (per_sm, stages, size) =
             (blocks.div_ceil(gpu.sms), depth.div_ceil(self.k), product.dtype.size() as f64);
         let [m, n, depth, waves] =
             [self.m, self.n, stages * self.k, per_sm.div_ceil(resident)].map(|x| x as f64);
         let along_k = m * f64::from(product.a.is_k_major()) + n * f64::from(product.b.is_k_major());
         let (rate, [products, fragment], transposed) = match self.step {
-            Step::Fma => (gpu.fma_rate * 4.0 / size.max(4.0), FMA_WEIGHTS, along_k),
-            Step::Mma => (gpu.mma_rate * 2.0 / size, MMA_WEIGHTS, 0.0),
+            Step::Fma => {
+                (gpu.fma_rate * 4.0 / size.max(4.0), [costs.fma_products, costs.fma_fragment], along_k)
+            }
+            Step::Mma => (gpu.mma_rate * 2.0 / size, [costs.mma_products, costs.mma_fragment], 0.0),
         };
         let fragments = fragment * (self.warps[0] as f64 / m + self.warps[1] as f64 / n);
         let warps = (per_sm.min(resident) * self.threads() / 32) as f64;
-        let arithmetic = m * n / rate * (products + fragments) * (1.0 + IDLE_WARPS / warps);
-        let feeding = (m + n) * size / SM_BANDWIDTH + transposed * EACH_TRANSPOSED;
+        let arithmetic = m * n / rate * (products + fragments) * (1.0 + costs.idle_warps / warps);
+        let feeding = (m + n) * size / costs.sm_bandwidth + transposed * costs.each_transposed;
         let work = per_sm as f64
             * (depth * cost::overlapped(arithmetic, feeding)
-                + m * n * EACH_STORE / per_sm.min(resident) as f64);
-        cost::overlapped(work, waves * stages as f64 * EACH_STAGE) + waves * FIRST_STAGES
+                + m * n * costs.each_store / per_sm.min(resident) as f64);
+        cost::overlapped(work, waves * stages as f64 * costs.each_stage) + waves * costs.first_stages
     }
 
     /// Whether its loaders can read `matrix` where it is.

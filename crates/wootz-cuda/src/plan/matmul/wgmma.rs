@@ -155,34 +155,6 @@ pub(super) fn offer_plans(product: &Product, effort: Effort, gpu: &Gpu, offer: &
     }
 }
 
-/// Until the first stage has landed, and what a cluster adds to that.
-const FIRST_STAGE: f64 = 1740.0;
-const CLUSTER_START: f64 = 2740.0;
-/// The least that a stage takes.
-const EACH_STAGE: f64 = 198.0;
-/// The time of the arithmetic over the nominal one, on an idle card and what a busy one adds: its clock falls.
-const ARITHMETIC: [f64; 2] = [0.988, 0.148];
-/// Likewise the time to fetch a line, and what a line takes from the arithmetic of a busy card.
-const EACH_LINE: [f64; 2] = [0.91, 0.761];
-const LINE_POWER: f64 = 0.406;
-/// What it adds that a line straddles cache lines, and that it straddles their sectors too.
-const STRADDLING: [f64; 2] = [0.569, 0.877];
-/// TMA is slow to fill a row beyond the matrix with zeros.
-const EACH_MISSING_ROW: f64 = 4.49;
-/// For 128 outputs: storing them, and what each part of an [`Effort`] adds.
-const STORE: f64 = 7.9;
-const UNVECTORISED_STORE: f64 = 13.2;
-const PARTIAL_STORE: f64 = 11.3;
-const EACH_OPERATION: f64 = 0.693;
-const EACH_MATRIX: f64 = 10.6;
-/// The share of the stores that competes with the other consumer's multiplies, in pingpong.
-const PINGPONG_STORES: f64 = 0.625;
-/// What deferring cannot hide: rounding 128 outputs, and this share of the epilogue's effort.
-const ROUNDING: f64 = 2.29;
-const UNDEFERRED: f64 = 0.651;
-/// How much of its idle time a partial last wave wins back.
-const PARTIAL_WAVE: f64 = 0.196;
-
 impl Wgmma {
     pub fn consumers(self) -> usize {
         if self.pingpong || self.m > 64 { 2 } else { 1 }
@@ -224,27 +196,36 @@ impl Wgmma {
         (stages, fixed + stages * stage)
     }
 
+    /// The lines that a stage's multiplies read from shared memory: each 64 rows read all of the other operand.
+    pub fn lines_read(self) -> f64 {
+        (self.m / 64 * (64 + self.n)) as f64
+    }
+
     /// The time of one stage, when `busy` is the share of the card that works.
-    pub fn stage_cycles(self, product: &Product, busy: f64) -> f64 {
-        let (mut lines, mut feeding) = (0.0, 0.0);
+    pub fn stage_cycles(self, product: &Product, busy: f64, gpu: &Gpu) -> f64 {
+        let (costs, mut lines, mut feeding) = (&gpu.costs.wgmma, 0.0, 0.0);
         for (matrix, (rows, parts)) in product.operands(self.swap).into_iter().zip(self.slices()) {
             // Lines that are not aligned at all have been repacked.
             let pitch = matrix.aligned_lines(8).map_or(0, |lines| lines.pitch);
-            let straddling =
-                STRADDLING[0] * f64::from(pitch % 64 != 0) + STRADDLING[1] * f64::from(pitch % 16 != 0);
+            let straddling = costs.straddling * f64::from(pitch % 64 != 0)
+                + costs.straddling_sectors * f64::from(pitch % 16 != 0);
             let missing = if matrix.is_k_major() { rows.saturating_sub(matrix.rows) } else { 0 };
             let mine = (rows / parts) as f64;
             lines += mine;
-            feeding += mine * (1.0 + straddling) * (EACH_LINE[0] + busy * EACH_LINE[1])
-                + missing as f64 * EACH_MISSING_ROW;
+            let each = (1.0 + straddling) * if matrix.is_k_major() { 1.0 } else { costs.lines_across_k };
+            feeding += mine * each * (costs.each_line + busy * costs.busy_line)
+                + (rows as f64 - mine) * costs.each_shared_line
+                + missing as f64 * costs.each_missing_row;
         }
-        let arithmetic = (self.m * self.n / 32) as f64 * (ARITHMETIC[0] + busy * ARITHMETIC[1])
-            + busy * lines * LINE_POWER;
-        cost::overlapped(cost::overlapped(arithmetic, EACH_STAGE), feeding)
+        let nominal = (self.m * self.n / 32) as f64 * (costs.arithmetic + busy * costs.busy_arithmetic);
+        let arithmetic = nominal.max(self.lines_read() * costs.each_read)
+            + busy * lines * costs.line_power
+            + costs.lone_stage * f64::from(self.consumers() == 1 || self.pingpong);
+        cost::overlapped(cost::overlapped(arithmetic, costs.each_stage), feeding)
     }
 
     pub fn cycles(self, product: &Product, splits: Splits, effort: Effort, gpu: &Gpu) -> f64 {
-        let multiplying = |busy| splits.depth.div_ceil(DEPTH) as f64 * self.stage_cycles(product, busy);
+        let multiplying = |busy| splits.depth.div_ceil(DEPTH) as f64 * self.stage_cycles(product, busy, gpu);
         self.cycles_around(
             multiplying,
             &self.order(product, splits.count),
@@ -263,28 +244,38 @@ impl Wgmma {
         memory: f64,
         gpu: &Gpu,
     ) -> f64 {
+        let costs = &gpu.costs.wgmma;
         let load = order.size() as f64 / (gpu.sms / self.cluster_size()) as f64;
-        let waves = if load > 1.0 { load.ceil() - PARTIAL_WAVE * (load.ceil() - load) } else { 1.0 };
-        let multiplying = multiplying(load.min(1.0));
+        let waves = if load > 1.0 { load.ceil() - costs.partial_wave * (load.ceil() - load) } else { 1.0 };
+        let multiplying = multiplying(load.min(1.0)) + costs.each_tile;
         let outputs = (self.m * self.n / 128) as f64;
-        let further = UNVECTORISED_STORE * f64::from(!effort.is_vectorised)
-            + PARTIAL_STORE * f64::from(order.splits > 1)
-            + EACH_OPERATION * effort.operations as f64
-            + EACH_MATRIX * (effort.matrices as f64 + effort.vectors as f64 / 4.0);
-        let storing = outputs * (STORE + further);
+        let further = costs.unvectorised_store * f64::from(!effort.is_vectorised)
+            + costs.partial_store * f64::from(order.splits > 1)
+            + costs.swapped_store * f64::from(self.swap)
+            + costs.each_operation * effort.operations as f64
+            + costs.each_matrix * effort.matrices as f64
+            + costs.each_vector * effort.vectors as f64;
+        let storing = outputs
+            * (costs.store + further)
+            * if self.consumers() == 1 || self.pingpong { costs.lone_store } else { 1.0 };
         let defers = self.consumers() == 2
             && self.m * self.n <= 128 * 256
             && order.splits == 1
             && effort.operations < HEAVY;
         let work = if self.pingpong {
-            waves * cost::overlapped(multiplying, PINGPONG_STORES * storing) + storing
+            waves * cost::overlapped(multiplying, costs.pingpong_stores * storing) + storing
         } else if defers {
-            waves * (cost::overlapped(multiplying, storing) + outputs * (ROUNDING + UNDEFERRED * further))
+            waves
+                * (cost::overlapped(multiplying, storing)
+                    + outputs * (costs.rounding + costs.undeferred * further))
                 + storing
         } else {
             waves * (multiplying + storing)
         };
-        FIRST_STAGE + CLUSTER_START * f64::from(self.cluster != ALONE) + cost::with_memory(work, memory)
+        costs.first_stage
+            + costs.cluster_start * f64::from(self.cluster != ALONE)
+            + cost::with_memory(work, memory + costs.exposed_tile * work / waves)
+            + costs.contention * work.min(memory)
     }
 
     pub fn enqueue(

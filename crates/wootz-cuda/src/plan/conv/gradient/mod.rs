@@ -64,6 +64,10 @@ impl Job for GradientJob<'_> {
         remembered(&ANSWERS, (shape, input.dtype, allow_tf32, placements), self, gpu)
     }
 
+    fn cycles(plan: &GradientPlan) -> Option<f64> {
+        Some(plan.cycles)
+    }
+
     fn enqueue(self, plan: &GradientPlan, gpu: &Gpu, queue: &mut dyn Queue) -> Result<()> {
         let gradient @ WeightGradient { input, epilogue, outputs, .. } = self.0;
         let parts = Vec::from_iter(Part::all(gradient).iter().map(|part| part.pieces(plan.copies.cuts)));

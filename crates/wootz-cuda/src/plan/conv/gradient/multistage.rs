@@ -7,7 +7,7 @@ use super::staging::{Needs, Staging};
 use super::{GradientPlan, Path};
 use crate::Gpu;
 use crate::launch::{Args, Queue};
-use crate::plan::conv::gathered::{EACH_COPY, GENERAL_TILES, Gathered};
+use crate::plan::conv::gathered::{GENERAL_TILES, Gathered};
 use crate::plan::conv::loaders::{Lanes, Loader};
 use crate::plan::conv::phases::Phases;
 use crate::plan::conv::repack::is_aligned;
@@ -82,7 +82,8 @@ pub(super) fn offer_plans(parts: &[Part], allowance: f64, gpu: &Gpu, offer: &mut
         for splits in staging.splits(&product, count, gpu.sms * resident, tile.k) {
             let blocks = count * splits.count;
             let copies = (blocks.div_ceil(gpu.sms) * tile.n) as f64 * (splits.depth / width) as f64;
-            let work = tile.cycles(&product, blocks, splits.depth, resident, gpu) + EACH_COPY * copies;
+            let work = tile.cycles(&product, blocks, splits.depth, resident, gpu)
+                + gpu.costs.multistage.each_window_copy * copies;
             let cycles = staging.cycles(&product, splits, cost::with_memory(work, memory), gpu);
             let path = Path::Multistage(Gathered { tile, width }, splits);
             offer(GradientPlan { path, copies: staging.copies, columns, cycles });

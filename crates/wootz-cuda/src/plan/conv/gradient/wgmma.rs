@@ -50,8 +50,11 @@ pub(super) fn offer_plans(parts: &[Part], allowance: f64, gpu: &Gpu, offer: &mut
         for splits in staging.splits(&product, tile.order(&product, 1).size(), gpu.sms, DEPTH) {
             let order = tile.order(&product, splits.count);
             if tile.is_busy(order.size(), gpu) {
-                let multiplying =
-                    |busy| splits.depth.div_ceil(DEPTH) as f64 * tile.stage_cycles(&product, busy);
+                let multiplying = |busy| {
+                    splits.depth.div_ceil(DEPTH) as f64
+                        * (tile.stage_cycles(&product, busy, gpu)
+                            + tile.n as f64 * gpu.costs.conv.each_gradient_line)
+                };
                 let each = tile.cycles_around(multiplying, &order, Effort::plain(&product), memory, gpu);
                 let (path, cycles) = (Path::Wgmma(tile, splits), staging.cycles(&product, splits, each, gpu));
                 offer(GradientPlan { path, copies: staging.copies, columns, cycles });

@@ -16,7 +16,7 @@ use super::epilogue::Epilogue;
 use super::multistage::Multistage;
 use super::product::{Matrix, Product};
 use super::schedule::Splits;
-use super::sparse::{self, Cut, Gathering, Picks, list_positions, list_runs};
+use super::sparse::{Cut, Gathering, Picks, list_positions, list_runs};
 use super::{ALWAYS_GEMV, cost, write_repacks};
 use crate::Gpu;
 use crate::launch::Queue;
@@ -107,10 +107,10 @@ impl<'a> QuantizedJob<'a> {
                 Some(runs) => (
                     Path::Runs(tile),
                     (m / tile.m + runs / 2).max(runs),
-                    sparse::LISTING + sparse::FINDING_RUNS,
+                    gpu.costs.items.listing + gpu.costs.items.finding_runs,
                 ),
                 None => {
-                    let listing = sparse::LISTING * f64::from(self.gathering.is_some());
+                    let listing = gpu.costs.items.listing * f64::from(self.gathering.is_some());
                     (Path::Tiled(tile), m.div_ceil(tile.m) * product.batch.size(), listing)
                 }
             };

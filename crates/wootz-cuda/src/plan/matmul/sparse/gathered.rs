@@ -16,9 +16,6 @@ use crate::launch::{Args, Queue};
 use crate::plan::indices::{IndexedSpace, IndicesType};
 use crate::plan::{Answers, Job, Plans, remembered};
 
-/// What finding the runs adds to listing tiles.
-pub const FINDING_RUNS: f64 = 8000.0;
-
 pub struct GatheredJob<'a> {
     gathered: &'a GatheredMatmul,
     /// Its batch axis counts positions, but an operand's stride along it is that between its matrices.
@@ -94,8 +91,11 @@ impl<'a> GatheredJob<'a> {
                     memory: self.memory(gpu),
                     is_ordered: false,
                 };
-                let (path, finding) =
-                    if has_runs { (Path::Runs(tiled), FINDING_RUNS) } else { (Path::Tiled(tiled), 0.0) };
+                let (path, finding) = if has_runs {
+                    (Path::Runs(tiled), gpu.costs.items.finding_runs)
+                } else {
+                    (Path::Tiled(tiled), 0.0)
+                };
                 let cycles = tiled.cycles(product, demand, gpu) + repacking + finding;
                 plans.push(SparsePlan { path, splits, repacks, cycles });
             }
@@ -125,6 +125,10 @@ impl Job for GatheredJob<'_> {
     fn best(&self, gpu: &Gpu) -> SparsePlan {
         thread_local!(static ANSWERS: Answers<SparsePlan> = Answers::default());
         remembered(&ANSWERS, (&self.product, self.gathering), self, gpu)
+    }
+
+    fn cycles(plan: &SparsePlan) -> Option<f64> {
+        Some(plan.cycles)
     }
 
     fn enqueue(self, plan: &SparsePlan, gpu: &Gpu, queue: &mut dyn Queue) -> Result<()> {

@@ -15,12 +15,11 @@ use std::fmt;
 
 use wootz_kernel::{Factors, Formula, Result, View};
 
-pub use self::gathered::{FINDING_RUNS, GatheredJob};
+pub use self::gathered::GatheredJob;
 pub use self::gathering::Gathering;
 pub use self::items::{Cut, Items, Picks, list_positions, list_runs};
 pub use self::masked::MaskedJob;
 pub use self::segmented::SegmentedJob;
-pub use self::tiled::LISTING;
 use self::tiled::Tiled;
 use super::epilogue::Epilogue;
 use super::gemv::Gemv;

@@ -56,22 +56,6 @@ pub struct Demand {
 /// The rows of tiles that a list takes together. Fewer or more miss L2 on one side or the other, on an H200.
 const BAND: usize = 8;
 
-/// Listing the tiles, and ordering the list.
-pub const LISTING: f64 = 7000.0;
-const ORDERING: f64 = 4000.0;
-/// On wgmma: until the first stage has landed, what each tile adds, and the least that a stage takes.
-const FIRST_STAGE: f64 = 3000.0;
-const EACH_TILE: f64 = 900.0;
-const EACH_STAGE: f64 = 220.0;
-/// What waiting for the product of a single strip adds to that.
-const EACH_STRIP: f64 = 180.0;
-/// The time of the arithmetic over the nominal one, and for single strips.
-const ARITHMETIC: f64 = 1.2;
-const SINGLE_STRIPS: f64 = 1.5;
-/// The time to fetch a line of 128 bytes, and to store 128 outputs.
-const EACH_LINE: f64 = 3.05;
-const STORE: f64 = 7.9;
-
 impl Tiled {
     /// A tile whose parts are all live, as far as its rows go.
     pub fn whole(main: Loop) -> Tiled {
@@ -148,26 +132,27 @@ impl Tiled {
 
     pub fn cycles(self, product: &Product, demand: Demand, gpu: &Gpu) -> f64 {
         let Demand { tiles, depth, bands, strips, memory, is_ordered } = demand;
+        let costs = &gpu.costs.items;
         let work = match self.main {
             Loop::Wgmma(_) => {
                 let [m, n, k] = [self.cut.m, self.cut.n, self.cut.depth].map(|x| x as f64);
-                let multiplied = if self.by_strips { (strips * SINGLE_STRIPS).min(1.0) } else { 1.0 };
-                let arithmetic = m * bands * n * multiplied * k / 2048.0 * ARITHMETIC;
-                let feeding = (m * bands + n * strips) * k / 64.0 * EACH_LINE;
+                let multiplied = if self.by_strips { (strips * costs.single_strips).min(1.0) } else { 1.0 };
+                let arithmetic = m * bands * n * multiplied * k / 2048.0 * costs.arithmetic;
+                let feeding = (m * bands + n * strips) * k / 64.0 * costs.each_line;
                 let singles = if self.by_strips && bands * strips < 1.0 {
                     strips * n / self.cut.strip as f64
                 } else {
                     0.0
                 };
                 let stage = cost::overlapped(
-                    cost::overlapped(arithmetic, EACH_STAGE + singles * EACH_STRIP),
+                    cost::overlapped(arithmetic, costs.each_stage + singles * costs.each_strip),
                     feeding,
                 );
-                let (storing, load) = (m * n / 128.0 * STORE, tiles / gpu.sms as f64);
-                let multiplying = (depth / k).max(1.0) * stage + EACH_TILE;
+                let (storing, load) = (m * n / 128.0 * costs.store, tiles / gpu.sms as f64);
+                let multiplying = (depth / k).max(1.0) * stage + costs.each_tile;
                 let each =
                     if m > 64.0 { cost::overlapped(multiplying, storing) } else { multiplying + storing };
-                FIRST_STAGE + storing + each * if load > 1.0 { (load + load.ceil()) / 2.0 } else { 1.0 }
+                costs.first_stage + storing + each * if load > 1.0 { (load + load.ceil()) / 2.0 } else { 1.0 }
             }
             Loop::Multistage(tile) => {
                 // A dead part saves traffic but no time, as its warps wait for the others.
@@ -175,7 +160,10 @@ impl Tiled {
                 tile.cycles(product, tiles.ceil() as usize, depth.max(1), tile.resident_on(product, gpu), gpu)
             }
         };
-        LISTING + ORDERING * f64::from(is_ordered) + cost::with_memory(work, memory)
+        costs.listing
+            + costs.ordering * f64::from(is_ordered)
+            + cost::with_memory(work, memory)
+            + costs.contention * work.min(memory)
     }
 }
 

@@ -1,0 +1,199 @@
+//! The constants of the cost models of products and convolutions. Each path's formula is beside its planner.
+//!
+//! Times are in cycles. `examples/cuda_sweep` fits the values to a card's timings, and writes them here.
+
+/// Defines a struct for each group, and [`Costs`] with all of them.
+macro_rules! costs {
+    ($($group:ident: $Group:ident { $($(#[$doc:meta])* $name:ident: $value:literal,)* })*) => {
+        $(
+            #[derive(Clone, Copy, Debug, PartialEq)]
+            pub struct $Group {
+                $($(#[$doc])* pub $name: f64,)*
+            }
+        )*
+
+        /// The constants from which the planners estimate the time of a plan.
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub struct Costs {
+            $(pub(crate) $group: $Group,)*
+        }
+
+        impl Costs {
+            /// Those that plans are chosen by.
+            pub const FITTED: Costs = Costs { $($group: $Group { $($name: $value,)* },)* };
+
+            /// Every constant with its name, in the order of their definitions.
+            pub fn constants(&mut self) -> Vec<(&'static str, &mut f64)> {
+                vec![$($((concat!(stringify!($group), ".", stringify!($name)), &mut self.$group.$name),)*)*]
+            }
+        }
+    };
+}
+
+costs! {
+    shared: SharedCosts {
+        /// What every plan takes to start and to end. It changes no choice.
+        launch: 3000.0,
+        /// A further launch: the gap before it, and its first trip to memory.
+        repack_launch: 4570.0,
+        sum_launch: 6310.0,
+        /// What each split adds to the chain of the sum.
+        each_split: 19.7,
+        /// The share of the nominal bandwidth that kernels reach.
+        bandwidth_reached: 0.92,
+        /// How much faster partial sums move, as they stay in L2.
+        partials_speedup: 1.31,
+        /// What a byte counts for if it is written, and if it is repacked.
+        writing: 1.0,
+        repacking: 2.0,
+    }
+    gemv: GemvCosts {
+        start: 0.0,
+        round_trip: 1520.0,
+        /// What a trip takes longer for each row of multiply-adds, and for each 64 depths on the tensor cores.
+        each_row: 0.0,
+        tensor_trip: 0.0,
+        /// A multiprocessor's own time to start a block.
+        block_start: 0.0,
+        each_block: 480.0,
+        each_warp: 83.3,
+        /// The bytes that one multiprocessor can fetch in a cycle.
+        sm_bandwidth: 29.2,
+        each_instruction: 2.13,
+        /// What memory loses when a warp reads less than a cache line at once.
+        narrow_reads: 0.0198,
+        /// The share of a block's life for which the last ones to start leave memory idle.
+        last_blocks: 0.454,
+        /// Listing the live blocks along K.
+        listing: 1300.0,
+        /// The share of a block's life by which the busiest of a single masked wave ends later.
+        busiest_block: 0.13,
+        /// What memory loses when neighbours that share cache lines across K fall out of step.
+        unshared_lines: 0.105,
+    }
+    wgmma: WgmmaCosts {
+        /// Until the first stage has landed, and what a cluster adds to that.
+        first_stage: 1740.0,
+        cluster_start: 2740.0,
+        /// The least that a stage takes.
+        each_stage: 198.0,
+        /// What a stage adds if one warpgroup multiplies it, and what each tile adds.
+        lone_stage: 0.0,
+        each_tile: 0.0,
+        /// Reading a line from shared memory, which bounds the arithmetic of a narrow tile.
+        each_read: 0.0,
+        /// The time of the arithmetic over the nominal one, and what a busy card adds: its clock falls.
+        arithmetic: 0.988,
+        busy_arithmetic: 0.148,
+        /// Likewise the time to fetch a line.
+        each_line: 0.91,
+        busy_line: 0.761,
+        /// How much longer lines take that run across K, and the time of one that the cluster's other block fetches.
+        lines_across_k: 1.0,
+        each_shared_line: 0.0,
+        /// What a line takes from the arithmetic of a busy card.
+        line_power: 0.406,
+        /// What it adds that a line straddles cache lines, and that it straddles their sectors too.
+        straddling: 0.569,
+        straddling_sectors: 0.877,
+        /// TMA is slow to fill a row beyond the matrix with zeros.
+        each_missing_row: 4.49,
+        /// For 128 outputs: storing them, and what each part of an epilogue's effort adds.
+        store: 7.9,
+        unvectorised_store: 13.2,
+        partial_store: 11.3,
+        each_operation: 0.693,
+        each_matrix: 10.6,
+        each_vector: 2.65,
+        swapped_store: 0.0,
+        /// How much longer one warpgroup takes over that than two.
+        lone_store: 1.0,
+        /// The share of the stores that competes with the other consumer's multiplies, in pingpong.
+        pingpong_stores: 0.625,
+        /// What deferring cannot hide: rounding 128 outputs, and this share of the epilogue's effort.
+        rounding: 2.29,
+        undeferred: 0.651,
+        /// How much of its idle time a partial last wave wins back.
+        partial_wave: 0.196,
+        /// The share of a tile's time in which memory idles, at the start and the end of a launch.
+        exposed_tile: 0.0,
+        /// The share of the shorter of work and traffic that the longer does not hide.
+        contention: 0.0,
+    }
+    multistage: MultistageCosts {
+        /// Filling the ring, and the least that a turn of it takes.
+        first_stages: 3400.0,
+        each_stage: 482.0,
+        /// The bytes that one multiprocessor can fetch in a cycle, and what it adds to transpose an element.
+        sm_bandwidth: 39.4,
+        each_transposed: 0.225,
+        /// For each step: the time of its arithmetic over the nominal one, and of reading a fragment over a product.
+        fma_products: 0.791,
+        fma_fragment: 9.22,
+        mma_products: 0.865,
+        mma_fragment: 5.73,
+        /// How many warps' worth of work goes into waiting.
+        idle_warps: 1.22,
+        /// Storing an output, of which other resident blocks hide their share.
+        each_store: 0.129,
+        /// Finding the source of one copy from a window, and issuing one of less than 16 bytes from a matrix.
+        each_window_copy: 0.06,
+        each_narrow_copy: 0.06,
+    }
+    items: ItemsCosts {
+        /// Listing the tiles, what finding runs adds to that, and ordering the list.
+        listing: 7000.0,
+        finding_runs: 8000.0,
+        ordering: 4000.0,
+        /// On wgmma: until the first stage has landed, what each tile adds, and the least that a stage takes.
+        first_stage: 3000.0,
+        each_tile: 900.0,
+        each_stage: 220.0,
+        /// What waiting for the product of a single strip adds to that.
+        each_strip: 180.0,
+        /// The time of the arithmetic over the nominal one, and for single strips.
+        arithmetic: 1.2,
+        single_strips: 1.5,
+        /// The time to fetch a line of 128 bytes, and to store 128 outputs.
+        each_line: 3.05,
+        store: 7.9,
+        contention: 0.0,
+    }
+    conv: ConvCosts {
+        /// A stage of a convolution on wgmma, in the terms of a product's.
+        each_stage: 240.0,
+        arithmetic: 1.0,
+        busy_arithmetic: 0.091,
+        each_line: 0.256,
+        busy_line: 1.19,
+        line_power: 0.572,
+        straddling: 1.77,
+        /// What stands for that with fewer than 64 channels.
+        short_lines: 1.77,
+        /// The time of other lines over that of a window's.
+        strip_lines: 1.0,
+        strided_lines: 1.0,
+        filter_lines: 1.0,
+        /// What a launch and a tile add to a product's, and what a line of windows adds in a weight gradient.
+        start: 0.0,
+        each_tile: 0.0,
+        each_gradient_line: 0.0,
+        each_missing_row: 12.3,
+        /// Reading a line of an operand from shared memory, which bounds the arithmetic of a narrow tile.
+        each_read: 1.28,
+        /// A trip to memory, which two stages do not hide.
+        latency: 2640.0,
+        /// What it adds for 128 outputs that they are transposed, and that no other tile is under way meanwhile.
+        swapped_store: 5.37,
+        lone_store: 7.2,
+    }
+    small_channel: SmallChannelCosts {
+        /// The first patch, and the barrier between two tiles.
+        start: 2500.0,
+        each_tile: 100.0,
+        /// The bytes that one multiprocessor can fetch in a cycle.
+        sm_bandwidth: 39.4,
+        /// How many warps' worth of work goes into waiting.
+        idle_warps: 2.0,
+    }
+}
