@@ -55,14 +55,13 @@ fn logistic(x: &Array, steepness: f64) -> Result<(Array, Array)> {
 ///
 /// The gradient computes the gate again, so only `x` is stored for it.
 fn gated(x: &Array, gate: fn(&Array) -> Result<(Array, Array)>) -> Result<Array> {
-    let wide = |x: &Array| x.astype(x.dtype().widened());
     let y = {
-        let x = wide(x)?;
+        let x = x.widened()?;
         x.mul(gate(&x)?.0)?
     };
     let y = if x.dtype().is_half() { y.astype(x.dtype())? } else { y };
     y.with_gradient([x.clone()], move |call, dy| {
-        let x = wide(&call.inputs[0])?;
+        let x = call.inputs[0].widened()?;
         let (value, slope) = gate(&x)?;
         Ok(vec![((value + x * slope) * dy).astype(dy.dtype())?])
     })

@@ -33,7 +33,7 @@ impl Dropout {
         if key.is_none() || self.kept == 1.0 {
             return Ok(x.clone());
         }
-        let scaled = x.astype(x.dtype().widened())?.mul(self.kept.recip())?;
+        let scaled = x.widened()?.mul(self.kept.recip())?;
         let y = select(random::bernoulli(self.kept, x.shape(), key)?, scaled, 0)?;
         if x.dtype().is_half() { y.astype(x.dtype()) } else { Ok(y) }
     }

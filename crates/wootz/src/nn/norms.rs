@@ -139,7 +139,7 @@ impl BatchNorm {
         let batch_axes: Axes = (0..x.ndim() as isize - 1).collect();
         let batch = x.standardize(batch_axes, Some([&self.weight, &self.bias]), self.eps)?;
         let moved = |running: &Array, seen: Array| {
-            let kept = running.astype(running.dtype().widened())? * (1.0 - self.momentum);
+            let kept = running.widened()? * (1.0 - self.momentum);
             kept.add(seen * self.momentum)?.astype(running.dtype())?.stop_gradient()
         };
         let unbiased = batch.variance * (count as f64 / (count - 1) as f64);

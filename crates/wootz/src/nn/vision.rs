@@ -89,7 +89,7 @@ impl FoldedBatchNorm {
             let found = format!("weight {weight}, bias {bias}, mean {mean} and variance {variance}");
             return Err(Error::invalid("batch_norm", format!("needs vectors of one length, not {found}")));
         }
-        let scale = weight.div(variance.astype(variance.dtype().widened())?.add(eps)?.sqrt()?)?;
+        let scale = weight.div(variance.widened()?.add(eps)?.sqrt()?)?;
         Ok(FoldedBatchNorm { shift: bias.sub(mean.mul(&scale)?)?, scale })
     }
 

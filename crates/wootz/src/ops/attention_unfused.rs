@@ -61,7 +61,7 @@ impl Attention {
 /// `x`, widened, with the rows of each group of heads in one matrix, as `shared` has.
 fn stacked(x: &Array, shared: &Array) -> Result<Array> {
     let (shape, groups) = (x.shape(), shared.shape()[1]);
-    x.astype(x.dtype().widened())?.reshape(&[shape[0], groups, shape[1] / groups * shape[2], shape[3]])
+    x.widened()?.reshape(&[shape[0], groups, shape[1] / groups * shape[2], shape[3]])
 }
 
 /// `x × shared`, widened, where each head of `shared` serves a group of the heads of `x`.

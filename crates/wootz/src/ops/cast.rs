@@ -13,6 +13,11 @@ impl Array {
     pub fn astype(&self, dtype: DType) -> Result<Array> {
         if dtype == self.dtype() { Ok(self.clone()) } else { Array::apply(Cast(dtype), [self.clone()]) }
     }
+
+    /// A half type as `float32`, and any other as it is.
+    pub(crate) fn widened(&self) -> Result<Array> {
+        self.astype(self.dtype().widened())
+    }
 }
 
 struct Cast(DType);

@@ -41,7 +41,7 @@ impl Array {
 
 /// Each use gets its own nodes, since what two kernels share is stored.
 fn shifted(logits: &Array, maximum: &Array) -> Result<Array> {
-    Ok(logits.astype(logits.dtype().widened())? - maximum)
+    Ok(logits.widened()? - maximum)
 }
 
 /// One pass, where the gradient of the parts would take three and round twice.

@@ -136,7 +136,7 @@ impl MaskedMatmul {
         let [rows, columns] = matrix.map(|length| length.div_ceil(self.block));
         let mut widths = vec![(0, 0); batch.len()];
         widths.extend(matrix.map(|length| (0, length.next_multiple_of(self.block) - length)));
-        let terms = x.astype(x.dtype().widened())?.mul(y)?.pad(&widths, 0)?;
+        let terms = x.widened()?.mul(y)?.pad(&widths, 0)?;
         terms
             .reshape(&batch.followed_by(&[rows, self.block, columns, self.block]))?
             .sum([-3, -1])?

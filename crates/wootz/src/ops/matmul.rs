@@ -110,7 +110,7 @@ impl Matmul {
 
 /// `factor · x`, with the factor as precise as a product's own.
 fn scaled(x: &Array, factor: f64) -> Result<Array> {
-    if factor == 1.0 { Ok(x.clone()) } else { x.astype(x.dtype().widened())?.mul(factor)?.astype(x.dtype()) }
+    if factor == 1.0 { Ok(x.clone()) } else { x.widened()?.mul(factor)?.astype(x.dtype()) }
 }
 
 impl Primitive for Matmul {

@@ -47,10 +47,6 @@ struct Norm {
     bias: Option<usize>,
 }
 
-fn wide(x: &Array) -> Result<Array> {
-    x.astype(x.dtype().widened())
-}
-
 /// One over the length of a row.
 fn share(x: &Array) -> Result<f64> {
     Ok((x.dim(-1)? as f64).recip())
@@ -73,7 +69,7 @@ struct Moments<'a> {
 
 impl Moments<'_> {
     fn centred(x: &Array, mean: &Option<Array>) -> Result<Array> {
-        Ok(mean.iter().fold(wide(x)?, |x, mean| x - mean))
+        Ok(mean.iter().fold(x.widened()?, |x, mean| x - mean))
     }
 
     /// The rows before weight and bias.
@@ -97,7 +93,7 @@ impl Norm {
     }
 
     fn moments<'a>(&self, x: &'a Array) -> Result<Moments<'a>> {
-        let mean = self.centred.then(|| row_means(wide(x)?)).transpose()?;
+        let mean = self.centred.then(|| row_means(x.widened()?)).transpose()?;
         let factor = (Moments::centred(x, &mean)?.square()?.sum(keep(-1))? * share(x)? + self.eps).rsqrt()?;
         Ok(Moments { x, mean, factor })
     }
@@ -136,7 +132,7 @@ impl Joint for Norm {
         let (x, moments) = (&call.inputs[0], self.moments(&call.inputs[0])?);
         let total = tangents.sum(|wrt, tangent| {
             Ok(Some(match wrt {
-                0 => self.weighted(call, moments.jacobian(|| wide(tangent))?),
+                0 => self.weighted(call, moments.jacobian(|| tangent.widened())?),
                 _ if self.weight == Some(wrt) => moments.unit_rows()? * tangent,
                 _ => tangent.broadcast_to(x.shape())?,
             }))
@@ -154,7 +150,7 @@ impl Joint for Norm {
             (&call.inputs[0], cotangents[0].as_ref().expect("the one result has a cotangent"));
         let (moments, over_rows) = (self.moments(x)?, || named(0..x.ndim() - 1));
         let gradient = |wrt: usize| match wrt {
-            0 => moments.jacobian(|| Ok(self.weighted(call, wide(cotangent)?))),
+            0 => moments.jacobian(|| Ok(self.weighted(call, cotangent.widened()?))),
             _ if self.weight == Some(wrt) => (moments.unit_rows()? * cotangent).sum(over_rows()),
             _ => cotangent.sum(over_rows()),
         };
@@ -174,7 +170,7 @@ impl Joint for Norm {
             let (examples, row) = inputs[input].shape().split_at(1);
             inputs[input].reshape(&Shape::from(examples).followed_by(&with_rank(row, x.ndim() - 1)))
         };
-        let mut y = wide(x)?.normalised(self.centred, None, None, self.eps)?;
+        let mut y = x.widened()?.normalised(self.centred, None, None, self.eps)?;
         if let Some(weight) = self.weight {
             y = y * per_example(weight)?;
         }

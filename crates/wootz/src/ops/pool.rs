@@ -125,7 +125,7 @@ impl Sweeps {
         let wins = |x: &Array, y: &Array| Ok::<_, Error>(x.equal(y)? | x.isnan()?);
         let ties =
             wins(&self.windows(x, f64::NEG_INFINITY)?, &y.expand_dims(self.taps())?)?.sum(self.taps())?;
-        let share = dy.astype(dy.dtype().widened())?.div(ties)?.astype(dy.dtype())?;
+        let share = dy.widened()?.div(ties)?.astype(dy.dtype())?;
         let (y, share) = (self.padded(y, Sweep::margin, 0.0)?, self.padded(&share, Sweep::margin, 0.0)?);
 
         let phases: Vec<_> =

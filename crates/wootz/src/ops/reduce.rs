@@ -125,7 +125,7 @@ impl Reduce {
             _ => {
                 let is_extreme = x.equal(call.output)? | x.isnan()?;
                 let ties = is_extreme.sum(keep(named(self.axes.clone())))?;
-                select(is_extreme, t.astype(t.dtype().widened())? / ties, 0)?.astype(t.dtype())
+                select(is_extreme, t.widened()? / ties, 0)?.astype(t.dtype())
             }
         }
     }

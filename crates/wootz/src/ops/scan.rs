@@ -138,7 +138,7 @@ impl Scan {
     /// An inclusive scan is `y[i] = f(y[i - 1], x[i])`. These are the two partial derivatives of `f`, which
     /// make the scan's derivative a linear recurrence. They are widened, as that rounds at every step.
     fn partials(&self, x: &Array) -> Result<(Array, Array)> {
-        let x = x.astype(x.dtype().widened())?;
+        let x = x.widened()?;
         let before = x.scan(self.name, self.op, self.run.exclusive())?;
         let either = |x_wins: Array| Ok(((!&x_wins).astype(x.dtype())?, x_wins.astype(x.dtype())?));
         match self.op {

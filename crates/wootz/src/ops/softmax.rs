@@ -75,9 +75,8 @@ impl Exponential {
 
 /// Softmax's Jacobian, `diag(y) - y·yᵀ`, times `t`. It is symmetric, so this serves both directions.
 fn softmax_jacobian(y: &Array, t: &Array) -> Result<Array> {
-    let wide = |x: &Array| x.astype(x.dtype().widened());
-    let mean = (wide(y)? * wide(t)?).sum(keep(-1))?;
-    (wide(y)? * (wide(t)? - mean)).astype(y.dtype())
+    let mean = (y.widened()? * t.widened()?).sum(keep(-1))?;
+    (y.widened()? * (t.widened()? - mean)).astype(y.dtype())
 }
 
 impl Primitive for Exponential {

@@ -44,7 +44,7 @@ impl Array {
             return Err(Error::DType { op, found: dtype, needed: "real numbers" });
         }
         let x = self.astype(dtype)?;
-        let mean = wide(&x)?.mean(keep(axes.clone()))?;
+        let mean = x.widened()?.mean(keep(axes.clone()))?;
         let variance = centred(&x, &mean)?.square()?.mean(keep(axes.clone()))?;
         let factor = (&variance + eps).rsqrt()?;
         let statistics = [mean.squeeze(axes.clone())?, variance.squeeze(axes.clone())?];
@@ -66,22 +66,18 @@ impl Array {
     }
 }
 
-fn wide(x: &Array) -> Result<Array> {
-    x.astype(x.dtype().widened())
-}
-
 /// Each kernel calls this for itself. Shared between two, the result would be stored.
 fn centred(x: &Array, mean: &Array) -> Result<Array> {
-    wide(x)?.sub(mean)
+    x.widened()?.sub(mean)
 }
 
 /// Two sums give the gradients of the weight and the bias, and all that `x` needs for one more pass.
 fn gradients(axes: &Axes, call: &Call, dy: &Array) -> Result<Vec<Array>> {
     let [x, affine @ .., mean, factor, scale] = call.inputs else { unreachable!("standardize saves these") };
     let count = (x.size() / mean.size().max(1)) as f64;
-    let of_bias = wide(dy)?.sum(keep(axes.clone()))?;
-    let of_weight = (wide(dy)? * centred(x, mean)?).sum(keep(axes.clone()))? * factor;
+    let of_bias = dy.widened()?.sum(keep(axes.clone()))?;
+    let of_weight = (dy.widened()? * centred(x, mean)?).sum(keep(axes.clone()))? * factor;
     let through_statistics = (centred(x, mean)? * (&of_weight * factor) + &of_bias) * count.recip();
-    let dx = (wide(dy)? - through_statistics) * scale;
+    let dx = (dy.widened()? - through_statistics) * scale;
     Ok([dx.astype(x.dtype())?, of_weight, of_bias].into_iter().take(1 + affine.len()).collect())
 }

@@ -14,12 +14,11 @@ use crate::{Array, Result, Tree, concatenate, scalar, select};
 /// ```
 pub fn clip_norm<T: Tree>(gradients: &T, limit: f64) -> Result<(T, Array)> {
     require_size("clip_norm", "the limit", limit)?;
-    let wide = |array: &Array| array.astype(array.dtype().widened());
     let mut squares = vec![scalar(0.0)?.reshape(&[1])?];
     for array in gradients.arrays() {
-        squares.push(wide(&array)?.abs()?.square()?.sum(..)?.reshape(&[1])?);
+        squares.push(array.widened()?.abs()?.square()?.sum(..)?.reshape(&[1])?);
     }
     let norm = concatenate(&squares, 0)?.sum(..)?.sqrt()?;
     let factor = select(norm.greater(limit)?, limit / &norm, 1)?;
-    Ok((gradients.try_map(|_, array| wide(array)?.mul(&factor)?.astype(array.dtype()))?, norm))
+    Ok((gradients.try_map(|_, array| array.widened()?.mul(&factor)?.astype(array.dtype()))?, norm))
 }
