@@ -158,6 +158,19 @@ def test_an_update_does_not_double_the_weights(optimizer, wrap):
     assert peak_of(step) <= 4 * MB  # of 16
 
 
+@pytest.mark.parametrize("place", [int, mx.array])
+def test_the_gradient_of_filling_rows_keeps_no_array_for_each(place):
+    def loss(x):
+        rows = mx.zeros_like(x)
+        for i, row in enumerate(x):
+            rows[place(i)] = row * 3
+        return rows.square().sum()
+
+    x = mx.ones((64, 4096))
+    assert peak_of(lambda: mx.eval(mx.grad(loss)(x))) <= 4 * x.nbytes
+    assert (mx.grad(loss)(x) == 18).all()
+
+
 @pytest.mark.parametrize("wrap", [plain, mx.compile])
 def test_checkpoints_lower_the_peak(wrap):
     x, weights = mx.ones((4096, 64)), [Layer(64).weight for _ in range(25)]

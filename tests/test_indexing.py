@@ -211,6 +211,25 @@ def test_an_array_that_nothing_else_holds_is_updated_in_place():
     assert cache[2:6, 0].tolist() == [1, 2, 3, 2] and held[2:6, 0].tolist() == [1, 2, 1, 2]
 
 
+@pytest.mark.parametrize(
+    "statement",
+    ["x[3] += 1", "x[3] = x[2]", "x[1:4] = x[2:5] * 2", "x[3] = x[2] @ x[4:8].T", "x[3] = x[3, ::-1]", "x[:, 1] /= 2"],
+)
+def test_a_part_that_is_computed_from_its_own_array_is_updated_in_place(statement):
+    want = np.arange(64.0, dtype=np.float32).reshape(16, 4)
+    names = {"x": mx.array(want)}
+    exec(statement, names)  # noqa: S102
+    exec(statement, {"x": want})  # noqa: S102
+    assert "in place" in mx.explain(names["x"]) and "(16, 4)" not in mx.explain(names["x"])
+    check(names["x"], want)
+
+
+def test_dividing_a_slice_touches_nothing_else():
+    x = mx.array(np.ones((16, 4), np.float32)).at[3].divide(3)
+    assert not any(word in mx.explain(x) for word in ("(16, 4)", "float64"))
+    assert x[2:5, 0].tolist() == [1, np.float32(1) / 3, 1]
+
+
 def test_sorts_are_stable_with_nan_last():
     for seed in seeds(300):
         d = Draw(mx, "sort", seed)

@@ -110,7 +110,7 @@ fn random_op(rng: &mut Rng, pool: &[Array], step: &impl Fn(Array) -> Array) -> R
     let (side, dtype) = (x.shape()[0], x.dtype());
     let (half, axis) = (side / 2, rng.isize(0..2));
     let spread = |part: Array| step(part).broadcast_to(x.shape());
-    Ok(step(match rng.usize(..20) {
+    Ok(step(match rng.usize(..21) {
         0 | 1 => x + y,
         2 | 3 => x * y,
         4 => x.tanh()?,
@@ -126,7 +126,8 @@ fn random_op(rng: &mut Rng, pool: &[Array], step: &impl Fn(Array) -> Array) -> R
         14 | 15 => step(x.matmul(y)?) * (1.0 / side as f64),
         16 => concatenate(&[step(x.narrow(axis, half..)?), step(y.narrow(axis, ..half)?)], axis)?,
         17 => x.narrow_update(axis, 1.., step(y.narrow(axis, ..-1)?))?,
-        18 => x - spread(arange(0, side as i32, 1, dtype)?)?,
+        18 => x.narrow_update(axis, ..1, step(step(x.narrow(axis, -1..)?) * step(y.narrow(axis, ..1)?)))?,
+        19 => x - spread(arange(0, side as i32, 1, dtype)?)?,
         _ => x.softmax(axis)?,
     }))
 }

@@ -54,16 +54,15 @@ pub(super) fn reuse_memory(lifetimes: &Lifetimes, steps: &mut [Step]) -> Vec<boo
     is_read
 }
 
-/// Lets the step's first kernel, if it is a map, write over its inputs.
+/// Lets a step's only kernel, if it is a map, write over its inputs, or drops its copy of a whole input.
 ///
 /// Outputs choose in the order in which they were asked for, and each takes the oldest input that fits. So if a
 /// state goes in and comes out in the same order, each of its arrays takes over its own memory.
 fn donate_to_map(step: &mut Step, lifetimes: &Lifetimes) {
-    let Some((Kernel::Map(map), later)) = step.kernels.split_first_mut() else { return };
-    let is_copy = matches!((&map.formula.expr.instructions[..], &map.outputs[..]),
-        ([only], [_]) if only.op == Op::Input(0));
+    let copy = step.kernels.iter().position(|kernel| fills_a_result_by_copying(kernel, &step.slots));
+    let Some((Kernel::Map(map), later)) = step.kernels[copy.unwrap_or(0)..].split_first_mut() else { return };
     // If a later kernel failed, the step could not be run again: its input would be gone.
-    if !later.is_empty() && !is_copy {
+    if !later.is_empty() && copy.is_none() {
         return;
     }
     let mut outputs: SmallVec<[usize; 4]> = (0..map.outputs.len()).collect();
@@ -89,11 +88,18 @@ fn donate_to_map(step: &mut Step, lifetimes: &Lifetimes) {
             *donor = Some(node);
         }
         redirect(map, from, index);
-        if is_copy {
-            step.kernels.remove(0); // a copy onto itself
+        if let Some(copy) = copy {
+            step.kernels.remove(copy); // it would copy onto itself
             return;
         }
     }
+}
+
+fn fills_a_result_by_copying(kernel: &Kernel, slots: &[Slot]) -> bool {
+    let Kernel::Map(Map { formula, outputs }) = kernel else { return false };
+    let ([only], [output]) = (&formula.expr.instructions[..], &outputs[..]) else { return false };
+    only.op == Op::Input(0)
+        && matches!(slots[output.buffer], Slot::Write { node: Some(_), bytes, .. } if bytes == output.bytes())
 }
 
 /// Lets a scatter work in place. If it fails on a bad index it may have written, but then it always will fail.

@@ -78,6 +78,23 @@ impl<'a> StepBuilder<'a> {
         self.write_group(self.group(index), self.input_node(index), output);
     }
 
+    /// As [`write`](Self::write), into row-major scratch memory.
+    pub(crate) fn staged(&mut self, index: usize) -> View {
+        let Spec { shape, dtype } = self.input(index);
+        let scratch = self.allocate(None, shape, *dtype);
+        self.write(index, scratch.clone());
+        scratch
+    }
+
+    /// Whether computing an absorbed input reads the memory in which input `other` lies.
+    pub(crate) fn reads_memory_of(&self, index: usize, other: usize) -> bool {
+        let (roles, memory) = (self.roles, self.roles.base(self.input_node(other)));
+        let members = self.fusion.groups[self.group(index)].members.iter();
+        let operands = members.flat_map(|&(member, _)| roles.snapshot.inputs(member)).copied();
+        !matches!(roles.role(memory), Role::Source(_))
+            && operands.chain([self.input_node(index)]).any(|node| roles.base(node) == memory)
+    }
+
     /// Row-major memory for the result. Call it once.
     pub(crate) fn output(&mut self) -> View {
         let array = self.roles.array(self.fused.node);

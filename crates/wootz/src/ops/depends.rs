@@ -9,6 +9,11 @@ impl Array {
     pub fn depends_on(&self, others: &[Array]) -> Result<Array> {
         Array::apply(Depends, [self].into_iter().chain(others).cloned())
     }
+
+    /// The same values in memory of their own, from a kernel that does not fuse with their uses.
+    pub(super) fn materialised(&self) -> Result<Array> {
+        self.depends_on(&[])
+    }
 }
 
 struct Depends;

@@ -101,32 +101,25 @@ impl At<'_> {
     /// Divides them. The quotient of integers is rounded toward zero, but a divisor keeps its fraction.
     pub fn divide(self, values: impl Into<Operand>) -> Result<Array> {
         let (array, dtype) = (self.array, self.array.dtype());
-        let values: Operand = values.into();
+        let (selection, _) = self.subscript.select(&array.spec().shape)?;
+        let values = values.into().without_surplus_axes(selection.shape().len())?;
         // A fraction that was cast to an integer would be another divisor, or zero.
         let narrow = if dtype.is_integer() && values.dtype().is_float() { DType::F64 } else { dtype };
-        // Dividing by the product rounds less than multiplying by reciprocals, which integers do not have. The
-        // product may lie far outside the range of the quotient.
-        let wide = match dtype.kind() {
-            _ if narrow.is_float() => DType::F64,
-            _ if dtype.is_inexact() => dtype,
+        let wide = match narrow.kind() {
+            Kind::Float => DType::F64,
+            Kind::Complex => narrow,
             Kind::Unsigned => DType::U64,
-            _ => DType::I64,
+            Kind::Signed | Kind::Bool => DType::I64,
         };
-        let divisors = ones(array.shape(), wide)?.at(self.subscript).multiply(values.to_array(narrow)?)?;
-        if dtype.is_inexact() {
-            // An infinite complex number over 1 has a part that is NaN.
-            let quotient = array.div(&divisors)?.astype(dtype)?;
-            return if dtype == DType::C64 {
-                select(divisors.equal(1)? & !array.isfinite()?, array, quotient)
-            } else {
-                Ok(quotient)
-            };
-        } else if narrow.is_float() {
-            // The other elements keep the digits that a float lacks.
-            return select(divisors.equal(1)?, array, array.div(&divisors)?.astype(dtype)?);
+        if selection.indices.is_empty() {
+            let divisors = values.spread("scatter", selection.shape(), narrow)?;
+            let divisors = if narrow.is_inexact() { divisors } else { divisors.astype(wide)? };
+            return selection.update(ScatterOp::Set, array, quotient(&selection.read(array)?, &divisors)?);
         }
-        let floor = array.floor_divide(&divisors)?;
-        (&floor + (floor.less(0)? & array.remainder(divisors)?.not_equal(0)?)).astype(dtype)
+        // Dividing by the product of duplicates rounds less than multiplying by reciprocals, which integers do not
+        // have. The product may lie far outside the range of the quotient.
+        let ones = ones(array.shape(), wide)?;
+        quotient(array, &selection.update(ScatterOp::Prod, &ones, values.to_array(narrow)?)?)
     }
 
     /// Keeps the greater of each and its values, or NaN if there is one.
@@ -145,6 +138,23 @@ impl At<'_> {
             pickers.iter().try_for_each(|picker| picker.check_if_known(self.array.shape()))?;
         }
         selection.update(op, self.array, values.without_surplus_axes(selection.shape().len())?)
+    }
+}
+
+/// `x / divisors` in the dtype of `x`, with integers rounded toward zero. A divisor of 1 changes nothing.
+fn quotient(x: &Array, divisors: &Array) -> Result<Array> {
+    let (dtype, exact) = (x.dtype(), || x.div(divisors)?.astype(x.dtype()));
+    if dtype.is_float() {
+        exact()
+    } else if dtype == DType::C64 {
+        // An infinite complex number over 1 has a part that is NaN.
+        select(divisors.equal(1)? & !x.isfinite()?, x, exact()?)
+    } else if divisors.dtype().is_float() {
+        // An integer may have more digits than a float.
+        select(divisors.equal(1)?, x, exact()?)
+    } else {
+        let floor = x.floor_divide(divisors)?;
+        (&floor + (floor.less(0)? & x.remainder(divisors)?.not_equal(0)?)).astype(dtype)
     }
 }
 

@@ -5,7 +5,7 @@ use wootz_kernel::{self as kernel, Indices, Kernel, Layout, ScatterOp};
 
 use super::selection::{Addressing, Selection, varying_axes};
 use crate::eval::StepBuilder;
-use crate::graph::{Call, KernelRule, Lowering, Primitive, Spec, Tangents};
+use crate::graph::{Call, Cotangents, KernelRule, Lowering, Primitive, Spec, Tangents};
 use crate::{Array, Axes, DType, Error, Operand, Result, Shape, broadcast_shapes, complex, scalar, select};
 
 impl Array {
@@ -195,6 +195,13 @@ impl Primitive for Scatter {
         let reaching =
             if wrt == 0 { cotangent } else { &self.addressing.with(&call.inputs[2..]).read(cotangent)? };
         self.scaled(call, &reaching.conj()?, wrt)?.conj().map(Some)
+    }
+
+    /// The updates read the cotangent first, so that the table's term can overwrite it.
+    fn vjps(&self, call: &Call, cotangent: &Array, wanted: &[bool]) -> Result<Cotangents> {
+        let term = |wrt: usize| if wanted[wrt] { self.vjp(call, cotangent, wrt) } else { Ok(None) };
+        let of_updates = term(1)?;
+        Ok([term(0)?, of_updates].into())
     }
 
     fn vmap(&self, inputs: &[Array], size: usize) -> Result<Array> {

@@ -1,8 +1,10 @@
 //! Replacing a regular part of an array.
 
+use wootz_kernel::{Formula, Kernel, Map};
+
 use super::slice::Window;
 use crate::eval::StepBuilder;
-use crate::graph::{Absorbs, Call, KernelRule, Lowering, Primitive, Spec, Tangents};
+use crate::graph::{Absorbs, Call, Cotangents, KernelRule, Lowering, Primitive, Spec, Tangents};
 use crate::{Array, Operand, Result, Span};
 
 impl Array {
@@ -45,6 +47,13 @@ impl Array {
 /// `[whole, update]`.
 struct SliceUpdate(Window);
 
+impl SliceUpdate {
+    /// Whether one more copy of the window costs much less than a copy of the `whole`.
+    fn is_small_in(&self, whole: &Spec) -> bool {
+        self.0.shape().size() <= whole.shape.size() / 4
+    }
+}
+
 impl Primitive for SliceUpdate {
     fn name(&self) -> &'static str {
         "slice_update"
@@ -70,6 +79,17 @@ impl Primitive for SliceUpdate {
         if wrt == 0 { cotangent.update_window(window, &0.into()) } else { cotangent.window(window) }.map(Some)
     }
 
+    /// A loop that fills an array row by row would keep a whole cotangent for each row's view. So the window is
+    /// copied out first, and can then be cleared in place.
+    fn vjps(&self, call: &Call, cotangent: &Array, wanted: &[bool]) -> Result<Cotangents> {
+        let term = |wrt: usize| if wanted[wrt] { self.vjp(call, cotangent, wrt) } else { Ok(None) };
+        let of_update = match term(1)? {
+            Some(view) if wanted[0] && self.is_small_in(cotangent.spec()) => Some(view.materialised()?),
+            other => other,
+        };
+        Ok([term(0)?, of_update].into())
+    }
+
     fn vmap(&self, inputs: &[Array], size: usize) -> Result<Array> {
         inputs[0].repeat_first_axis(size)?.update_window(self.0.batched(size), &(&inputs[1]).into())
     }
@@ -83,7 +103,14 @@ impl KernelRule for SliceUpdate {
     fn lower(&self, step: &mut StepBuilder) {
         let output = step.output();
         let part = output.with_layout(self.0.of(&output.layout));
+        // In `x[i] += 1` the update reads the whole, which can be donated only after that.
+        let staged = (self.is_small_in(step.input(0)) && step.reads_memory_of(1, 0)).then(|| step.staged(1));
         step.write(0, output); // donation removes this copy when it can
-        step.write(1, part);
+        match staged {
+            Some(update) => {
+                step.push(Kernel::Map(Map { formula: Formula::copy_of(update), outputs: vec![part] }))
+            }
+            None => step.write(1, part),
+        }
     }
 }
