@@ -73,3 +73,11 @@ def test_integer_products_are_exact():
 
     for (a, b), (x, y) in pairs("matmul", 50, factors):
         np.testing.assert_array_equal(np.asarray(a @ b), x @ y, strict=True)
+
+
+def test_many_samples_of_many_classes_invert_the_distribution_by_search():
+    possible, key = np.random.default_rng(0).random(4000) < 0.5, mx.random.key(0)
+    samples = mx.random.categorical(mx.where(mx.array(possible), 0, -mx.inf), num_samples=5000, key=key)
+    assert "5000, 4000" not in mx.explain(samples)
+    targets = np.asarray(mx.random.uniform(0, float(possible.sum()), (5000,), key=key))
+    np.testing.assert_array_equal(np.asarray(samples), np.flatnonzero(possible)[targets.astype(int)])

@@ -18,8 +18,11 @@ use std::hash::{BuildHasher, RandomState};
 use crate::linalg::square_root;
 use crate::ops::positions;
 use crate::{
-    Array, DType, Device, Error, Operand, Result, Run, Scalar, Shape, broadcast_shapes, keep, select,
+    Array, DType, Device, Error, Operand, Result, Run, Scalar, Shape, Side, broadcast_shapes, keep, select,
 };
+
+/// Up to this many samples of one distribution, comparing each with every class takes fewer kernels than a search.
+const FEW_SAMPLES: usize = 32;
 
 thread_local! {
     static STATE: RefCell<Option<Array>> = const { RefCell::new(None) };
@@ -275,9 +278,14 @@ pub fn categorical(
 fn from_one_distribution(logits: &Array, shape: &[usize], key: Option<&Array>) -> Result<Array> {
     let largest = logits.max(keep(0))?;
     let weights = select(logits.equal(&largest)?, 1, (logits - largest).exp()?)?;
-    let target = uniform(0, weights.sum(0)?, shape, DType::F32, key)?.expand_dims(-1)?;
-    // A class of no weight must not win by rounding in the sums.
-    let reached = weights.cumsum(Run::along(0).exclusive())?.less_equal(target)? & weights.greater(0)?;
+    let target = uniform(0, weights.sum(0)?, shape, DType::F32, key)?;
+    // The last class that starts by the target wins, but none of no weight, whatever the rounding in the sums.
+    let starts = select(weights.greater(0)?, weights.cumsum(Run::along(0).exclusive())?, f64::INFINITY)?;
+    if target.size() > FEW_SAMPLES {
+        let sorted = starts.cummin(Run::along(0).reversed())?;
+        return sorted.searchsorted(&target.nan_to_num(0.0, None, None)?, Side::Right)?.maximum(1)?.sub(1);
+    }
+    let reached = starts.less_equal(target.expand_dims(-1)?)?;
     select(reached, positions(logits.shape())?.astype(DType::U32)?, 0)?.max(-1)
 }
 
