@@ -1,6 +1,7 @@
 """What wootz's layers and optimizers do beyond MLX's: few kernels, little memory, and care with half types."""
 
 import copy
+import math
 import pickle
 import re
 
@@ -67,6 +68,23 @@ def test_adam_takes_its_first_step_in_half_types_too(dtype):
     gradients = {"w": mx.array([0, 1e-3, -2], dtype)}
     step = optim.Adam(0.5, bias_correction=True).apply_gradients(gradients, {"w": mx.zeros(3, dtype)})["w"]
     assert step.dtype == dtype and step.tolist() == pytest.approx([0, -0.5, 0.5], abs=2**-8)
+
+
+@pytest.mark.parametrize("dtype, level", [(mx.bfloat16, 100), (mx.float16, 1000), (mx.float32, 1e7)])
+def test_log_softmax_keeps_its_digits_at_any_level(dtype, level):
+    got, likeliest = nn.log_softmax(mx.array([level, level - 4], dtype)), -math.log1p(math.exp(-4))
+    assert got.dtype == dtype and got.tolist() == pytest.approx([likeliest, likeliest - 4], rel=2**-8)
+
+
+@pytest.mark.parametrize("dtype, logit", [(mx.bfloat16, 8), (mx.float32, 20)])
+def test_a_confident_prediction_has_a_small_loss_and_not_none(dtype, logit):
+    loss = nn.losses.binary_cross_entropy(mx.array([logit, -logit], dtype), mx.array([1, 0]), reduction="none")
+    assert loss.dtype == dtype and loss.tolist() == pytest.approx([math.log1p(math.exp(-logit))] * 2, rel=2**-8)
+
+
+def test_activations_are_the_identity_far_to_the_right():
+    assert nn.hardswish(mx.array(20_000, mx.float16)).item() == 20_000
+    assert mx.vmap(mx.grad(nn.gelu_approx))(mx.array([-1e20, 1e20])).tolist() == [0, 1]
 
 
 def test_running_statistics_stay_frozen():

@@ -81,3 +81,18 @@ def test_many_samples_of_many_classes_invert_the_distribution_by_search():
     assert "5000, 4000" not in mx.explain(samples)
     targets = np.asarray(mx.random.uniform(0, float(possible.sum()), (5000,), key=key))
     np.testing.assert_array_equal(np.asarray(samples), np.flatnonzero(possible)[targets.astype(int)])
+
+
+@pytest.mark.parametrize(
+    "f, slope",
+    [
+        (mx.arcsinh, lambda x: (x * x + 1) ** -0.5),
+        (mx.arccosh, lambda x: (x * x - 1) ** -0.5),
+        (mx.arctan, lambda x: 1 / (1 + x * x)),
+        (lambda x: mx.arctan2(x, 400), lambda x: 400 / (x * x + 400**2)),
+        (lambda x: mx.arctan2(400, x), lambda x: -400 / (x * x + 400**2)),
+    ],
+)
+def test_derivatives_whose_squares_overflow_float16(f, slope):
+    got = mx.grad(f)(mx.array(300, mx.float16))
+    assert got.dtype == mx.float16 and got.item() == pytest.approx(slope(300), rel=2**-10, abs=2**-24)

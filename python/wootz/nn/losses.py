@@ -73,7 +73,8 @@ def binary_cross_entropy(
     """The cross entropy of two classes, from logits or else from probabilities, whose logarithms stop at -100."""
     _check_shapes("binary_cross_entropy", inputs=inputs, targets=targets)
     if with_logits:
-        loss = mx.logaddexp(0.0, inputs) - inputs * targets
+        # Unlike in `softplus(x) - x · target`, nothing cancels when a prediction is confident and right.
+        loss = (1 - targets) * mx.logaddexp(0.0, inputs) + targets * mx.logaddexp(0.0, -1.0 * inputs)
     else:
         loss = -(targets * _bounded_log(inputs) + (1 - targets) * _bounded_log(1 - inputs))
     return _reduced(_weighted("binary_cross_entropy", loss, weights), reduction)

@@ -31,7 +31,8 @@ pub fn gelu_approx(x: &Array) -> Result<Array> {
     gated(x, |x| {
         let square = x.square()?;
         let tanh = ((&square * CUBIC + 1.0) * x * ROOT_OF_2_OVER_PI).tanh()?;
-        let inner_slope = square * (1.5 * CUBIC * ROOT_OF_2_OVER_PI) + 0.5 * ROOT_OF_2_OVER_PI;
+        // Where the bound acts, `tanh` is flat, and an infinite square would turn that zero into NaN.
+        let inner_slope = square.minimum(1e6)? * (1.5 * CUBIC * ROOT_OF_2_OVER_PI) + 0.5 * ROOT_OF_2_OVER_PI;
         Ok(((&tanh + 1.0) * 0.5, (1.0 - tanh.square()?) * inner_slope))
     })
 }

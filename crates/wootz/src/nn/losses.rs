@@ -19,7 +19,9 @@ pub fn cross_entropy(logits: &Array, targets: &Array) -> Result<Array> {
 /// Of logits and the probabilities that they should give.
 pub fn binary_cross_entropy(logits: &Array, targets: &Array) -> Result<Array> {
     let logits = widened("binary_cross_entropy", logits, targets)?;
-    (logits.logaddexp(0)? - logits * targets).mean(..)
+    // Unlike in `softplus(x) - x · target`, nothing cancels when a prediction is confident and right.
+    let (if_false, if_true) = (logits.logaddexp(0)?, logits.negative()?.logaddexp(0)?);
+    (if_false * (1.0 - targets) + if_true * targets).mean(..)
 }
 
 /// The absolute error.

@@ -106,8 +106,12 @@ impl Binary {
             (Pow, _) => t * (z * select(x.equal(0)?, 1, x)?.log()?),
             (Max, _) => if_chosen(x.greater(y)?)?,
             (Min, _) => if_chosen(x.less(y)?)?,
-            (Atan2, 0) => t * y / (x * x + y * y),
-            (Atan2, _) => -t * x / (x * x + y * y),
+            (Atan2, _) => {
+                // Squares overflow float16 from 256 on.
+                let (x, y) = (x.widened()?, y.widened()?);
+                let squares = x.square()? + y.square()?;
+                (t * if wrt == 0 { y } else { -x } / squares).astype(t.dtype())?
+            }
             (LogAddExp, _) => t * logaddexp_share(&call.inputs[wrt], &call.inputs[1 - wrt])?,
             (Complex, 0) => complex(t, 0)?,
             (Complex, _) => complex(0, t)?,

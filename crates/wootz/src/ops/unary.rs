@@ -153,6 +153,8 @@ impl Unary {
     /// `t · f′(x)`, where `y = f(x)`. The Jacobian is diagonal, so this serves both directions.
     fn scaled_derivative(self, x: &Array, y: &Array, t: &Array) -> Result<Option<Array>> {
         use UnaryOp::*;
+        // Squares overflow float16 from 256 on.
+        let square = || x.widened()?.square();
         Ok(Some(match self.op {
             Sign | Not | Floor | Ceil | Round | Trunc => return Ok(None),
             Neg => -t,
@@ -170,12 +172,12 @@ impl Unary {
             Tan => t * (1 + y * y),
             Asin => t * (1 - x * x).rsqrt()?,
             Acos => -t * (1 - x * x).rsqrt()?,
-            Atan => t / (1 + x * x),
+            Atan => (t / (1 + square()?)).astype(t.dtype())?,
             Sinh => t * x.cosh()?,
             Cosh => t * x.sinh()?,
             Tanh => t * (1 - y * y),
-            Asinh => t * (x * x + 1).rsqrt()?,
-            Acosh => t * (x * x - 1).rsqrt()?,
+            Asinh => (t * (square()? + 1).rsqrt()?).astype(t.dtype())?,
+            Acosh => (t * (square()? - 1).rsqrt()?).astype(t.dtype())?,
             Atanh => t / (1 - x * x),
             Erf => t * (FRAC_2_SQRT_PI * (-x * x).exp()?),
             ErfInv => t * ((y * y).exp()? / FRAC_2_SQRT_PI),

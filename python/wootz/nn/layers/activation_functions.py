@@ -1,6 +1,7 @@
 """Activation functions. Each fuses into the product or convolution before it."""
 
 from ... import core as mx
+from ..._precision import rounded_like
 from ...core import _native
 
 __all__ = [
@@ -112,7 +113,7 @@ def silu(x: mx.array) -> mx.array:
 
 def hardswish(x: mx.array) -> mx.array:
     """`x · relu6(x + 3) / 6`."""
-    return x * relu6(x + 3) / 6
+    return x * (relu6(x + 3) / 6)
 
 
 def mish(x: mx.array) -> mx.array:
@@ -168,4 +169,7 @@ def softmin(x: mx.array, axis: int = -1) -> mx.array:
 
 def log_softmax(x: mx.array, axis: int = -1) -> mx.array:
     """`log(softmax(x))`, without underflow."""
-    return x - mx.logsumexp(x, axis, keepdims=True)
+    # Beside a large greatest element, the logarithm of the sum would lose its fraction.
+    wide = x.astype(mx.result_type(x, mx.float32))
+    shifted = wide - mx.stop_gradient(x.max(axis, keepdims=True))
+    return rounded_like(shifted - mx.logsumexp(shifted, axis, keepdims=True), x)
