@@ -9,7 +9,7 @@ import pytest
 import wootz.core as mx
 import wootz.optimizers as optim
 from wootz import nn
-from wootz.utils import tree_flatten
+from wootz.utils import tree_flatten, tree_unflatten
 
 ELEMENTWISE_OPTIMIZERS = [
     lambda: optim.SGD(0.1, 0.9, 0.01),
@@ -85,6 +85,34 @@ def test_a_confident_prediction_has_a_small_loss_and_not_none(dtype, logit):
 def test_activations_are_the_identity_far_to_the_right():
     assert nn.hardswish(mx.array(20_000, mx.float16)).item() == 20_000
     assert mx.vmap(mx.grad(nn.gelu_approx))(mx.array([-1e20, 1e20])).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("kind", [optim.Adam, optim.RMSprop, optim.Adagrad, optim.AdaDelta, optim.Adafactor])
+@pytest.mark.parametrize("shape", [(1,), (1, 1)])
+def test_float16_remembers_small_gradients_as_float32_does(kind, shape):
+    def trained(dtype):
+        optimizer, parameters = kind(2**-10), {"w": mx.zeros(shape, dtype)}
+        for gradient in 2**-13, 2**-13, 2**-15, 0, 0:
+            parameters = optimizer.apply_gradients({"w": mx.full(shape, gradient, dtype)}, parameters)
+        return parameters["w"].item()
+
+    assert trained(mx.float16) == pytest.approx(trained(mx.float32), rel=2**-7, abs=2**-22)
+
+
+def test_the_state_of_a_dict_with_numerals_as_keys_can_be_resumed():
+    model, optimizer = nn.Module(), optim.SGD(1.0, momentum=0.5)
+    model.heads, gradients = {"1": mx.array(0.0)}, {"heads": {"1": mx.array(1.0)}}
+    for _ in range(2):
+        optimizer.update(model, gradients)
+        optimizer.state = tree_unflatten(tree_flatten(optimizer.state))
+    assert model.heads["1"].item() == -2.5
+
+
+def test_a_parameter_may_be_called_file(tmp_path):
+    model = nn.Module()
+    model.file = mx.array(3)
+    model.save_weights(tmp_path / "weights.npz")
+    assert mx.load(tmp_path / "weights.npz")["file"].item() == 3
 
 
 def test_running_statistics_stay_frozen():

@@ -3,10 +3,6 @@
 from . import core as mx
 
 
-def is_half(x: mx.array) -> bool:
-    return x.dtype in _HALVES
-
-
 def widened(x: mx.array) -> mx.array:
     return x.astype(mx.float32) if x.dtype in _HALVES else x
 

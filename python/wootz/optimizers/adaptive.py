@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from .. import core as mx
 from .._precision import widened
-from .base import Optimizer, Rate, State, blend, in_float32, remember
+from .base import Optimizer, Rate, State, blend, in_float32, remember, zero_squares
 
 __all__ = ["AdaDelta", "Adagrad", "Adam", "AdamW", "Adamax", "RMSprop"]
 
@@ -21,7 +21,7 @@ class _Scaled(Optimizer):
 
     def init_single(self, parameter: mx.array, state: State) -> None:
         """Starts the measure `v` of the squared gradient at zero."""
-        state["v"] = mx.zeros_like(parameter)
+        state["v"] = zero_squares(parameter)
 
 
 class Adagrad(_Scaled):
@@ -62,7 +62,7 @@ class AdaDelta(_Scaled):
 
     def init_single(self, parameter: mx.array, state: State) -> None:
         """Starts the averages of the squared gradient, `v`, and of the squared step, `u`, at zero."""
-        state.update(v=mx.zeros_like(parameter), u=mx.zeros_like(parameter))
+        state.update(v=zero_squares(parameter), u=zero_squares(parameter))
 
     @in_float32
     def apply_single(self, gradient: mx.array, parameter: mx.array, state: State) -> mx.array:
@@ -96,7 +96,7 @@ class Adam(Optimizer):
 
     def init_single(self, parameter: mx.array, state: State) -> None:
         """Starts the moments `m` and `v` at zero."""
-        state.update(m=mx.zeros_like(parameter), v=mx.zeros_like(parameter))
+        state.update(m=mx.zeros_like(parameter), v=zero_squares(parameter))
 
     @in_float32
     def apply_single(self, gradient: mx.array, parameter: mx.array, state: State) -> mx.array:

@@ -1,11 +1,11 @@
 """The base class of optimizers."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from .. import core as mx
-from .._precision import is_half, rounded_like, widened
+from .._precision import rounded_like, widened
 from ..nn.layers.base import Module
 from .schedulers import Schedule
 
@@ -72,6 +72,9 @@ class Optimizer:
             below = state[key] if isinstance(state, list) else state.setdefault(key, {})
             if not below and isinstance(gradients[key], list | tuple):
                 below = state[key] = []
+            elif isinstance(below, list) and isinstance(gradients[key], dict):
+                # `tree_unflatten` makes a list of a dict whose keys are numerals.
+                below = state[key] = {str(place): item for place, item in enumerate(below)}
             results[key] = self._walk(visit, gradients[key], parameters[key], below)
         return results if keys is gradients else type(gradients)(results.values())
 
@@ -129,6 +132,12 @@ def _as_array(value: float | mx.array) -> mx.array:
     return value if isinstance(value, mx.array) else mx.array(value)
 
 
+def zero_squares(parameter: mx.array, shape: Sequence[int] | None = None) -> mx.array:
+    """The start of a total of squares. Those are divisors, so they are not kept in float16, where 1e-8 is 0."""
+    dtype = mx.float32 if parameter.dtype == mx.float16 else parameter.dtype
+    return mx.zeros(parameter.shape if shape is None else shape, dtype)
+
+
 def blend(kept: float | mx.array, average: mx.array, value: mx.array) -> mx.array:
     """The next running average, which keeps the fraction `kept` of itself."""
     return kept * widened(average) + (1 - kept) * value
@@ -136,13 +145,8 @@ def blend(kept: float | mx.array, average: mx.array, value: mx.array) -> mx.arra
 
 def remember(state: State, name: str, value: mx.array) -> mx.array:
     """Stores `value` as narrow as the one that it replaces, and returns what the update should go on with."""
-    if not is_half(state[name]):
-        state[name] = value
-        return value
-    state[name] = stored = value.astype(state[name].dtype)
-    # Going on from the stored value lets one kernel do it all. But float16 flushes small squares to zero, and
-    # those are divisors.
-    return widened(stored) if stored.dtype == mx.bfloat16 else value
+    state[name] = rounded_like(value, state[name])
+    return widened(state[name])  # going on from the stored value lets one kernel do it all
 
 
 Rule = TypeVar("Rule", bound=Callable[..., mx.array])

@@ -2,7 +2,7 @@
 
 from .. import core as mx
 from .._precision import widened
-from .base import Optimizer, Rate, State, blend, in_float32, remember
+from .base import Optimizer, Rate, State, blend, in_float32, remember, zero_squares
 
 __all__ = ["Adafactor", "Muon"]
 
@@ -47,10 +47,10 @@ class Adafactor(Optimizer):
         """Starts the squared gradient's averages at zero: by row and column for a matrix, and in full otherwise."""
         if parameter.ndim >= 2:
             *batch, rows, columns = parameter.shape
-            state["exp_avg_sq_row"] = mx.zeros((*batch, rows), parameter.dtype)
-            state["exp_avg_sq_col"] = mx.zeros((*batch, columns), parameter.dtype)
+            state["exp_avg_sq_row"] = zero_squares(parameter, (*batch, rows))
+            state["exp_avg_sq_col"] = zero_squares(parameter, (*batch, columns))
         else:
-            state["exp_avg_sq"] = mx.zeros_like(parameter)
+            state["exp_avg_sq"] = zero_squares(parameter)
         if self.beta_1 is not None:
             state["exp_avg"] = mx.zeros_like(parameter)
 

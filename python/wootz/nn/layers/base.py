@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, Self
 
 from ... import core as mx
+from ...core import _native
 from ...utils import tree_flatten, tree_unflatten
 
 __all__ = ["Module"]
@@ -242,7 +243,7 @@ class Module(dict[str, Any]):
         if name.endswith(".safetensors"):
             mx.save_safetensors(name, weights)
         elif name.endswith(".npz"):
-            mx.savez(name, **weights)
+            _native._save(name, "npz", weights)  # `savez` cannot take the name "file"
         else:
             raise ValueError(f"[save_weights] {name} must end in .npz or .safetensors")
 
