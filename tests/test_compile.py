@@ -195,6 +195,15 @@ def test_training_has_the_bits_of_the_plain_steps(dtype):
     assert same(train(mx.compile), train(lambda step, *_: step))
 
 
+def test_a_captured_module_follows_its_mode():
+    model, x = nn.Sequential(nn.Dropout()), mx.ones(64)
+    state = [model.state, mx.random.state]
+    forward = mx.compile(lambda x: model(x), state, state)
+    for is_training in True, False, True:
+        model.train(is_training)
+        assert set(forward(x).tolist()) == ({0, 2} if is_training else {1})
+
+
 def test_a_module_is_an_argument():
     model, tokens = Model().eval(), mx.arange(6)
     assert same(mx.compile(lambda model, x: model(x))(model, tokens), model(tokens))
