@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 import wootz.core as mx
 
@@ -38,6 +39,16 @@ def test_the_function_may_read_values_and_update_its_argument():
 
     x = mx.array([1.0, 2.0])
     assert mx.grad(loss)(x).tolist() == [0, 4] and x.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("factor", [np.sqrt(4.0), np.float32(2), np.int64(2), np.array([2.0, 2.0])], ids=repr)
+def test_numpy_on_the_left_of_an_operator_loses_no_gradient(factor):
+    def loss(x):
+        return (x + factor * x).sum()
+
+    x = mx.ones(2)
+    assert mx.grad(loss)(x).tolist() == [3, 3] and mx.compile(loss)(x).item() == 6
+    assert isinstance(factor * x, np.ndarray)
 
 
 def test_transforms_compose():

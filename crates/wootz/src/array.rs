@@ -52,6 +52,11 @@ impl Array {
         self.stored().is_some()
     }
 
+    /// Whether it depends on an argument of a transform that is still running.
+    pub fn is_traced(&self) -> bool {
+        self.0.is_traced()
+    }
+
     /// Computes the elements. See [`eval`](crate::eval) for several arrays at once.
     pub fn eval(&self) -> Result<()> {
         crate::eval(self)

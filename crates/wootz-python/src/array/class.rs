@@ -260,6 +260,13 @@ methods_and_operators! {
         slf.py().import("numpy")?.call_method(function, (memory,), Some(&options))
     }
 
+    /// Under a transform, NumPy leaves `numpy.sqrt(2) * a` to this array: its own result would have no gradient.
+    /// Otherwise NumPy computes it, as it does beside MLX's arrays.
+    #[getter]
+    fn __array_priority__(&self) -> f64 {
+        if self.lock().is_traced() { f64::INFINITY } else { f64::NEG_INFINITY }
+    }
+
     /// Evaluates the array and lends its memory in a DLPack capsule, as the array API standard describes.
     #[pyo3(signature = (*, stream = None, max_version = None, dl_device = None, copy = None))]
     fn __dlpack__<'py>(
