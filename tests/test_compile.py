@@ -204,6 +204,18 @@ def test_a_captured_module_follows_its_mode():
         assert set(forward(x).tolist()) == ({0, 2} if is_training else {1})
 
 
+def test_a_captured_module_trains_only_what_is_not_frozen_now():
+    model, optimizer = nn.Module(), optimizers.SGD(1.0)
+    model.a, model.b = mx.array(0.0), mx.array(0.0)
+    state, both = [model.state, optimizer.state], nn.value_and_grad(model, lambda: model.a + model.b)
+    optimizer.init(model.parameters())
+    step = mx.compile(lambda: optimizer.update(model, both()[1]), state, state)
+    step()
+    model.freeze(keys="b")
+    step()
+    assert (model.a.item(), model.b.item()) == (-2, -1)
+
+
 def test_a_module_is_an_argument():
     model, tokens = Model().eval(), mx.arange(6)
     assert same(mx.compile(lambda model, x: model(x))(model, tokens), model(tokens))

@@ -91,9 +91,9 @@ def _items(container: Any) -> Any:
 
 
 def _describe_state(container: Any, arrays: list[array], keys: list[Hashable]) -> None:
-    """Collects the arrays of a captured container, and the keys that lead to them. Other leaves do not count."""
-    if isinstance(container, dict) and type(container) is not dict:
-        keys.append((_trees.HOLE, bool(getattr(container, "training", None))))  # a module's mode does
+    """Collects the arrays of a captured container, the keys that lead to them, and the modes of its modules."""
+    if describe_mode := getattr(type(container), "_describe_mode", None):
+        keys.append(describe_mode(container))
     for key, child in _items(container):
         if isinstance(child, array):
             arrays.append(child)

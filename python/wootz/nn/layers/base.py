@@ -2,7 +2,7 @@
 
 import os
 import textwrap
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, ClassVar, Self
 
 from ... import core as mx
@@ -88,6 +88,10 @@ class Module(dict[str, Any]):
 
     def _set_training_mode(self, mode: bool) -> None:
         self._training = mode
+
+    def _describe_mode(self) -> Hashable:
+        """What a compiled function that captures this module is traced again for."""
+        return self.__dict__.get("_training"), *self.__dict__.get("_no_grad", ())
 
     # Selecting members
 
