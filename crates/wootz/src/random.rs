@@ -71,7 +71,7 @@ pub fn split(key: &Array, count: usize) -> Result<Array> {
 /// Splits the state in two, and keeps one half.
 fn next_key() -> Result<Array> {
     let state = state()?;
-    if state.0.is_traced() {
+    if state.is_traced() {
         let halves = split(&state, 2)?.unstack(0)?;
         STATE.set(Some(halves[0].clone()));
         return Ok(halves[1].clone());

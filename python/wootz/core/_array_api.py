@@ -3,7 +3,7 @@
 from typing import Any
 
 from . import _native as mx
-from ._dtypes import DtypeCategory, _name
+from ._dtypes import _KINDS, _name, isdtype
 from ._native import Device, Dtype
 
 __all__ = ["ArrayLike", "__array_api_version__", "__array_namespace_info__"]
@@ -15,15 +15,6 @@ _STANDARD = (
     *(mx.bool_, mx.int8, mx.int16, mx.int32, mx.int64, mx.uint8, mx.uint16, mx.uint32, mx.uint64),
     *(mx.float32, mx.complex64, mx.float64),
 )
-_KINDS = {
-    "bool": frozenset({mx.bool_}),
-    "signed integer": DtypeCategory.signedinteger.value,
-    "unsigned integer": DtypeCategory.unsignedinteger.value,
-    "integral": DtypeCategory.integer.value,
-    "real floating": DtypeCategory.floating.value,
-    "complex floating": DtypeCategory.complexfloating.value,
-    "numeric": DtypeCategory.number.value,
-}
 
 
 class ArrayNamespaceInfo:
@@ -55,7 +46,7 @@ class ArrayNamespaceInfo:
         kinds = tuple(_KINDS) if kind is None else (kind,) if isinstance(kind, str) else kind
         if unknown := [name for name in kinds if name not in _KINDS]:
             raise ValueError(f"[dtypes] the kind {unknown[0]!r} is none of {', '.join(_KINDS)}")
-        return {_name(dtype): dtype for dtype in _STANDARD if any(dtype in _KINDS[name] for name in kinds)}
+        return {_name(dtype): dtype for dtype in _STANDARD if isdtype(dtype, tuple(kinds))}
 
 
 def __array_namespace_info__() -> ArrayNamespaceInfo:

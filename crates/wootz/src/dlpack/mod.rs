@@ -38,7 +38,7 @@ fn refusal(reason: impl Into<String>) -> Error {
 impl Array {
     /// The same array, but if its elements lie in memory that another library shares, a copy of them as they are now.
     pub fn unshared(&self) -> Result<Array> {
-        if self.0.is_traced() || !self.views_shared_memory() {
+        if self.is_traced() || !self.views_shared_memory() {
             return Ok(self.clone());
         }
         async_eval(self)?;
@@ -48,7 +48,7 @@ impl Array {
     /// As [`unshared`](Self::unshared), but any evaluated array is copied, as its memory may be shared later.
     pub fn duplicated(&self) -> Result<Array> {
         match self.stored() {
-            Some(stored) if !self.0.is_traced() => self.copied_to(stored.storage.home()),
+            Some(stored) if !self.is_traced() => self.copied_to(stored.storage.home()),
             _ => self.unshared(),
         }
     }

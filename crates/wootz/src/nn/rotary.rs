@@ -139,7 +139,7 @@ impl Rotary {
         let phases = signed.astype(DType::U64)? * of_pairs(&steps)? + quarters;
         let mut angles = phases.astype(DType::I64)?.astype(wide)?.mul(unit)?;
         if let Divisors::Given(divisors) = &self.divisors
-            && divisors.0.is_traced()
+            && divisors.is_traced()
         {
             // Integers have no derivative, so it comes with a term whose value is zero.
             let rate = |divisors: &Array| Ok::<_, Error>(self.scale / of_pairs(divisors)?.astype(wide)?);

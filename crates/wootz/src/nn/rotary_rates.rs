@@ -37,7 +37,7 @@ impl Divisors {
         let Self::Given(given) = self else { return true };
         let is_settled =
             |storage: &Storage| !storage.was_ever_shared() && storage.size(&lock()) <= MOST_BYTES_HELD;
-        !given.0.is_traced() && given.stored().is_some_and(|stored| is_settled(&stored.storage))
+        !given.is_traced() && given.stored().is_some_and(|stored| is_settled(&stored.storage))
     }
 }
 

@@ -107,7 +107,7 @@ impl Selection {
             ScatterOp::Sum => old.add(updates)?,
             ScatterOp::Prod => old.mul(updates)?,
             // `maximum` would give a tie's gradient to the update alone.
-            _ if old.0.is_traced() => {
+            _ if old.is_traced() => {
                 old.expand_dims(0)?.at(scalar(0)?).update(op, updates.into())?.squeeze(0)?
             }
             ScatterOp::Max => old.maximum(updates)?,

@@ -19,7 +19,7 @@ impl Array {
         saved: impl IntoIterator<Item = Array>,
         rule: impl Fn(&Call, &Array) -> Result<Vec<Array>> + Send + Sync + 'static,
     ) -> Result<Array> {
-        if !self.0.is_traced() || !self.dtype().is_float() {
+        if !self.is_traced() || !self.dtype().is_float() {
             return Ok(self);
         }
         Array::apply(Shortcut(Box::new(rule)), [self].into_iter().chain(saved))

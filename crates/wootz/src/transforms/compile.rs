@@ -125,7 +125,7 @@ impl Compiled {
 
     /// Whether the trace holds for later calls. It does not if it captured what a running transform varies.
     pub fn is_reusable(&self) -> bool {
-        !self.captured.iter().any(|array| array.0.is_traced())
+        !self.captured.iter().any(|array| array.is_traced())
     }
 
     /// The function's outputs for `arguments`, which have the shapes and dtypes that it was traced with.
@@ -138,7 +138,7 @@ impl Compiled {
                 "the arguments differ from the traced ones in shape or dtype",
             ));
         }
-        if self.is_inlined || inputs.iter().any(|input| input.0.is_traced()) {
+        if self.is_inlined || inputs.iter().any(|input| input.is_traced()) {
             return Ok(program.inline(inputs));
         }
         let mut read = arguments.iter().map(at_start).collect::<Result<Inputs>>()?;

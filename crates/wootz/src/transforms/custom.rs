@@ -69,11 +69,11 @@ impl<X: Tree + Send + Sync + 'static, Y: Tree + Send + Sync + 'static> CustomFun
         let (state, since) = (random::state()?, next_serial());
         // Tangents are kept from ops that a rule replaces, as those may have no derivative. Otherwise the function
         // gets the arguments themselves: it may store them, as in a module, where they still need gradients.
-        let is_shielded = |a: &Array| self.jvp.is_some() && a.0.is_traced();
+        let is_shielded = |a: &Array| self.jvp.is_some() && a.is_traced();
         let given = arguments.iter().map(|a| if is_shielded(a) { a.stop_gradient() } else { Ok(a.clone()) });
         let result = (self.function)(&argument.with_arrays(given.collect::<Result<Vec<_>>>()?))?;
         let values = result.arrays();
-        if !arguments.iter().chain(&values).any(|array| array.0.is_traced()) {
+        if !arguments.iter().chain(&values).any(|array| array.is_traced()) {
             return Ok(result);
         }
         if self.vjp.is_none()
@@ -152,7 +152,7 @@ impl Custom {
         since: u64,
     ) -> Result<Option<(Custom, Vec<Array>)>> {
         let (program, captured) = Program::record(arguments.to_vec(), values.to_vec(), since);
-        let mut varied = captured.iter().filter(|array| array.0.is_traced()).peekable();
+        let mut varied = captured.iter().filter(|array| array.is_traced()).peekable();
         // One that is younger was evaluated by the function, and the record lacks the calls behind it.
         if varied.peek().is_none() || varied.any(|array| array.0.serial >= since) {
             return Ok(None);

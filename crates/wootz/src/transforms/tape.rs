@@ -106,7 +106,7 @@ impl Tape {
 
 /// Nodes that the function evaluated kept their inputs for the tape's sake. It has its own handles now.
 fn detach_evaluated<'a>(arrays: impl Iterator<Item = &'a Array>) {
-    for array in arrays.filter(|array| array.is_evaluated() && !array.0.is_traced()) {
+    for array in arrays.filter(|array| array.is_evaluated() && !array.is_traced()) {
         let inputs = std::mem::take(array.0.inputs.get_mut(&mut lock()));
         drop(inputs); // after the lock
     }
