@@ -96,3 +96,8 @@ def test_many_samples_of_many_classes_invert_the_distribution_by_search():
 def test_derivatives_whose_squares_overflow_float16(f, slope):
     got = mx.grad(f)(mx.array(300, mx.float16))
     assert got.dtype == mx.float16 and got.item() == pytest.approx(slope(300), rel=2**-10, abs=2**-24)
+
+
+def test_evenly_spaced_integers_miss_none():
+    for count in 23, 47, 1000:
+        assert mx.linspace(0, count - 1, count, dtype=mx.int32).tolist() == list(range(count))

@@ -75,8 +75,13 @@ pub fn arange(
 
 /// `count` evenly spaced numbers from `start` to `stop`, both included.
 pub fn linspace(start: f64, stop: f64, count: usize, dtype: DType) -> Result<Array> {
-    let working = if dtype == DType::F64 { dtype } else { DType::F32 };
-    let fraction = positions(&[count])?.astype(working)? / (count.max(2) - 1) as f64;
+    let (places, last) = (positions(&[count])?, (count.max(2) - 1) as f64);
+    if dtype.is_integer() {
+        // Dividing last leaves a whole number whole. Just below, it would be truncated to its neighbour.
+        let places = places.astype(DType::F64)?;
+        return (((last - &places) * start + places * stop) / last).astype(dtype);
+    }
+    let fraction = places.astype(if dtype == DType::F64 { dtype } else { DType::F32 })? / last;
     // In this form both ends are exact.
     ((1.0 - &fraction) * start + fraction * stop).astype(dtype)
 }
