@@ -158,6 +158,16 @@ def test_an_update_does_not_double_the_weights(optimizer, wrap):
     assert peak_of(step) <= 4 * MB  # of 16
 
 
+def test_work_in_chunks_holds_one_chunk_at_a_time():
+    x = mx.ones((4096, 8)) * 2
+    mx.eval(x)
+
+    def attend():
+        mx.eval(mx.concatenate([mx.softmax(chunk @ x.T, -1) @ x for chunk in x.split(32)]))
+
+    assert peak_of(attend) <= 3 * 128 * 4096 * 4
+
+
 @pytest.mark.parametrize("place", [int, mx.array])
 def test_the_gradient_of_filling_rows_keeps_no_array_for_each(place):
     def loss(x):

@@ -18,6 +18,9 @@ pub(super) type Route = SmallVec<[NodeId; 2]>;
 /// Past this many views, a node is stored: every input of the group would have to be taken through them all.
 const LONGEST_ROUTE: usize = 8;
 
+/// A step with up to this many inputs holds too few operands of their products for that to matter.
+const FEW_PARTS: usize = 4;
+
 pub(super) type GroupId = usize;
 
 /// Nodes that become one formula, with at most one product at its head.
@@ -173,7 +176,10 @@ impl Fuser<'_> {
                 let reads = roles.snapshot.inputs(node).iter().filter(|&&input| !self.is_constant(input));
                 (affordable && self.takes_any_layout(route) && (!stored || whole()), reads.count())
             }
-            _ => (!group.has_product && whole() && self.updates.get(group.step) != Some(&true), 1),
+            _ => {
+                let is_update = self.updates.get(group.step) == Some(&true);
+                (!group.has_product && whole() && !is_update && !self.would_hoard(node, group.step), 1)
+            }
         };
         // A product counts as an operand, as it becomes one if the epilogue has to run on its own.
         let reads = group.reads.len() - 1 + new_reads + usize::from(group.has_product);
@@ -181,6 +187,15 @@ impl Fuser<'_> {
         fits && roles.entry(node).device == group.device
             && operands <= group.limits.operands
             && group.members.len() < group.limits.operations
+    }
+
+    /// A concatenation runs when all of its parts can. Products that shrink their operands had better not wait for
+    /// that, or a computation in chunks would hold every chunk's operands at once.
+    fn would_hoard(&self, product: NodeId, step: NodeId) -> bool {
+        let (roles, size) = (self.roles, self.roles.entry(product).size);
+        let mut operands = roles.snapshot.inputs(product).iter().map(|&input| roles.entry(roles.base(input)));
+        roles.snapshot.inputs(step).len() > FEW_PARTS
+            && operands.any(|operand| operand.ready.is_none() && operand.size > size)
     }
 
     fn join(&mut self, node: NodeId, id: GroupId, route: Route) {
