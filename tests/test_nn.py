@@ -82,6 +82,18 @@ def test_a_confident_prediction_has_a_small_loss_and_not_none(dtype, logit):
     assert loss.dtype == dtype and loss.tolist() == pytest.approx([math.log1p(math.exp(-logit))] * 2, rel=2**-8)
 
 
+@pytest.mark.parametrize(
+    "name, dtype, size",
+    [("cosine_similarity", mx.float16, 300), ("mse", mx.float16, 300), ("huber", mx.bfloat16, 1e-3)]
+    + [("log_cosh", mx.bfloat16, 0.05)],
+)
+def test_a_loss_of_halves_is_that_of_floats_rounded(name, dtype, size):
+    x, y = mx.array([[size, 0, 0, 0]], dtype), mx.array([[size / 16, size / 4, 0, 0]], dtype)
+    both = mx.value_and_grad(lambda x, y: getattr(nn.losses, f"{name}_loss")(x, y, reduction="mean"))
+    for got, want in zip(both(x, y), both(x.astype(mx.float32), y.astype(mx.float32))):
+        assert got.dtype == dtype and got.any() and mx.array_equal(got, want.astype(dtype))
+
+
 def test_activations_are_the_identity_far_to_the_right():
     assert nn.hardswish(mx.array(20_000, mx.float16)).item() == 20_000
     assert mx.vmap(mx.grad(nn.gelu_approx))(mx.array([-1e20, 1e20])).tolist() == [0, 1]

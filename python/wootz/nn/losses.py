@@ -3,13 +3,16 @@
 `reduction` is "none" for a loss per example, or "mean" or "sum" for one number. Its default differs, as in MLX.
 """
 
+import functools
 import math
-from typing import Literal
+from collections.abc import Callable
+from typing import Any, Literal, ParamSpec
 
 from .. import core as mx
-from .._precision import rounded_like
+from .._precision import rounded_like, widened
 
 Reduction = Literal["none", "mean", "sum"]
+P = ParamSpec("P")
 
 
 def _reduced(loss: mx.array, reduction: Reduction) -> mx.array:
@@ -29,6 +32,21 @@ def _weighted(op: str, loss: mx.array, weights: mx.array | None) -> mx.array:
         return loss
     _check_shapes(op, losses=loss, weights=weights)
     return loss * weights
+
+
+def _in_float32(loss: Callable[P, mx.array]) -> Callable[P, mx.array]:
+    """Makes a loss compute half types in float32, where its squares have room, and round once."""
+
+    def wide(argument: Any) -> Any:
+        return widened(argument) if isinstance(argument, mx.array) else argument
+
+    @functools.wraps(loss)
+    def rounded(*args: P.args, **kwargs: P.kwargs) -> mx.array:
+        result = loss(*map(wide, args), **{name: wide(argument) for name, argument in kwargs.items()})
+        dtype = mx.result_type(*(a for a in (*args, *kwargs.values()) if isinstance(a, mx.array)), mx.bool_)
+        return result.astype(dtype) if mx.issubdtype(dtype, mx.floating) else result
+
+    return rounded
 
 
 def _of_class(scores: mx.array, classes: mx.array, axis: int) -> mx.array:
@@ -63,6 +81,7 @@ def cross_entropy(
     return _reduced(_weighted("cross_entropy", loss, weights), reduction)
 
 
+@_in_float32
 def binary_cross_entropy(
     inputs: mx.array,
     targets: mx.array,
@@ -90,11 +109,13 @@ def nll_loss(inputs: mx.array, targets: mx.array, axis: int = -1, reduction: Red
     return _reduced(-_of_class(inputs, targets, axis), reduction)
 
 
+@_in_float32
 def kl_div_loss(inputs: mx.array, targets: mx.array, axis: int = -1, reduction: Reduction = "none") -> mx.array:
     """The Kullback-Leibler divergence of `targets` from `inputs`, both log-probabilities along `axis`."""
     return _reduced((mx.exp(targets) * (targets - inputs)).sum(axis), reduction)
 
 
+@_in_float32
 def gaussian_nll_loss(
     inputs: mx.array,
     targets: mx.array,
@@ -113,18 +134,21 @@ def gaussian_nll_loss(
     return _reduced(loss + 0.5 * math.log(2 * math.pi) if full else loss, reduction)
 
 
+@_in_float32
 def l1_loss(predictions: mx.array, targets: mx.array, reduction: Reduction = "mean") -> mx.array:
     """The absolute error."""
     _check_shapes("l1_loss", predictions=predictions, targets=targets)
     return _reduced(mx.abs(predictions - targets), reduction)
 
 
+@_in_float32
 def mse_loss(predictions: mx.array, targets: mx.array, reduction: Reduction = "mean") -> mx.array:
     """The squared error."""
     _check_shapes("mse_loss", predictions=predictions, targets=targets)
     return _reduced(mx.square(predictions - targets), reduction)
 
 
+@_in_float32
 def smooth_l1_loss(
     predictions: mx.array, targets: mx.array, beta: float = 1.0, reduction: Reduction = "mean"
 ) -> mx.array:
@@ -136,24 +160,28 @@ def smooth_l1_loss(
     return _reduced(mx.where(error < beta, 0.5 * error.square() / beta, error - 0.5 * beta), reduction)
 
 
+@_in_float32
 def huber_loss(inputs: mx.array, targets: mx.array, delta: float = 1.0, reduction: Reduction = "none") -> mx.array:
     """`error² / 2` for an error up to `delta`, and `delta · (|error| - delta / 2)` beyond."""
     error = mx.abs(inputs - targets)
     near = mx.minimum(error, delta)
-    return _reduced(0.5 * near.square() + delta * (error - near), reduction)
+    return _reduced(near * (error - 0.5 * near), reduction)
 
 
+@_in_float32
 def log_cosh_loss(inputs: mx.array, targets: mx.array, reduction: Reduction = "none") -> mx.array:
     """`log(cosh(error))`, without overflow."""
     error = inputs - targets
     return _reduced(mx.logaddexp(error, -error) - math.log(2), reduction)
 
 
+@_in_float32
 def hinge_loss(inputs: mx.array, targets: mx.array, reduction: Reduction = "none") -> mx.array:
     """`max(1 - inputs · targets, 0)`, for targets of 1 and -1."""
     return _reduced(mx.maximum(1 - inputs * targets, 0), reduction)
 
 
+@_in_float32
 def margin_ranking_loss(
     inputs1: mx.array, inputs2: mx.array, targets: mx.array, margin: float = 0.0, reduction: Reduction = "none"
 ) -> mx.array:
@@ -162,6 +190,7 @@ def margin_ranking_loss(
     return _reduced(mx.maximum(0, margin - targets * (inputs1 - inputs2)), reduction)
 
 
+@_in_float32
 def triplet_loss(
     anchors: mx.array,
     positives: mx.array,
@@ -180,6 +209,7 @@ def triplet_loss(
     return _reduced(mx.maximum(distance(positives) - distance(negatives) + margin, 0), reduction)
 
 
+@_in_float32
 def cosine_similarity_loss(
     x1: mx.array, x2: mx.array, axis: int = 1, eps: float = 1e-8, reduction: Reduction = "none"
 ) -> mx.array:
