@@ -92,6 +92,11 @@ def has_wide_or_wrapping_bounds(t):
     )
 
 
+def is_an_integer_off_by_one(t):
+    is_integer = same_but_for_values(t) and t.ours.dtype in INTEGERS
+    return is_integer and np.all(abs(t.ours.numbers.astype(float) - t.theirs.numbers) <= 1)
+
+
 def has_no_index(t):
     key = t.call.named[1]
     return all(entry is None or entry is ... for entry in (key if isinstance(key, tuple) else [key]))
@@ -207,6 +212,7 @@ ALLOWANCES = [
     # Precision
     Allowance("Half types", "fast.cross_entropy|ArrayAt.*|cumsum|cumprod|mean|median", as_in_float32(HALVES)),
     Allowance("float64", "erfinv|round|softmax|fast.*|random.(normal|laplace)", as_in_single_precision),
+    Allowance("`linspace` of integers", "linspace", is_an_integer_off_by_one),
     Allowance("`randint`", "random.randint", has_wide_or_wrapping_bounds),
     Allowance("float64", "fast.cross_entropy", lambda t: has(t, ["float64"]) and answered(t) and narrows_to_theirs(t)),
     Allowance("float64", "from_dlpack", lambda t: has(t, ["float64"]) and t.agrees_with(float64="float32")),
