@@ -7,21 +7,32 @@ use crate::{Error, Result};
 
 /// The type of an array's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs, reason = "the names are Rust's own")]
 pub enum DType {
     /// One byte. Kernels write 0 or 1, and may rely on reading nothing else.
     Bool,
+    /// `u8`, which also holds the bits of 8-bit floats.
     U8,
+    /// `u16`.
     U16,
+    /// `u32`, which also holds random keys and packed weights.
     U32,
+    /// `u64`.
     U64,
+    /// `i8`.
     I8,
+    /// `i16`.
     I16,
+    /// `i32`.
     I32,
+    /// `i64`.
     I64,
+    /// IEEE 754's half precision: 11 significant bits, up to 65,504.
     F16,
+    /// The upper half of an `f32`: the same range, with 8 significant bits.
     BF16,
+    /// `f32`, the default for real numbers.
     F32,
+    /// `f64`.
     F64,
     /// Two `f32`, the real part first.
     C64,
@@ -29,12 +40,16 @@ pub enum DType {
 
 /// A family of dtypes, from the narrowest set of numbers to the widest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[allow(missing_docs, reason = "the names say it all")]
 pub enum Kind {
+    /// True or false.
     Bool,
+    /// Integers from zero up.
     Unsigned,
+    /// Integers of either sign, in two's complement.
     Signed,
+    /// Real floating-point numbers.
     Float,
+    /// Pairs of a real and an imaginary part.
     Complex,
 }
 

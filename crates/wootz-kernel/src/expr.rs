@@ -9,45 +9,72 @@ use crate::{DType, Kind};
 
 /// A function of one value. Its result has the operand's dtype, except for the parts of a complex number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs, reason = "most are the C library's functions")]
 pub enum UnaryOp {
+    /// `-x`.
     Neg,
+    /// `|x|`.
     Abs,
     /// -1, 0 or 1; NaN stays NaN.
     Sign,
     /// Logical on bool, bitwise on integers.
     Not,
+    /// The nearest whole number that is not greater.
     Floor,
+    /// The nearest whole number that is not less.
     Ceil,
     /// Ties go to even.
     Round,
+    /// The nearest whole number towards zero.
     Trunc,
+    /// The square root.
     Sqrt,
+    /// `1 / sqrt(x)`.
     Rsqrt,
+    /// `e` to the power of `x`.
     Exp,
+    /// `exp(x) - 1`, accurate near zero.
     Expm1,
+    /// The natural logarithm.
     Log,
+    /// The logarithm to base 2.
     Log2,
+    /// The logarithm to base 10.
     Log10,
+    /// `log(1 + x)`, accurate near zero.
     Log1p,
+    /// The sine of an angle in radians.
     Sin,
+    /// The cosine of an angle in radians.
     Cos,
+    /// The tangent of an angle in radians.
     Tan,
+    /// The inverse sine, from -π/2 to π/2.
     Asin,
+    /// The inverse cosine, from 0 to π.
     Acos,
+    /// The inverse tangent, from -π/2 to π/2.
     Atan,
+    /// The hyperbolic sine.
     Sinh,
+    /// The hyperbolic cosine.
     Cosh,
+    /// The hyperbolic tangent.
     Tanh,
+    /// The inverse hyperbolic sine.
     Asinh,
+    /// The inverse hyperbolic cosine.
     Acosh,
+    /// The inverse hyperbolic tangent.
     Atanh,
+    /// The error function.
     Erf,
     /// In `float32`, N. Juffa's fit with fused multiply-adds, on which random normals depend.
     ErfInv,
     /// `1 / (1 + exp(-x))`.
     Sigmoid,
+    /// The real part of a `complex64`, as a `float32`.
     Real,
+    /// The imaginary part of a `complex64`, as a `float32`.
     Imag,
 }
 
@@ -77,10 +104,12 @@ impl UnaryOp {
 
 /// A function of two values of one dtype.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs, reason = "most are Rust's operators")]
 pub enum BinaryOp {
+    /// `x + y`.
     Add,
+    /// `x - y`.
     Sub,
+    /// `x · y`.
     Mul,
     /// Correctly rounded for real numbers. A complex quotient scales its operands, so as not to overflow.
     Div,
@@ -94,19 +123,27 @@ pub enum BinaryOp {
     Max,
     /// `x` if it is less or NaN, else `y`.
     Min,
+    /// The angle of the point whose ordinate is `x` and whose abscissa is `y`.
     Atan2,
     /// `log(exp(x) + exp(y))` without overflow; right for infinities of either sign.
     LogAddExp,
+    /// The bits set in both.
     And,
+    /// The bits set in either.
     Or,
+    /// The bits set in exactly one.
     Xor,
     /// A count that is negative, or at least the width, shifts every bit out.
     Shl,
     /// As `Shl`; signed types fill with their sign.
     Shr,
+    /// `x == y`, which is false for NaN.
     Eq,
+    /// `x != y`, which is true for NaN.
     Ne,
+    /// `x < y`. For `>`, exchange the operands.
     Lt,
+    /// `x <= y`. For `>=`, exchange the operands.
     Le,
     /// The complex number with these two `float32` parts.
     Complex,

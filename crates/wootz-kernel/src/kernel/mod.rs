@@ -54,25 +54,41 @@ impl View {
 
 /// One unit of work for a back end.
 #[derive(Clone, Debug, PartialEq)]
-#[allow(missing_docs, reason = "each variant is documented on its type")]
 #[allow(clippy::large_enum_variant, reason = "boxing would add an allocation to every launch")]
 pub enum Kernel {
+    /// A formula at every element.
     Map(Map),
+    /// A total along some axes.
     Reduce(Reduce),
+    /// Running totals along one axis.
     Scan(Scan),
+    /// A softmax, logsumexp or norm of each row.
     Rows(Rows),
+    /// The order of each row.
     Sort(Sort),
+    /// Dense matrix products.
     Matmul(Matmul),
+    /// Products with blocks switched off.
     MaskedMatmul(MaskedMatmul),
+    /// Products of matrices that indices pick.
     GatheredMatmul(GatheredMatmul),
+    /// Products over ranges of the inner axis.
     SegmentedMatmul(SegmentedMatmul),
+    /// Products with packed weights.
     QuantizedMatmul(QuantizedMatmul),
+    /// A convolution, or the gradient of its input.
     Conv(Conv),
+    /// The gradient of a convolution's weight.
     WeightGradient(WeightGradient),
+    /// Attention that stores no scores.
     Attention(Attention),
+    /// The gradients of attention's queries, keys and values.
     AttentionGradient(AttentionGradient),
+    /// Reading at indices.
     Gather(Gather),
+    /// Updating at indices.
     Scatter(Scatter),
+    /// Communication with other processes.
     Exchange(Exchange),
 }
 

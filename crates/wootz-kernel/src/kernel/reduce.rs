@@ -68,12 +68,16 @@ impl Reduce {
 
 /// How [`Scan`] combines elements. Dtypes are as for [`ReduceOp`]; `LogAddExp` takes real floats.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs, reason = "the names say it all")]
 pub enum ScanOp {
+    /// The sum so far.
     Sum,
+    /// The product so far.
     Prod,
+    /// The greatest element so far.
     Max,
+    /// The least element so far.
     Min,
+    /// The logarithm of the sum of the exponentials so far.
     LogAddExp,
 }
 
