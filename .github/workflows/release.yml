@@ -32,6 +32,7 @@ jobs:
       - name: The tag names the version
         if: github.ref_type == 'tag'
         run: test "$GITHUB_REF_NAME" = "v$(cargo pkgid --package wootz | cut -d '#' -f 2)"
+      - run: RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --no-deps
       - run: scripts/check-release
       - uses: actions/upload-artifact@v4
         with:
