@@ -72,16 +72,18 @@ impl Layer {
         conv2d(input, weight, &settings.padding(self.padding() as isize).groups(self.channels / self.depth()))
     }
 
-    /// The `[input, tap, output]` that meet, by rows and by columns, where the one at `fixed` is at `place`.
+    /// Each `[input, tap, output]` that meet along one axis. Taps on the padding meet nothing.
+    fn along_an_axis(self) -> impl Iterator<Item = [usize; 3]> {
+        let pairs = (0..self.outputs()).flat_map(move |output| (0..self.taps).map(move |tap| (tap, output)));
+        pairs.filter_map(move |(tap, output)| {
+            let input = (output * self.stride + tap * self.dilation).checked_sub(self.padding())?;
+            (input < self.side).then_some([input, tap, output])
+        })
+    }
+
+    /// Those by rows and by columns, where the one of the three that is `fixed` is at `place`.
     fn meetings(self, fixed: usize, place: &[usize]) -> Vec<[[usize; 3]; 2]> {
-        let along = |at: usize| {
-            let pairs =
-                (0..self.outputs()).flat_map(move |output| (0..self.taps).map(move |tap| (tap, output)));
-            pairs.filter_map(move |(tap, output)| {
-                let input = (output * self.stride + tap * self.dilation).checked_sub(self.padding())?;
-                Some([input, tap, output]).filter(|meeting| input < self.side && meeting[fixed] == at)
-            })
-        };
+        let along = |at: usize| self.along_an_axis().filter(move |meeting| meeting[fixed] == at);
         along(place[0]).flat_map(|row| along(place[1]).map(move |column| [row, column])).collect()
     }
 
@@ -108,7 +110,7 @@ impl Layer {
                     })
                 }))
             }),
-            operations: 2 * batch * (self.outputs() * taps).pow(2) * filters * self.depth(),
+            operations: 2 * batch * self.along_an_axis().count().pow(2) * filters * self.depth(),
             unread: 0,
         }
     }
