@@ -133,7 +133,13 @@ impl Scatterer<'_> {
         // A task takes the buckets that start in its piece of the entries.
         let size = count.div_ceil(16 * launch.threads).max(1);
         let pieces = count.div_ceil(size);
-        launch.for_each(pieces * self.strips(), scratch_bytes(&self.scratch()), &|task, scratch| {
+        // Running out of memory must come before the first write, or a second try would repeat updates.
+        let uncrowded = launch.prepare(pieces * self.strips(), scratch_bytes(&self.scratch()))?;
+        let crowded = grouping.crowded_buckets(entries).into_iter();
+        let crowded =
+            crowded.map(|all| (grouping.rows_around(entries[all.start]), Updates::Entries(&entries[all])));
+        Crowded::new(self, crowded).apply()?;
+        uncrowded.run(&|task, scratch| {
             let Range { start, end } = piece(task % pieces, size, count);
             let mut at = if start == 0 { 0 } else { grouping.bucket_end(entries, start - 1) };
             while at < end {
@@ -145,11 +151,8 @@ impl Scatterer<'_> {
                 }
                 at += bucket.len();
             }
-        })?;
-        let crowded = grouping.crowded_buckets(entries).into_iter();
-        let crowded =
-            crowded.map(|all| (grouping.rows_around(entries[all.start]), Updates::Entries(&entries[all])));
-        Crowded::new(self, crowded).apply()
+        });
+        Ok(())
     }
 
     /// Makes the entries of the positions from `first` on.

@@ -56,19 +56,14 @@ impl<'a> Launch<'a> {
         bytes: usize,
         body: &(dyn Fn(usize, &mut [u8]) + Sync),
     ) -> Result<()> {
-        let threads = self.threads.min(tasks);
-        let bytes = bytes.next_multiple_of(ALIGN);
+        self.prepare(tasks, bytes).map(|round| round.run(body))
+    }
+
+    /// The half of [`Self::for_each`] that can fail. A kernel that works in place must be past it before it writes.
+    pub fn prepare(&self, tasks: usize, bytes: usize) -> Result<Round<'a>> {
+        let (threads, bytes) = (self.threads.min(tasks), bytes.next_multiple_of(ALIGN));
         let scratch = self.allocate(bytes.saturating_mul(threads))?;
-        let run = |thread: usize, task: usize| {
-            // SAFETY: each thread has its own initialised part of `scratch`, and runs one task at a time.
-            body(task, unsafe { std::slice::from_raw_parts_mut(scratch.start().add(thread * bytes), bytes) });
-        };
-        if threads > 1 {
-            self.pool.run(threads, tasks, &run);
-        } else {
-            (0..tasks).for_each(|task| run(0, task));
-        }
-        Ok(())
+        Ok(Round { pool: self.pool, threads, tasks, bytes, scratch })
     }
 
     /// As [`Self::for_each`], with a task for each piece of `items` of this size, which only that task gets.
@@ -89,6 +84,31 @@ impl<'a> Launch<'a> {
     pub fn for_each_chunk<T: Send>(&self, items: &mut [T], bytes: usize, body: &Body<T>) -> Result<()> {
         let size = items.len().div_ceil(4 * self.threads).next_multiple_of(ALIGN);
         self.for_each_piece(items, size, bytes, &|task, items, scratch| body(task * size, items, scratch))
+    }
+}
+
+/// Tasks that have their scratch memory: `bytes` for each thread.
+pub struct Round<'a> {
+    pool: &'a ThreadPool,
+    threads: usize,
+    tasks: usize,
+    bytes: usize,
+    scratch: Allocation,
+}
+
+impl Round<'_> {
+    /// Calls `body(task, scratch)` for each task, in any order.
+    pub fn run(self, body: &(dyn Fn(usize, &mut [u8]) + Sync)) {
+        let Round { pool, threads, tasks, bytes, scratch } = self;
+        let run = |thread: usize, task: usize| {
+            // SAFETY: each thread has its own initialised part of `scratch`, and runs one task at a time.
+            body(task, unsafe { std::slice::from_raw_parts_mut(scratch.start().add(thread * bytes), bytes) });
+        };
+        if threads > 1 {
+            pool.run(threads, tasks, &run);
+        } else {
+            (0..tasks).for_each(|task| run(0, task));
+        }
     }
 }
 
