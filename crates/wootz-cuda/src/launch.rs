@@ -193,6 +193,11 @@ pub trait Queue {
 
     fn encode(&self, map: &TensorMap) -> Result<[u64; 16]>;
 
+    /// Gets a launch's code ready, so that submitting it does not fail for want of memory.
+    fn load(&mut self, _: Launch) -> Result<()> {
+        Ok(())
+    }
+
     fn submit(&mut self, launch: Launch) -> Result<()>;
 }
 
@@ -212,6 +217,21 @@ impl dyn Queue + '_ {
     }
 
     pub fn launch<V: Variant>(&mut self, variant: &V, grid: Grid, args: &mut Args) -> Result<()> {
+        self.pass(variant, grid, args, Self::submit)
+    }
+
+    /// Call it for a launch that follows a write in place: after that write, a failed kernel could not be run again.
+    pub fn prepare<V: Variant>(&mut self, variant: &V, grid: Grid, args: &mut Args) -> Result<()> {
+        self.pass(variant, grid, args, Self::load)
+    }
+
+    fn pass<V: Variant>(
+        &mut self,
+        variant: &V,
+        grid: Grid,
+        args: &mut Args,
+        to: fn(&mut Self, Launch) -> Result<()>,
+    ) -> Result<()> {
         let args: &[u8] = bytemuck::cast_slice(&args.align(if args.has_tensor_map { 64 } else { 8 }).words);
         if grid.blocks > i32::MAX as usize || args.len() > Args::LIMIT {
             let (blocks, bytes) = (grid.blocks, args.len());
@@ -220,7 +240,7 @@ impl dyn Queue + '_ {
         }
         let key = Key::of((V::NAME, variant));
         let program = &|gpu: &Gpu| Program::new(V::NAME, V::HEADER, &variant.source(), args.len(), gpu);
-        self.submit(Launch { key: &key, program, grid, args })
+        to(self, Launch { key: &key, program, grid, args })
     }
 }
 

@@ -57,9 +57,10 @@ pub trait Backend: Send + Sync {
     /// Waits until the kernels launched so far have finished.
     fn synchronize(&self) -> Result<()>;
 
-    /// As [`synchronize`](Self::synchronize), but it may give up after `patience`, and then returns `false`.
-    fn synchronize_within(&self, _patience: Duration) -> Result<bool> {
-        self.synchronize().map(|()| true)
+    /// As [`synchronize`](Self::synchronize), but a long wait calls `handler` once in each `period`, and ends with its
+    /// error. It never waits for what other threads launch meanwhile, as they may never stop.
+    fn synchronize_calling(&self, _handler: &dyn Fn() -> Result<()>, _period: Duration) -> Result<()> {
+        self.synchronize()
     }
 
     /// What the memory pool holds.

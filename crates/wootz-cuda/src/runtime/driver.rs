@@ -2,6 +2,7 @@
 
 pub mod graph;
 mod ordering;
+mod waiting;
 
 use std::ffi::{CString, c_int, c_void};
 use std::sync::LazyLock;
@@ -82,6 +83,13 @@ fn is_ready(queried: Result<(), DriverError>) -> Result<bool, DriverError> {
     match queried {
         Err(DriverError(sys::CUresult::CUDA_ERROR_NOT_READY)) => Ok(false),
         queried => queried.map(|()| true),
+    }
+}
+
+fn unless_out_of_memory<T>(outcome: Result<T, DriverError>) -> Result<Option<T>, DriverError> {
+    match outcome {
+        Err(DriverError(sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => Ok(None),
+        outcome => outcome.map(Some),
     }
 }
 
@@ -175,6 +183,12 @@ impl Driver {
         outcome.map_err(|error| failure(self.index, explain(error)))
     }
 
+    /// As [`call`](Self::call), for work that takes device memory outside the pool: `bytes` of it at the least.
+    fn call_needing<T>(&self, bytes: usize, work: impl FnOnce() -> Result<T, DriverError>) -> Result<T> {
+        self.call(|| unless_out_of_memory(work()))?
+            .ok_or_else(|| Error::OutOfMemory { device: self.label(), bytes })
+    }
+
     /// Lets another library enqueue work.
     pub fn lend_stream(&self, work: impl FnOnce(Site) -> Result<()>) -> Result<()> {
         self.call(|| Ok(work(Site::Cuda { device: self.index, stream: self.stream.0.cast() })))?
@@ -185,19 +199,10 @@ impl Driver {
         self.call(|| unsafe { result::stream::synchronize(self.stream.0) })
     }
 
-    /// Whether all that was enqueued has finished.
-    pub fn is_idle(&self) -> Result<bool> {
-        // SAFETY: the stream is valid.
-        self.call(|| is_ready(unsafe { sys::cuStreamQuery(self.stream.0) }.result()))
-    }
-
     /// Device memory, or `None` if there is not enough.
     pub fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
         // SAFETY: the memory is only ever read as plain bytes.
-        self.call(|| match unsafe { result::malloc_sync(bytes) } {
-            Err(DriverError(sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => Ok(None),
-            allocated => allocated.map(Some),
-        })
+        self.call(|| unless_out_of_memory(unsafe { result::malloc_sync(bytes) }))
     }
 
     /// # Safety
@@ -212,7 +217,7 @@ impl Driver {
     /// Host memory that kernels can reach, and its address on the device. It is never freed.
     pub fn allocate_mapped(&self, bytes: usize) -> Result<(*mut c_void, u64)> {
         // SAFETY: the second call asks about what the first has allocated.
-        self.call(|| unsafe {
+        self.call_needing(bytes, || unsafe {
             let (host, mut device) = (result::malloc_host(bytes, sys::CU_MEMHOSTALLOC_DEVICEMAP)?, 0);
             sys::cuMemHostGetDevicePointer_v2(&mut device, host, 0).result()?;
             Ok((host, device))
@@ -280,7 +285,7 @@ impl Driver {
         use sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as SHARED_LIMIT;
         let name = CString::new(name).expect("a kernel's name has no NUL");
         // SAFETY: the caller vouches for the image, and each later call gets the handle of the one before.
-        self.call(|| unsafe {
+        self.call_needing(cubin.len(), || unsafe {
             let function =
                 result::module::get_function(result::module::load_data(cubin.as_ptr().cast())?, name)?;
             if shared_bytes > 48 << 10 {
@@ -370,7 +375,7 @@ impl Driver {
         };
         let mut parameters = [args.as_ptr().cast_mut().cast()];
         // SAFETY: the caller vouches for the kernel, and the driver copies the parameter before it returns.
-        self.call(|| unsafe {
+        self.call_needing(args.len(), || unsafe {
             sys::cuLaunchKernelEx(&config, function.0, parameters.as_mut_ptr(), ptr::null_mut()).result()
         })
     }

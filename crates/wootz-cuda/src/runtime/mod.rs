@@ -8,7 +8,7 @@ mod reports;
 mod sharing;
 
 use std::sync::{Arc, PoisonError, RwLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use smallvec::SmallVec;
 use wootz_kernel::pool::Pool;
@@ -94,6 +94,17 @@ impl Cuda {
         self.driver.elapsed(start, end)
     }
 
+    /// The driver takes memory of its own, for code and graphs. If it finds none, it gets what the pool has cached.
+    fn persistently<T>(&self, mut call: impl FnMut() -> Result<T>) -> Result<T> {
+        call().or_else(|error| match error {
+            Error::OutOfMemory { .. } => {
+                self.clear_cache();
+                call()
+            }
+            _ => Err(error),
+        })
+    }
+
     /// Compiles and loads a variant the first time. No lock is held meanwhile, so two threads may both do so.
     fn function(&self, launch: &Launch) -> Result<Function> {
         let key = launch.key.bytes();
@@ -103,7 +114,8 @@ impl Cuda {
         let program = (launch.program)(&self.gpu);
         let cubin = self.compiler.cubin(&program)?;
         // SAFETY: the cubin is fresh from NVRTC, or has passed the cache's check of its digest.
-        let function = unsafe { self.driver.load(&cubin, &program.name, launch.grid.shared_bytes) }?;
+        let function = self
+            .persistently(|| unsafe { self.driver.load(&cubin, &program.name, launch.grid.shared_bytes) })?;
         self.functions.write().unwrap_or_else(PoisonError::into_inner).insert(key.into(), function);
         Ok(function)
     }
@@ -186,16 +198,8 @@ impl Backend for Cuda {
         self.driver.synchronize()
     }
 
-    /// Spins, as the driver's own wait does.
-    fn synchronize_within(&self, patience: Duration) -> Result<bool> {
-        let start = Instant::now();
-        while !self.driver.is_idle()? {
-            if start.elapsed() >= patience {
-                return Ok(false);
-            }
-            std::hint::spin_loop();
-        }
-        Ok(true)
+    fn synchronize_calling(&self, handler: &dyn Fn() -> Result<()>, period: Duration) -> Result<()> {
+        self.driver.synchronize_calling(handler, period)
     }
 
     fn memory_usage(&self) -> MemoryUsage {
@@ -247,17 +251,22 @@ impl Queue for DeviceQueue<'_> {
     }
 
     fn index_report(&mut self, arrays: &[(DType, Bounds)]) -> Result<u64> {
-        Ok(self.check.insert(Check::new(&self.cuda.reports, arrays)?).address())
+        let check = self.cuda.persistently(|| Check::new(&self.cuda.reports, arrays))?;
+        Ok(self.check.insert(check).address())
     }
 
     fn encode(&self, map: &TensorMap) -> Result<[u64; 16]> {
         self.cuda.driver.encode(map)
     }
 
+    fn load(&mut self, launch: Launch) -> Result<()> {
+        self.cuda.function(&launch).map(drop)
+    }
+
     fn submit(&mut self, launch: Launch) -> Result<()> {
         let function = self.cuda.function(&launch)?;
         // SAFETY: the program asserts the size of its arguments, and a plan keeps to the views of its
         // kernel and to its scratch. Whoever gets that memory next is queued behind this launch.
-        unsafe { self.cuda.driver.launch(function, launch.grid, launch.args) }
+        self.cuda.persistently(|| unsafe { self.cuda.driver.launch(function, launch.grid, launch.args) })
     }
 }

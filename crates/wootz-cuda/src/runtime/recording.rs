@@ -127,7 +127,9 @@ impl Recording for GraphRecording<'_> {
         };
         // SAFETY: these are the plans' launches, on the caller's buffers and on parts of the block that are not
         // in use together. Whoever gets the block next is queued behind them.
-        unsafe { kept.insert(state?).graph.launch() }?;
+        let launched = state.and_then(|state| unsafe { kept.insert(state).graph.launch() });
+        // If the driver lacked memory, the caller launches the kernels one by one, and the next run finds room.
+        launched.inspect_err(|_| self.cuda.pool.0.shrink_to(0))?;
         checks
             .into_iter()
             .map(|check| check.follow_launch().map(|()| Arc::new(check) as PendingCheck))

@@ -76,7 +76,7 @@ fn queued_replays_on_other_buffers_give_the_bits_of_single_launches() {
             checks.extend(unsafe { recording.replay(given) }.unwrap());
         }
         drop(recording);
-        while !cuda.synchronize_within(Duration::ZERO).unwrap() {}
+        cuda.synchronize_calling(&|| Ok(()), Duration::ZERO).unwrap();
         assert!(checks.len() == 12 && checks.iter().all(|check| check.poll() == Some(Ok(()))));
         assert!(calls.iter().all(|given| result(cuda, given) == one_by_one(cuda, given)));
     });

@@ -120,9 +120,11 @@ impl Batch {
         if is_full { self.submit() } else { Ok(()) }
     }
 
-    /// Submits the batch for a caller who will wait for it, and so leave the device idle.
-    pub fn submit_last(&mut self) -> Result<()> {
-        self.submit().inspect(|()| self.room = FIRST_COMMANDS)
+    /// Submits the batch for a caller who will wait for it, and so leave the device idle. It gives the latest submission.
+    pub fn submit_last(&mut self) -> Result<Option<SubmissionIndex>> {
+        self.submit()?;
+        self.room = FIRST_COMMANDS;
+        Ok(self.in_flight.back().cloned())
     }
 
     /// If memory runs out, the batch stays as it was.

@@ -89,8 +89,8 @@ impl IndexCheck for Check {
         loop {
             match self.poll() {
                 Some(verdict) => return verdict,
-                None => self.shared.wait(None)?,
-            };
+                None => self.shared.wait()?,
+            }
         }
     }
 }

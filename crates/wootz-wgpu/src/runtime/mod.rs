@@ -55,9 +55,9 @@ impl Shared {
         (!is_forked()).then_some(&*self.pool)
     }
 
-    fn wait(&self, timeout: Option<Duration>) -> Result<bool> {
+    fn wait(&self) -> Result<()> {
         self.batch()?.submit_last()?;
-        self.device.wait(None, timeout)
+        self.device.wait(None, None).map(drop)
     }
 
     /// Tries again once the pool's unused memory is back with the driver, which is when the commands on it have run.
@@ -65,7 +65,7 @@ impl Shared {
         self.device.health()?;
         allocate().or_else(|_| {
             self.pool.shrink_to(0);
-            self.wait(None)?;
+            self.wait()?;
             allocate()
         })
     }
@@ -195,11 +195,15 @@ impl Backend for Wgpu {
     }
 
     fn synchronize(&self) -> Result<()> {
-        self.shared.wait(None).map(drop)
+        self.shared.wait()
     }
 
-    fn synchronize_within(&self, patience: Duration) -> Result<bool> {
-        self.shared.wait(Some(patience))
+    fn synchronize_calling(&self, handler: &dyn Fn() -> Result<()>, period: Duration) -> Result<()> {
+        let last = self.shared.batch()?.submit_last()?;
+        while !self.shared.device.wait(last.clone(), Some(period))? {
+            handler()?;
+        }
+        Ok(())
     }
 
     fn memory_usage(&self) -> MemoryUsage {

@@ -44,9 +44,7 @@ pub fn eval(arrays: &impl Tree) -> Result<()> {
     let mut finished = SmallVec::<[Device; 2]>::new();
     let mut wait = |device: Device| {
         if !finished.contains(&device) {
-            while !device.backend()?.synchronize_within(PERIOD)? {
-                handle_interrupts()?;
-            }
+            device.backend()?.synchronize_calling(&handle_interrupts, PERIOD)?;
             finished.push(device);
         }
         Ok(())

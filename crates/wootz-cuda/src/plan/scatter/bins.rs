@@ -134,9 +134,9 @@ impl BinsPlan {
         let bins = BinsType { rule, source: source.signature, bits };
         let grid = Grid::new(buckets + pieces - 1, if self.is_by_lane() { 32 } else { THREADS });
         let variant = FillVariant { bins: &bins, copies, is_sorted: sorting.is_some() };
-        queue.launch(&variant, Grid { shared_bytes: self.shared_bytes(sizes), ..grid }, &mut args)?;
+        let fill_grid = Grid { shared_bytes: self.shared_bytes(sizes), ..grid };
         if pieces == 1 {
-            return Ok(());
+            return queue.launch(&variant, fill_grid, &mut args);
         }
 
         // Lanes that share a bin read less of each sector, so they do only if it is likely to have many partial
@@ -147,7 +147,10 @@ impl BinsPlan {
         let blocks = (bins_in_use << strip_bits).div_ceil(MERGE_THREADS);
         let grid =
             Grid { layers: (16 * gpu.sms / blocks).clamp(1, buckets), ..Grid::new(blocks, MERGE_THREADS) };
-        queue.launch(&MergeVariant(&bins), grid, args.wide(strip_bits))
+        let (merge, mut merge_args) = (MergeVariant(&bins), args.clone());
+        queue.prepare(&merge, grid, merge_args.wide(strip_bits))?;
+        queue.launch(&variant, fill_grid, &mut args)?;
+        queue.launch(&merge, grid, &mut merge_args)
     }
 }
 

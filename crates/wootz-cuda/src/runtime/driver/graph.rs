@@ -44,14 +44,17 @@ pub struct Graph {
     graph: Handle<sys::CUgraph>,
     executable: Handle<sys::CUgraphExec>,
     nodes: Vec<(Handle<sys::CUgraphNode>, Command)>,
+    /// Of the arguments, which the driver keeps on the device.
+    bytes: usize,
 }
 
 impl Graph {
     pub fn new(driver: &Arc<Driver>, commands: Vec<Command>) -> Result<Graph> {
         let (graph, executable) = (Handle(ptr::null_mut()), Handle(ptr::null_mut()));
-        let mut this = Graph { driver: driver.clone(), graph, executable, nodes: Vec::new() };
+        let bytes = commands.iter().map(|command| command.args.len()).sum();
+        let mut this = Graph { driver: driver.clone(), graph, executable, nodes: Vec::new(), bytes };
         // SAFETY: each call gets handles that an earlier one gave out, and nothing runs.
-        driver.call(|| unsafe {
+        driver.call_needing(bytes, || unsafe {
             sys::cuGraphCreate(&mut this.graph.0, 0).result()?;
             for command in commands {
                 let (mut node, before) = (ptr::null_mut(), this.nodes.last().map(|(node, _)| &node.0));
@@ -92,7 +95,9 @@ impl Graph {
     /// Each launch meets the conditions of [`Driver::launch`].
     pub unsafe fn launch(&mut self) -> Result<()> {
         // SAFETY: the caller vouches for the kernels, and both handles are valid.
-        self.driver.call(|| unsafe { sys::cuGraphLaunch(self.executable.0, self.driver.stream.0).result() })
+        self.driver.call_needing(self.bytes, || unsafe {
+            sys::cuGraphLaunch(self.executable.0, self.driver.stream.0).result()
+        })
     }
 }
 
