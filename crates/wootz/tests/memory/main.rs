@@ -1,10 +1,21 @@
-//! Memory is given back. This is one test in a process of its own, as the pool's counts are global.
+//! Memory is given back. These tests take turns in a process of their own, as the pools' counts are global.
+
+mod exhaustion;
+mod threads;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use wootz::*;
+
+fn alone() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 #[test]
 fn evaluation_frees_what_it_no_longer_needs() -> Result<()> {
     const BYTES: usize = 4 << 20;
+    let _alone = alone();
     let usage = || Device::current().memory_usage();
     let start = || ones(&[1024, 1024], DType::F32);
 
