@@ -16,6 +16,8 @@ const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
 /// Unused blocks may take one part in this many of the machine's memory.
 const CACHE_SHARE: usize = 4;
+/// Whether blocks are neither rounded up nor reused, either of which hides a stray access from a sanitizer.
+const IS_EXACT: bool = cfg!(feature = "exact-allocations");
 
 /// Initialised memory from the system, aligned to a cache line at least.
 struct Block {
@@ -44,11 +46,18 @@ impl Block {
         }
         Some(Block { allocated, layout, start })
     }
+
+    fn exact(size: usize) -> Option<Block> {
+        let layout = Layout::from_size_align(size.max(1), CACHE_LINE).ok()?;
+        // SAFETY: the layout is not empty.
+        let allocated = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?;
+        Some(Block { allocated, layout, start: allocated.as_ptr() })
+    }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        // SAFETY: `new` allocated this pointer with this layout.
+        // SAFETY: this pointer was allocated with this layout.
         unsafe { alloc::dealloc(self.allocated.as_ptr(), self.layout) }
     }
 }
@@ -124,6 +133,9 @@ impl MemoryPool {
 
     /// A cached block or a new one, for which the cache is emptied if it holds more than `room`.
     fn find_block(&self, size: usize, room: usize) -> Option<Block> {
+        if IS_EXACT {
+            return Block::exact(size);
+        }
         let (class, capacity) = size_class(size);
         let mut cache = self.cache();
         if let Some(block) = cache.classes.get_mut(class).and_then(Vec::pop) {
@@ -142,7 +154,7 @@ impl MemoryPool {
         let active = self.active.fetch_sub(size, Relaxed) - size;
         let (class, capacity) = size_class(size);
         let most = self.limits().room_beside(active).min(self.limit / CACHE_SHARE);
-        let Some(room) = most.checked_sub(capacity) else { return };
+        let Some(room) = most.checked_sub(capacity).filter(|_| !IS_EXACT) else { return };
         let mut cache = self.cache();
         if cache.bytes > room {
             // Starting afresh also sheds the sizes that the program no longer uses.
