@@ -23,7 +23,7 @@ pub struct Measured {
     /// `memory`, or a dtype.
     pub name: String,
     pub per_second: f64,
-    /// The probe that reached it.
+    /// The problem that reached it.
     pub probe: String,
 }
 
@@ -66,13 +66,19 @@ impl Ceiling {
         let name = if let Ceiling::Arithmetic(dtype) = self { dtype.name() } else { "memory" };
         let mut best = Measured { ceiling: self, name: name.into(), per_second: 0.0, probe: String::new() };
         for probe in self.probes(size) {
-            let timing = time(&probe)?;
-            let per_second = self.work(&probe, timing) / timing.seconds;
-            if per_second > best.per_second {
-                best = Measured { per_second, probe: probe.problem, ..best };
-            }
+            best.raise(&probe, time(&probe)?);
         }
         Ok(best)
+    }
+}
+
+impl Measured {
+    /// Takes the rate of `case`, if that is higher.
+    pub fn raise(&mut self, case: &Case, timing: Timing) {
+        let per_second = self.ceiling.work(case, timing) / timing.seconds;
+        if per_second > self.per_second {
+            (self.per_second, self.probe) = (per_second, case.problem.clone());
+        }
     }
 }
 

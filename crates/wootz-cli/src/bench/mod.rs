@@ -160,11 +160,17 @@ pub fn run(options: &Options) -> Result<()> {
     };
     let ceilings =
         ceilings.iter().map(|ceiling| ceiling.measure(size, |probe| measure("ceilings".into(), probe)));
-    let ceilings = ceilings.collect::<Result<Vec<_>>>()?;
-    let row = |(family, case): &(Family, Case)| {
-        Ok(Row::new(*family, case, measure(family.name(), case)?, &ceilings))
-    };
-    let families = cases.iter().map(row).collect::<Result<_>>()?;
+    let mut ceilings = ceilings.collect::<Result<Vec<_>>>()?;
+    let mut timings = Vec::new();
+    for (family, case) in &cases {
+        let timing = measure(family.name(), case)?;
+        // On some devices a convolution beats the product. Memory's ceiling stays, so that a cache's help would show.
+        let arithmetic = ceilings.iter_mut().filter(|measured| measured.ceiling != Ceiling::Memory);
+        arithmetic.for_each(|measured| measured.raise(case, timing));
+        timings.push(timing);
+    }
+    let row = |((family, case), timing): (&(Family, Case), _)| Row::new(*family, case, timing, &ceilings);
+    let families = cases.iter().zip(timings).map(row).collect();
     bar.finish_and_clear();
 
     let report = Report { device: device.to_string(), description, size, memory, ceilings, families };
