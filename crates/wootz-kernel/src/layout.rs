@@ -13,7 +13,7 @@ pub type Strides = SmallVec<[isize; 5]>;
 ///
 /// A stride may be negative (a reversed axis) or zero (a broadcast one). The stride of an axis of
 /// length 1 means nothing.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
     /// The length of each axis.
     pub shape: Shape,
@@ -21,6 +21,14 @@ pub struct Layout {
     pub strides: Strides,
     /// Where the first element lies.
     pub offset: usize,
+}
+
+impl Clone for Layout {
+    #[inline]
+    fn clone(&self) -> Layout {
+        // One copy, where `SmallVec::clone` goes item by item.
+        Layout { shape: self.shape.clone(), strides: Strides::from_slice(&self.strides), offset: self.offset }
+    }
 }
 
 impl Layout {

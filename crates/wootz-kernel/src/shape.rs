@@ -22,16 +22,21 @@ impl Shape {
     }
 
     /// Adds an innermost axis.
+    #[inline]
     pub fn push(&mut self, length: usize) {
         self.0.push(length);
     }
 
     /// These axes, then those of `inner`.
+    #[inline]
     pub fn followed_by(&self, inner: &[usize]) -> Shape {
-        self.iter().chain(inner).copied().collect()
+        let mut shape = self.clone();
+        inner.iter().for_each(|&length| shape.push(length));
+        shape
     }
 
     /// The shape that both broadcast to by NumPy's rule, if there is one.
+    #[inline]
     pub fn broadcast(&self, other: &[usize]) -> Option<Shape> {
         let (long, short) = if self.len() >= other.len() { (&self[..], other) } else { (other, &self[..]) };
         let mut shape = Shape::from(long);
@@ -83,8 +88,11 @@ impl<const N: usize> From<[usize; N]> for Shape {
 }
 
 impl FromIterator<usize> for Shape {
+    #[inline]
     fn from_iter<I: IntoIterator<Item = usize>>(lengths: I) -> Self {
-        Self(lengths.into_iter().collect())
+        let mut shape = Shape::default();
+        lengths.into_iter().for_each(|length| shape.push(length)); // for so few, half the cost of `collect`
+        shape
     }
 }
 

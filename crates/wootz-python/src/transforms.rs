@@ -1,6 +1,6 @@
 //! Evaluation, and the transforms over flat lists of arrays. `_transforms.py` takes trees to and from those.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use pyo3::call::PyCallArgs;
 use pyo3::prelude::*;
@@ -13,9 +13,9 @@ use crate::error::{Result, callback};
 
 /// The arrays in nested lists, tuples and dicts, which may be of any depth and may hold themselves.
 fn arrays_in(trees: &Bound<PyTuple>) -> PyResult<Vec<Array>> {
-    let (mut arrays, mut seen) = (Vec::new(), HashSet::new());
-    let mut pending: Vec<_> = trees.iter().rev().collect();
-    while let Some(tree) = pending.pop() {
+    let (mut arrays, mut seen, mut pending) = (Vec::new(), BTreeSet::new(), Vec::new());
+    let mut roots = trees.iter();
+    while let Some(tree) = pending.pop().or_else(|| roots.next()) {
         let first_child = pending.len();
         if let Some(array) = ArrayObject::value_of(&tree) {
             arrays.push(array);

@@ -104,6 +104,13 @@ impl<T: Tree> Tree for Option<T> {
 }
 
 impl<T: Tree> Tree for Vec<T> {
+    fn arrays(&self) -> Vec<Array> {
+        let mut arrays = Vec::with_capacity(self.len());
+        self.iter()
+            .for_each(|tree| tree.clone().visit(&Path::ROOT, &mut |_, array| arrays.push(array.clone())));
+        arrays
+    }
+
     fn visit(&mut self, at: &Path, visit: &mut dyn FnMut(&Path, &mut Array)) {
         self.iter_mut().enumerate().for_each(|(index, tree)| tree.visit(&at.join(&index), visit));
     }

@@ -69,9 +69,11 @@ impl<'a> Program<'a> {
     /// An empty program whose positions run through these axes, outermost first.
     #[inline]
     pub fn new(launch: &'a Launch<'a>, order: impl IntoIterator<Item = usize>) -> Self {
+        let mut axes = SmallVec::new();
+        order.into_iter().for_each(|axis| axes.push(axis as u8));
         Program {
             launch,
-            order: order.into_iter().map(|axis| axis as u8).collect(),
+            order: axes,
             steps: SmallVec::new(),
             inputs: SmallVec::new(),
             walks: SmallVec::new(),

@@ -14,6 +14,10 @@ use crate::simd::AnySimd;
 /// Parts of scratch memory start on a cache line.
 const ALIGN: usize = 64;
 
+/// The scratch memory of a small kernel. Clearing this much is quicker than asking the pool.
+#[repr(align(64))]
+struct OnStack([u8; 2048]);
+
 /// The buffers, threads and scratch memory of one launch.
 pub struct Launch<'a> {
     /// The instruction set.
@@ -56,6 +60,11 @@ impl<'a> Launch<'a> {
         bytes: usize,
         body: &(dyn Fn(usize, &mut [u8]) + Sync),
     ) -> Result<()> {
+        if self.threads.min(tasks) <= 1 && bytes <= size_of::<OnStack>() {
+            let (mut scratch, bytes) = (OnStack([0; _]), bytes.next_multiple_of(ALIGN));
+            (0..tasks).for_each(|task| body(task, &mut scratch.0[..bytes]));
+            return Ok(());
+        }
         self.prepare(tasks, bytes).map(|round| round.run(body))
     }
 

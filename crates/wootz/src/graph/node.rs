@@ -93,7 +93,9 @@ impl Node {
 impl Array {
     /// The result of `primitive` on `inputs`, to be computed on the current device.
     pub(crate) fn apply(primitive: impl Primitive, inputs: impl IntoIterator<Item = Array>) -> Result<Array> {
-        Self::apply_in(None, primitive, inputs.into_iter().collect())
+        let mut collected = Inputs::new();
+        inputs.into_iter().for_each(|input| collected.push(input)); // for so few, half the cost of `collect`
+        Self::apply_in(None, primitive, collected)
     }
 
     /// As [`apply`](Self::apply); with a `trace`, the result is one of that transform's inputs.
@@ -191,6 +193,9 @@ fn running_traces(own: Option<&Trace>, inputs: &[Array]) -> SmallVec<[Trace; 2]>
 /// Frees a chain of any depth without recursion, by emptying each node before it is dropped.
 impl<P: ?Sized> Drop for Node<P> {
     fn drop(&mut self) {
+        if self.inputs.owned().is_empty() {
+            return;
+        }
         let mut orphans = SmallVec::<[Array; 16]>::new();
         while let Some(mut orphan) = orphans.pop().or_else(|| self.inputs.owned().pop()) {
             if Arc::strong_count(&orphan.0) > 1 {
