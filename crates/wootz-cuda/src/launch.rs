@@ -1,9 +1,9 @@
 //! What a plan becomes: launches of kernel variants, on a queue that may or may not have a GPU behind it.
 
-use std::hash::{Hash, Hasher};
+use std::hash::Hash;
 
 use smallvec::SmallVec;
-use wootz_kernel::{Bounds, DType, Error, Result, View};
+use wootz_kernel::{Bounds, DType, Error, Key, Result, View};
 
 use crate::{Gpu, Program};
 
@@ -16,42 +16,6 @@ pub trait Variant: Hash {
 
     /// C++ that ends by defining `Kernel`: a struct whose fields are the arguments, with a method `run`.
     fn source(&self) -> String;
-}
-
-/// The exact stream of a value's `Hash`, so that looking it up neither clones nor renders anything.
-#[derive(Default)]
-pub struct Key(SmallVec<[u8; 256]>);
-
-impl Key {
-    pub fn of(value: impl Hash) -> Key {
-        let mut key = Key::default();
-        value.hash(&mut key);
-        key
-    }
-
-    pub fn bytes(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl Hasher for Key {
-    #[inline]
-    fn write(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|&byte| self.0.push(byte));
-    }
-
-    /// Lengths and discriminants come this way, and nearly all fit one byte.
-    #[inline]
-    fn write_usize(&mut self, number: usize) {
-        self.0.push(number.min(255) as u8);
-        if number >= 255 {
-            self.write(&number.to_ne_bytes());
-        }
-    }
-
-    fn finish(&self) -> u64 {
-        unreachable!("a key is compared by its bytes")
-    }
 }
 
 /// The bytes of a kernel's struct, written field by field as C++ lays them out.
@@ -291,16 +255,5 @@ mod tests {
                 assert_eq!((n * multiplier) >> shift, n / value, "{n} / {value}");
             }
         }
-    }
-
-    #[test]
-    fn keys_tell_apart_numbers_that_share_a_first_byte() {
-        let key = |numbers: &[usize]| {
-            let mut key = Key::default();
-            numbers.iter().for_each(|number| number.hash(&mut key));
-            key.0
-        };
-        let keys = [key(&[254]), key(&[255]), key(&[256]), key(&[511]), key(&[255, 0])];
-        assert!(keys.iter().enumerate().all(|(i, key)| !keys[..i].contains(key)));
     }
 }

@@ -44,6 +44,10 @@ pub trait Backend: Send + Sync {
     unsafe fn launch(&self, kernel: &Kernel, buffers: &[Buffer], plan: usize)
     -> Result<Option<PendingCheck>>;
 
+    /// Says, between two launches, which kernels will follow. A back end that has just had to compile one may then
+    /// compile the others side by side. Any other must not even look at them, as this is called for every launch.
+    fn expect(&self, _upcoming: &mut dyn Iterator<Item = &Kernel>) {}
+
     /// Prepares `sequence` for many runs, or gives `None` if launching its kernels one by one is as good.
     fn record(&self, _sequence: Sequence) -> Result<Option<Box<dyn Recording + '_>>> {
         Ok(None)

@@ -9,6 +9,7 @@ mod element;
 mod error;
 mod expr;
 mod kernel;
+mod key;
 mod layout;
 pub mod pool;
 mod scalar;
@@ -28,6 +29,7 @@ pub use kernel::{
     Reduce, ReduceOp, Rows, RowsOp, Scan, ScanOp, Scatter, ScatterOp, SegmentedMatmul, Site, Sort, Transfer,
     View, WeightGradient,
 };
+pub use key::Key;
 pub use layout::{Layout, Strides, collapse};
 pub use num_complex::Complex32 as c64;
 pub use scalar::Scalar;

@@ -1,5 +1,7 @@
 //! One number of any dtype.
 
+use std::hash::{Hash, Hasher};
+
 use crate::{DType, Element, with_element};
 
 /// One number, wide enough to hold an element of any dtype exactly.
@@ -13,6 +15,18 @@ pub enum Scalar {
     Float(f64),
     /// The real part and the imaginary part.
     Complex(f64, f64),
+}
+
+impl Hash for Scalar {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        std::mem::discriminant(self).hash(state);
+        match *self {
+            Self::Bool(truth) => truth.hash(state),
+            Self::Int(integer) => integer.hash(state),
+            Self::Float(real) => real.to_bits().hash(state),
+            Self::Complex(real, imag) => (real.to_bits(), imag.to_bits()).hash(state),
+        }
+    }
 }
 
 impl Scalar {

@@ -22,10 +22,10 @@ pub enum Place {
 
 /// A [`Sequence`] that a device can run at less cost than its launches one by one.
 pub trait Recording: Send + Sync {
-    /// Runs or enqueues the sequence. After an error, none of it has run.
+    /// Runs or enqueues the sequence. After an error, none of it has run. The check gives the first bad index of all.
     ///
     /// # Safety
     ///
     /// With these buffers, each launch meets the conditions of [`Backend::launch`](crate::Backend::launch).
-    unsafe fn replay(&self, given: &[Buffer]) -> Result<Vec<PendingCheck>>;
+    unsafe fn replay(&self, given: &[Buffer]) -> Result<Option<PendingCheck>>;
 }

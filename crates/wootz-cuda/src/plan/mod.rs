@@ -25,10 +25,10 @@ use std::hash::Hash;
 use std::thread::LocalKey;
 
 use smallvec::SmallVec;
-use wootz_kernel::{Error, Kernel, Result};
+use wootz_kernel::{Error, Kernel, Key, Result};
 
 use self::matmul::{quantized, sparse};
-use crate::launch::{Key, Queue};
+use crate::launch::Queue;
 use crate::{Estimate, Gpu};
 
 /// A kernel description in the form that its planner works on.
@@ -60,7 +60,7 @@ trait Job: Sized {
 type Plans<P> = SmallVec<[P; 16]>;
 
 /// A thread's recent choices of plan. Costing all plans of a product takes longer than its launch.
-type Answers<P> = RefCell<foldhash::HashMap<Box<[u8]>, (Gpu, P)>>;
+type Answers<P> = RefCell<foldhash::HashMap<Box<[u64]>, (Gpu, P)>>;
 
 /// The first plan of `job`, which depends on nothing but `question`.
 fn remembered<J: Job>(
@@ -72,13 +72,13 @@ fn remembered<J: Job>(
     const MOST_REMEMBERED: usize = 1024;
     let question = Key::of(question);
     answers.with_borrow_mut(|answers| {
-        if let Some((_, plan)) = answers.get(question.bytes()).filter(|(asked_of, _)| asked_of == gpu) {
+        if let Some((_, plan)) = answers.get(question.words()).filter(|(asked_of, _)| asked_of == gpu) {
             return *plan;
         } else if answers.len() == MOST_REMEMBERED {
             answers.clear();
         }
         let plan = job.plans(gpu)[0];
-        answers.insert(question.bytes().into(), (*gpu, plan));
+        answers.insert(question.words().into(), (*gpu, plan));
         plan
     })
 }

@@ -2,12 +2,13 @@
 
 mod arena;
 mod driver;
+mod functions;
 mod memory;
 mod recording;
 mod reports;
 mod sharing;
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use smallvec::SmallVec;
@@ -18,7 +19,8 @@ use wootz_kernel::{
 };
 
 pub use self::driver::device_count;
-use self::driver::{Driver, Event, Function, failure, is_forked};
+use self::driver::{Driver, Event, failure, is_forked};
+use self::functions::Functions;
 use self::memory::{DeviceHeap, DeviceMemory, DevicePool};
 use self::recording::{GraphRecording, WORTH_RECORDING};
 use self::reports::{Check, Reports};
@@ -32,7 +34,7 @@ pub struct Cuda {
     compiler: Compiler,
     pool: Arc<DevicePool>,
     reports: Arc<Reports>,
-    functions: RwLock<foldhash::HashMap<Box<[u8]>, Function>>,
+    functions: Functions,
     stopwatch: [Event; 2],
 }
 
@@ -63,7 +65,7 @@ impl Cuda {
             compiler: Compiler::find(driver.gpu.arch, driver.cuda_major)?,
             pool: Arc::new(DevicePool(Pool::new(DeviceHeap(driver.clone()), driver.memory_bytes))),
             reports: Arc::new(Reports::new(driver.clone())),
-            functions: RwLock::default(),
+            functions: Functions::default(),
             stopwatch: [driver.new_event(true)?, driver.new_event(true)?],
             driver,
         })
@@ -103,21 +105,6 @@ impl Cuda {
             }
             _ => Err(error),
         })
-    }
-
-    /// Compiles and loads a variant the first time. No lock is held meanwhile, so two threads may both do so.
-    fn function(&self, launch: &Launch) -> Result<Function> {
-        let key = launch.key.bytes();
-        if let Some(&function) = self.functions.read().unwrap_or_else(PoisonError::into_inner).get(key) {
-            return Ok(function);
-        }
-        let program = (launch.program)(&self.gpu);
-        let cubin = self.compiler.cubin(&program)?;
-        // SAFETY: the cubin is fresh from NVRTC, or has passed the cache's check of its digest.
-        let function = self
-            .persistently(|| unsafe { self.driver.load(&cubin, &program.name, launch.grid.shared_bytes) })?;
-        self.functions.write().unwrap_or_else(PoisonError::into_inner).insert(key.into(), function);
-        Ok(function)
     }
 }
 
@@ -182,9 +169,11 @@ impl Backend for Cuda {
             return self.driver.lend_stream(|site| unsafe { exchange.launch(site, origin) }).map(|()| None);
         }
         plan::enqueue(kernel, &self.gpu, plan, &mut queue)?;
-        let Some(check) = queue.check else { return Ok(None) };
-        check.follow_launch()?;
-        Ok(Some(Arc::new(check)))
+        queue.check.map(Check::follow_launches).transpose()
+    }
+
+    fn expect(&self, upcoming: &mut dyn Iterator<Item = &Kernel>) {
+        self.load_ahead(upcoming);
     }
 
     fn record(&self, sequence: Sequence) -> Result<Option<Box<dyn Recording + '_>>> {
@@ -251,8 +240,8 @@ impl Queue for DeviceQueue<'_> {
     }
 
     fn index_report(&mut self, arrays: &[(DType, Bounds)]) -> Result<u64> {
-        let check = self.cuda.persistently(|| Check::new(&self.cuda.reports, arrays))?;
-        Ok(self.check.insert(check).address())
+        let check = self.check.insert(Check::new(&self.cuda.reports));
+        self.cuda.persistently(|| check.add(arrays))
     }
 
     fn encode(&self, map: &TensorMap) -> Result<[u64; 16]> {

@@ -4,7 +4,7 @@
 //! running holds no device memory, and a loop usually gets the same block each time. A kernel whose addresses have
 //! changed is planned again, which also encodes its tensor maps again, and its launches are patched.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
 use smallvec::SmallVec;
 use wootz_kernel::{Bounds, Buffer, DType, Kernel, PendingCheck, Place, Recording, Result, Sequence};
@@ -72,19 +72,19 @@ impl<'a> GraphRecording<'a> {
         Ok(GraphRecording { cuda, entries, offsets, bytes, state: Mutex::new(None) })
     }
 
-    /// An entry's launches at these addresses. Its index check, if it has one, joins `checks`.
-    fn commands(&self, entry: &Entry, addresses: &[u64], checks: &mut Vec<Check>) -> Result<Vec<Command>> {
+    /// An entry's launches at these addresses. Its index report, if it has one, joins `check`.
+    fn commands(&self, entry: &Entry, addresses: &[u64], check: &mut Option<Check>) -> Result<Vec<Command>> {
         let mut queue =
-            Notes { cuda: self.cuda, addresses, handed_out: entry.named, checks, commands: Vec::new() };
+            Notes { cuda: self.cuda, addresses, handed_out: entry.named, check, commands: Vec::new() };
         plan::enqueue(&entry.kernel, &self.cuda.gpu, 0, &mut queue)?;
         Ok(queue.commands)
     }
 
-    fn build(&self, addresses: impl Fn(&Entry) -> Addresses, checks: &mut Vec<Check>) -> Result<State> {
+    fn build(&self, addresses: impl Fn(&Entry) -> Addresses, check: &mut Option<Check>) -> Result<State> {
         let (mut commands, mut bound) = (Vec::new(), Vec::new());
         for entry in &self.entries {
             let (first, addresses) = (commands.len(), addresses(entry));
-            commands.extend(self.commands(entry, &addresses, checks)?);
+            commands.extend(self.commands(entry, &addresses, check)?);
             bound.push((first, addresses));
         }
         Ok(State { graph: Graph::new(&self.cuda.driver, commands)?, bound })
@@ -94,12 +94,12 @@ impl<'a> GraphRecording<'a> {
         &self,
         state: &mut State,
         addresses: impl Fn(&Entry) -> Addresses,
-        checks: &mut Vec<Check>,
+        check: &mut Option<Check>,
     ) -> Result<()> {
         for (entry, (first, bound)) in self.entries.iter().zip(&mut state.bound) {
             let addresses = addresses(entry);
             if entry.reports || addresses != *bound {
-                for (node, command) in (*first..).zip(self.commands(entry, &addresses, checks)?) {
+                for (node, command) in (*first..).zip(self.commands(entry, &addresses, check)?) {
                     state.graph.patch(node, command)?;
                 }
                 *bound = addresses;
@@ -110,7 +110,7 @@ impl<'a> GraphRecording<'a> {
 }
 
 impl Recording for GraphRecording<'_> {
-    unsafe fn replay(&self, given: &[Buffer]) -> Result<Vec<PendingCheck>> {
+    unsafe fn replay(&self, given: &[Buffer]) -> Result<Option<PendingCheck>> {
         let block = DeviceMemory::exact(&self.cuda.pool, self.bytes)?;
         let address = |&place: &Place| match place {
             Place::Given(at) => {
@@ -119,21 +119,18 @@ impl Recording for GraphRecording<'_> {
             Place::Scratch(at) => block.address() + self.offsets[at] as u64,
         };
         let addresses = |entry: &Entry| entry.places.iter().map(address).collect();
-        let (mut kept, mut checks) = (self.state.lock().unwrap_or_else(PoisonError::into_inner), Vec::new());
+        let (mut kept, mut check) = (self.state.lock().unwrap_or_else(PoisonError::into_inner), None);
         // A graph that an error leaves half patched is dropped.
         let state = match kept.take() {
-            Some(mut state) => self.patch(&mut state, addresses, &mut checks).map(|()| state),
-            None => self.build(addresses, &mut checks),
+            Some(mut state) => self.patch(&mut state, addresses, &mut check).map(|()| state),
+            None => self.build(addresses, &mut check),
         };
         // SAFETY: these are the plans' launches, on the caller's buffers and on parts of the block that are not
         // in use together. Whoever gets the block next is queued behind them.
         let launched = state.and_then(|state| unsafe { kept.insert(state).graph.launch() });
         // If the driver lacked memory, the caller launches the kernels one by one, and the next run finds room.
         launched.inspect_err(|_| self.cuda.pool.0.shrink_to(0))?;
-        checks
-            .into_iter()
-            .map(|check| check.follow_launch().map(|()| Arc::new(check) as PendingCheck))
-            .collect()
+        check.map(Check::follow_launches).transpose()
     }
 }
 
@@ -173,7 +170,7 @@ struct Notes<'a> {
     cuda: &'a Cuda,
     addresses: &'a [u64],
     handed_out: usize,
-    checks: &'a mut Vec<Check>,
+    check: &'a mut Option<Check>,
     commands: Vec<Command>,
 }
 
@@ -188,10 +185,7 @@ impl Queue for Notes<'_> {
     }
 
     fn index_report(&mut self, arrays: &[(DType, Bounds)]) -> Result<u64> {
-        let check = Check::new(&self.cuda.reports, arrays)?;
-        let address = check.address();
-        self.checks.push(check);
-        Ok(address)
+        self.check.get_or_insert_with(|| Check::new(&self.cuda.reports)).add(arrays)
     }
 
     fn encode(&self, map: &TensorMap) -> Result<[u64; 16]> {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use smallvec::SmallVec;
-use wootz_kernel::{Bounds, DType, IndexCheck, Kind, Result};
+use wootz_kernel::{Bounds, DType, IndexCheck, Kind, PendingCheck, Result};
 
 use super::driver::{Driver, Event, is_forked};
 
@@ -16,14 +16,15 @@ type Words = [AtomicU64; 4];
 struct Slot {
     words: &'static Words,
     address: u64,
-    /// Follows the last kernel that was given the slot.
+    /// Serves the check whose first slot this is.
     event: Event,
 }
 
-/// The slots that no check is using, oldest first. Pinning memory is slow, so they are kept.
+/// The slots that no check is using, oldest first, each with an event that follows the last kernel that was given it.
+/// Pinning memory is slow, so they are kept.
 pub struct Reports {
     driver: Arc<Driver>,
-    idle: Mutex<VecDeque<Slot>>,
+    idle: Mutex<VecDeque<(Slot, Event)>>,
 }
 
 impl Reports {
@@ -34,49 +35,26 @@ impl Reports {
     fn take(&self) -> Result<Slot> {
         const AT_ONCE: usize = 128;
         let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
-        if !idle.front().map_or(Ok(false), |slot| self.driver.has_finished(slot.event))? {
+        if !idle.front().map_or(Ok(false), |&(_, event)| self.driver.has_finished(event))? {
             let (host, device) = self.driver.allocate_mapped(AT_ONCE * size_of::<Words>())?;
             // SAFETY: the memory is page-aligned, large enough and never freed, and any bits are valid.
             let all: &[Words; AT_ONCE] = unsafe { &*host.cast() };
             for (words, address) in all.iter().zip((device..).step_by(size_of::<Words>())) {
-                idle.push_front(Slot { words, address, event: self.driver.new_event(false)? });
+                let event = self.driver.new_event(false)?;
+                idle.push_front((Slot { words, address, event }, event));
             }
         }
-        Ok(idle.pop_front().expect("the front slot is free"))
+        Ok(idle.pop_front().expect("the front slot is free").0)
     }
 }
 
-/// The verdict on one launch's indices.
-pub struct Check {
-    reports: Arc<Reports>,
+/// One kernel's report, and the index arrays that it is about.
+struct Report {
     slot: Slot,
     arrays: SmallVec<[(DType, Bounds); 2]>,
-    /// Weights keep the checks of the step that made them, and each of their readers polls those.
-    has_finished: AtomicBool,
 }
 
-impl Check {
-    pub fn new(reports: &Arc<Reports>, arrays: &[(DType, Bounds)]) -> Result<Check> {
-        let slot = reports.take()?;
-        slot.words.iter().for_each(|word| word.store(u64::MAX, Ordering::SeqCst));
-        Ok(Check {
-            reports: reports.clone(),
-            slot,
-            arrays: arrays.into(),
-            has_finished: AtomicBool::new(false),
-        })
-    }
-
-    /// Where the kernel reports.
-    pub fn address(&self) -> u64 {
-        self.slot.address
-    }
-
-    /// Call it once the kernel is enqueued.
-    pub fn follow_launch(&self) -> Result<()> {
-        self.reports.driver.record(self.slot.event)
-    }
-
+impl Report {
     fn verdict(&self) -> Result<()> {
         let words = self.slot.words.each_ref().map(|word| word.load(Ordering::SeqCst));
         if words[0] == u64::MAX {
@@ -88,11 +66,50 @@ impl Check {
     }
 }
 
+/// The verdict on the indices of one launch, or of all the launches of a graph.
+pub struct Check {
+    slots: Arc<Reports>,
+    /// In the order of the launches.
+    reports: SmallVec<[Report; 1]>,
+    /// Weights keep the checks of the step that made them, and each of their readers polls those.
+    has_finished: AtomicBool,
+}
+
+impl Check {
+    /// It has no reports yet.
+    pub fn new(slots: &Arc<Reports>) -> Check {
+        Check { slots: slots.clone(), reports: SmallVec::new(), has_finished: AtomicBool::new(false) }
+    }
+
+    /// Adds a report on these index arrays, and returns where a kernel writes it.
+    pub fn add(&mut self, arrays: &[(DType, Bounds)]) -> Result<u64> {
+        let slot = self.slots.take()?;
+        slot.words.iter().for_each(|word| word.store(u64::MAX, Ordering::SeqCst));
+        self.reports.push(Report { slot, arrays: arrays.into() });
+        Ok(slot.address)
+    }
+
+    /// Call it once the kernels are enqueued.
+    pub fn follow_launches(self) -> Result<PendingCheck> {
+        self.slots.driver.record(self.event())?;
+        Ok(Arc::new(self))
+    }
+
+    fn event(&self) -> Event {
+        self.reports[0].slot.event
+    }
+
+    fn verdict(&self) -> Result<()> {
+        self.has_finished.store(true, Ordering::Release);
+        self.reports.iter().try_for_each(Report::verdict)
+    }
+}
+
 impl IndexCheck for Check {
     fn poll(&self) -> Option<Result<()>> {
         if !self.has_finished.load(Ordering::Acquire) {
-            match self.reports.driver.has_finished(self.slot.event) {
-                Ok(true) => self.has_finished.store(true, Ordering::Release),
+            match self.slots.driver.has_finished(self.event()) {
+                Ok(true) => {}
                 Ok(false) => return None,
                 Err(error) => return Some(Err(error)),
             }
@@ -101,7 +118,9 @@ impl IndexCheck for Check {
     }
 
     fn wait(&self) -> Result<()> {
-        self.reports.driver.wait_for(self.slot.event)?;
+        if !self.has_finished.load(Ordering::Acquire) {
+            self.slots.driver.wait_for(self.event())?;
+        }
         self.verdict()
     }
 }
@@ -109,7 +128,9 @@ impl IndexCheck for Check {
 impl Drop for Check {
     fn drop(&mut self) {
         if !is_forked() {
-            self.reports.idle.lock().unwrap_or_else(PoisonError::into_inner).push_back(self.slot);
+            // The first slot goes last, so that its event is not recorded again while the others wait for it.
+            let slots = self.reports.iter().rev().map(|report| (report.slot, self.event()));
+            self.slots.idle.lock().unwrap_or_else(PoisonError::into_inner).extend(slots);
         }
     }
 }

@@ -77,7 +77,7 @@ fn queued_replays_on_other_buffers_give_the_bits_of_single_launches() {
         }
         drop(recording);
         cuda.synchronize_calling(&|| Ok(()), Duration::ZERO).unwrap();
-        assert!(checks.len() == 12 && checks.iter().all(|check| check.poll() == Some(Ok(()))));
+        assert!(checks.len() == 6 && checks.iter().all(|check| check.poll() == Some(Ok(()))));
         assert!(calls.iter().all(|given| result(cuda, given) == one_by_one(cuda, given)));
     });
 }
@@ -90,12 +90,9 @@ fn each_replay_has_its_own_verdict() {
         let calls = shifts.map(|shift| operands(cuda, 1, SIDE, shift));
         // SAFETY: each buffer is as large as its views.
         let checks = calls.each_ref().map(|given| unsafe { recording.replay(given) }.unwrap());
-        for (shift, checks) in shifts.into_iter().zip(checks) {
+        for (shift, check) in shifts.into_iter().zip(checks.map(Option::unwrap)) {
             let verdict = if shift == 0 { Ok(()) } else { Err(Bounds::of(0, SIDE).error(shift as i128)) };
-            assert_eq!(
-                checks.iter().map(|check| check.wait()).collect::<Vec<_>>(),
-                [verdict.clone(), verdict]
-            );
+            assert_eq!(check.wait(), verdict);
         }
     });
 }

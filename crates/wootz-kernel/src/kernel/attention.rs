@@ -3,6 +3,7 @@
 //! Neither kernel stores the matrix of scores: scratch memory is linear in the lengths. Both give the same
 //! bits on every run, so they use no floating-point atomics.
 
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
 use crate::View;
@@ -94,6 +95,13 @@ pub struct Attended {
     pub allow_tf32: bool,
 }
 
+impl Hash for Attended {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let Attended { q, k, v, scale, band, mask, allow_tf32 } = self;
+        (q, k, v, scale.to_bits(), band, mask, allow_tf32).hash(state);
+    }
+}
+
 impl Attended {
     /// The score of a masked key, −2¹⁰⁰. It is finite, and stays so in any base of logarithms.
     pub const MASKED: f64 = -((1u128 << 100) as f64);
@@ -122,7 +130,7 @@ impl Attended {
 }
 
 /// `weights × v`, rounded once.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Attention {
     /// The operands.
     pub attended: Attended,
@@ -145,7 +153,7 @@ pub struct Attention {
 /// ```
 ///
 /// `dk` and `dv` are summed over the heads of a group, and are zero for a key that is in no query's band.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct AttentionGradient {
     /// The operands.
     pub attended: Attended,

@@ -120,7 +120,7 @@ impl fmt::Display for ConvShape {
 ///
 /// The input's gradient is one of these too. Its stride and input dilation are exchanged, and its weight is a
 /// view of the same memory with `o` and `c` exchanged and the taps reversed.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Conv {
     /// Its sizes.
     pub shape: ConvShape,
@@ -137,7 +137,7 @@ pub struct Conv {
 }
 
 /// `dw[g, o, k, c] = Σ input[n, source(p, k), g, c] · cotangent[n, p, g, o]` over `n` and `p`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct WeightGradient {
     /// The sizes of the convolution.
     pub shape: ConvShape,

@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use crate::{DType, Result, View};
@@ -20,6 +21,12 @@ pub struct Exchange {
     pub input: View,
     /// Contiguous, of the input's dtype.
     pub output: View,
+}
+
+impl Hash for Exchange {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.op, Arc::as_ptr(&self.group).addr(), &self.input, &self.output).hash(state);
+    }
 }
 
 /// What an [`Exchange`] does. Sums take dtypes of 4 bytes or more, and extrema integers of that size.

@@ -3,7 +3,7 @@
 use crate::{DType, Expr, Layout, Op, Scalar, Value, View};
 
 /// What [`Op::Input`] reads.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Input {
     /// Elements in memory.
     Array(View),
@@ -36,7 +36,7 @@ impl Input {
 }
 
 /// An expression with its operands. Every input has the shape over which the kernel evaluates it.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Formula {
     /// What is computed.
     pub expr: Expr,
@@ -86,7 +86,7 @@ impl Formula {
 ///
 /// An output may be the very elements of an input (the same buffer, layout and element size), so a back
 /// end reads all inputs of an element before it writes any output of it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Map {
     /// What is computed.
     pub formula: Formula,

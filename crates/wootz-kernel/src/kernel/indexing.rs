@@ -6,7 +6,7 @@
 use crate::{Error, Layout, Result, View};
 
 /// Which indices an axis takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Bounds {
     /// The axis, as the user counts it. It only serves to word an error.
     pub axis: usize,
@@ -48,7 +48,7 @@ impl Bounds {
 }
 
 /// An index array. At each position it moves an offset by `step` times the place that it names.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Indices {
     /// Of shape `I`, with any integer dtype and any strides.
     pub values: View,
@@ -71,7 +71,7 @@ impl Indices {
 ///
 /// To take rows of a table, `source` is its first row, repeated by zero strides. To take along an axis, it has the
 /// strides of the other axes. It stays inside its buffer when indices that are in range move it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Gather {
     /// What is read if every index is 0. Its shape is `I` followed by a row's, and it has any strides.
     pub source: View,
@@ -103,7 +103,7 @@ pub enum ScatterOp {
 /// Half types accumulate in `float32`, the old value included, and round once. Sums and products may be grouped in
 /// any way that the sizes and the indices' values fix: never by strides, by alignment, or by whether the kernel
 /// works in place, since fusion and donation change those.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Scatter {
     /// How an update is applied.
     pub op: ScatterOp,

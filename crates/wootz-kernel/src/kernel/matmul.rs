@@ -1,5 +1,7 @@
 //! The matrix product.
 
+use std::hash::{Hash, Hasher};
+
 use crate::{Formula, View};
 
 /// The term `beta · c` of a product. With `beta = 0` there is no such term, so `c` is never read.
@@ -35,6 +37,14 @@ pub struct Matmul {
     pub epilogue: Formula,
     /// Where each of the epilogue's results goes.
     pub outputs: Vec<View>,
+}
+
+impl Hash for Matmul {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let Matmul { a, b, alpha, addend, allow_tf32, epilogue, outputs } = self;
+        let addend = addend.as_ref().map(|Addend { c, beta }| (c, beta.to_bits()));
+        (a, b, alpha.to_bits(), addend, allow_tf32, epilogue, outputs).hash(state);
+    }
 }
 
 impl Matmul {

@@ -28,7 +28,7 @@ pub use sparse::{Factors, GatheredMatmul, MaskedMatmul, SegmentedMatmul};
 use crate::{DType, Layout};
 
 /// An array that a kernel reads or writes.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct View {
     /// Which of the launch's buffers holds it.
     pub buffer: usize,
@@ -53,7 +53,7 @@ impl View {
 }
 
 /// One unit of work for a back end.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 #[allow(clippy::large_enum_variant, reason = "boxing would add an allocation to every launch")]
 pub enum Kernel {
     /// A formula at every element.

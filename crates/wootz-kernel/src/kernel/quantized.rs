@@ -33,7 +33,7 @@ pub struct Quantization {
 /// A batch of packed matrices `[batch.., rows, columns]`, where `columns` is a multiple of the group's size.
 ///
 /// The last axis of each view is dense. The others have any strides, zero and negative ones too.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Packed {
     /// How they are packed.
     pub format: Quantization,
@@ -59,7 +59,7 @@ impl Packed {
 }
 
 /// Which matrices the positions of a [`QuantizedMatmul`] take. All is as for [`GatheredMatmul`](crate::GatheredMatmul).
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Picks {
     /// Picks the matrix of `a`.
     pub a_indices: Option<Indices>,
@@ -76,7 +76,7 @@ pub struct Picks {
 /// `a` is `float16`, `bfloat16` or `float32`, and is never quantised. Sums are kept in `float32`. A weight may be rounded
 /// to `a`'s dtype, or a group's scale and bias may be applied to its sums of `a · code` and of `a`. Sizes, strides and
 /// the order of a sum are as for [`Matmul`](crate::Matmul).
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct QuantizedMatmul {
     /// `[batch.., m, k]`.
     pub a: View,

@@ -4,6 +4,7 @@
 //! on the operation, the dtype and the three numbers of `extents` alone: never on strides, alignment or a
 //! prologue, since fusion changes those.
 
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
 use crate::{DType, Formula, Scalar, Shape, View};
@@ -40,7 +41,7 @@ fn extents(shape: &[usize], axes: Range<usize>) -> [usize; 3] {
 }
 
 /// Combines the one result of a formula along some adjacent axes, which hold at least one element.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Reduce {
     /// How elements are combined.
     pub op: ReduceOp,
@@ -97,7 +98,7 @@ impl ScanOp {
 }
 
 /// Running totals along one axis.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Scan {
     /// How elements are combined.
     pub op: ScanOp,
@@ -139,10 +140,19 @@ pub enum RowsOp {
     },
 }
 
+impl Hash for RowsOp {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        std::mem::discriminant(self).hash(state);
+        if let Self::RmsNorm { eps } | Self::LayerNorm { eps } = self {
+            eps.to_bits().hash(state);
+        }
+    }
+}
+
 /// Normalises along the last axis, which is not empty, in one pass over memory.
 ///
 /// Every view has the same real floating-point dtype, and a result is rounded to it once.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Rows {
     /// What is computed.
     pub op: RowsOp,

@@ -6,7 +6,7 @@ use crate::View;
 ///
 /// Equal elements keep their order. The two zeros are equal, and so are all NaNs, which come last. Values keep
 /// their bits.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Sort {
     /// The rows, with any strides.
     pub input: View,

@@ -8,7 +8,7 @@ use crate::{Bounds, Formula, Indices, Matmul, View};
 /// The operands and the result of such a product, all of one real floating-point dtype.
 ///
 /// Sizes, strides and rounding are as for [`Matmul`]. The order of a sum may also depend on masks and segments.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Factors {
     /// `[batch.., m, k]`.
     pub a: View,
@@ -35,7 +35,7 @@ impl Factors {
 /// block, partial ones included, with any strides. A false or zero entry switches its block off. The term
 /// `a[i, k] · b[k, j]` takes part only if all of its blocks are on: multiplying by zeros instead would let a NaN
 /// through. A scaled operand, and the sum before `output_mask` scales it, may be rounded to the dtype.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct MaskedMatmul {
     /// What is multiplied.
     pub factors: Factors,
@@ -63,7 +63,7 @@ impl MaskedMatmul {
 ///
 /// Where `a` has no indices, neighbours that share a matrix of `b` make one taller product, which reads that matrix
 /// once. The caller brings them together, by sorting if need be.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct GatheredMatmul {
     /// What is multiplied if every index is 0.
     pub factors: Factors,
@@ -85,7 +85,7 @@ impl GatheredMatmul {
 /// `output[p] = a[p, .., start..end] × b[p, start..end, ..]`, for each position `p` of the batch axes.
 ///
 /// With `end ≤ start` the sum is empty. The operands usually have stride 0 along the batch axes.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct SegmentedMatmul {
     /// What is multiplied.
     pub factors: Factors,

@@ -1,5 +1,6 @@
 //! Sums, gathers and messages: the ops that move data between members.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use wootz_kernel::{self as kernel, Communicator, ExchangeOp, Kernel, Layout};
@@ -93,6 +94,12 @@ impl Group {
 struct Exchange {
     op: ExchangeOp,
     members: Arc<dyn Communicator>,
+}
+
+impl Hash for Exchange {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.op, Arc::as_ptr(&self.members).addr()).hash(state);
+    }
 }
 
 impl Exchange {

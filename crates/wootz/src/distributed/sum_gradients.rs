@@ -1,5 +1,7 @@
 //! The transpose of a sum over the members.
 
+use std::hash::{Hash, Hasher};
+
 use wootz_kernel::Layout;
 
 use super::Group;
@@ -18,6 +20,11 @@ impl Group {
 
 struct SumGradients {
     group: Group,
+}
+
+/// Evaluation does not depend on the group.
+impl Hash for SumGradients {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
 impl Primitive for SumGradients {

@@ -53,13 +53,13 @@ pub struct KernelReport {
 /// # Ok::<(), Error>(())
 /// ```
 pub fn explain(arrays: &impl Tree) -> Result<Explanation> {
-    let mut kernels = Vec::new();
-    for step in Plan::new(Snapshot::take(&arrays.arrays())?)?.steps {
+    let (snapshot, mut kernels) = (Snapshot::take(&arrays.arrays())?, Vec::new());
+    for step in Plan::new(&snapshot)?.steps {
         let Some(invocation) = &step.invocation else {
             report(&step, &mut kernels)?;
             continue;
         };
-        let (routine, next) = invocation.routine()?;
+        let (routine, next) = invocation.routine(&snapshot.entries[invocation.call].array)?;
         routine.steps[next..].iter().try_for_each(|step| report(step, &mut kernels))?;
     }
     Ok(Explanation { kernels })

@@ -138,7 +138,7 @@ impl<'a> StepBuilder<'a> {
             let array = self.roles.array(node);
             self.allocate(Some(node), array.shape(), array.dtype());
         }
-        let call = self.roles.array(self.fused.node).clone();
+        let call = self.fused.node;
         self.step.invocation = Some(Box::new(Invocation { call, inputs, results, arguments: Vec::new() }));
     }
 

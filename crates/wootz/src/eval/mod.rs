@@ -4,7 +4,8 @@
 //! snapshot -> fuse -> lower -> schedule -> donate -> execute
 //! ```
 //!
-//! Only the first stage and the last touch the graph. Those between are pure, and decide everything.
+//! Only the first stage and the last touch the graph. Those between are pure, and decide everything; for a graph
+//! that comes again they are skipped.
 
 mod donate;
 mod execute;
@@ -14,6 +15,7 @@ mod lower;
 mod pause;
 mod plan;
 mod recorded;
+mod remembered;
 mod replay;
 mod roles;
 mod routine;
@@ -71,8 +73,9 @@ fn launch(arrays: &[Array]) -> Result<()> {
     let is_done = || arrays.iter().all(Array::is_evaluated);
     while !is_done() {
         let (snapshot, claim) = Snapshot::claim(arrays)?;
-        let (plan, timer) = Timer::after(|| Plan::new(snapshot));
-        execute::run(plan?, &claim, timer)?;
+        let mut timer = Timer::start();
+        let plan = remembered::plan(&snapshot, || timer.allow_for(|| Plan::new(&snapshot)))?;
+        execute::run(&plan, snapshot, &claim, timer)?;
         drop(claim);
         if !is_done() {
             handle_interrupts()?;

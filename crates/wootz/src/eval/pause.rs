@@ -31,11 +31,15 @@ pub(super) fn handle_interrupts() -> Result<()> {
 pub(super) struct Timer(Option<Instant>);
 
 impl Timer {
-    /// Runs `plan`, and sets a timer for what it has planned.
-    pub(super) fn after<T>(plan: impl FnOnce() -> T) -> (T, Timer) {
-        let start = HANDLER.get().map(|_| Instant::now());
-        let planned = plan();
-        (planned, Timer(start.map(|start| start + PERIOD.max(start.elapsed() * TIMES_PLANNING))))
+    pub(super) fn start() -> Timer {
+        Timer(HANDLER.get().map(|_| Instant::now() + PERIOD))
+    }
+
+    /// Runs `plan`, and puts the pause off if that took long.
+    pub(super) fn allow_for<T>(&mut self, plan: impl FnOnce() -> T) -> T {
+        let (start, planned) = (Instant::now(), plan());
+        self.0 = self.0.map(|time| time.max(start + start.elapsed() * TIMES_PLANNING));
+        planned
     }
 
     pub(super) fn restart(&mut self) {

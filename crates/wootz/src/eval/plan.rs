@@ -1,7 +1,5 @@
 //! Everything that an evaluation will do, as plain data.
 
-use std::sync::Arc;
-
 use smallvec::SmallVec;
 use wootz_kernel::{Kernel, Layout};
 
@@ -10,8 +8,7 @@ use super::replay::Invocation;
 use super::roles::{Role, Roles};
 use super::snapshot::{NodeId, Snapshot};
 use super::{donate, fuse, lower, schedule};
-use crate::storage::Storage;
-use crate::{Array, Device, Result};
+use crate::{Device, Result};
 
 /// One of a step's buffers. Kernels name them by their place in the step.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,12 +25,11 @@ impl Slot {
     }
 }
 
-/// An array that gets its value from the memory of `base`.
+/// A node that gets its value from the memory of `base`.
 pub(super) struct Outcome {
-    pub(super) array: Array,
+    pub(super) node: NodeId,
     pub(super) base: NodeId,
     pub(super) layout: Layout,
-    pub(super) traced: bool,
 }
 
 /// Kernels that together compute some nodes.
@@ -45,36 +41,28 @@ pub(super) struct Step {
     pub(super) outcomes: Vec<Outcome>,
 }
 
-/// A plan holds no node that it will not store, so memory is freed as soon as its last reader has run.
+/// It names nodes by their places in a snapshot, and holds none.
 pub(super) struct Plan {
-    /// For each node, its memory if it is ready and a step reads it.
-    pub(super) memory: Vec<Option<Arc<Storage>>>,
+    /// The ready nodes that steps read.
+    pub(super) inputs: Vec<NodeId>,
     /// Views of what is ready, which need no step.
-    pub(super) views: Vec<(Outcome, Arc<Storage>)>,
+    pub(super) views: Vec<Outcome>,
     pub(super) steps: Vec<Step>,
+    /// For each node, whether a step stores or invokes it. The others are let go before the first step, so that
+    /// memory is freed as soon as its last reader has run.
+    pub(super) keeps: Vec<bool>,
 }
 
 impl Plan {
-    pub(super) fn new(snapshot: Snapshot) -> Result<Plan> {
-        let roles = Roles::new(&snapshot)?;
+    pub(super) fn new(snapshot: &Snapshot) -> Result<Plan> {
+        let roles = Roles::new(snapshot)?;
         let fusion = fuse::fuse(&roles)?;
         let steps = fusion.steps.iter().map(|step| lower::lower(&roles, &fusion, step)).collect();
         let lifetimes = Lifetimes::new(&roles);
         let mut steps = schedule::order(&roles, &fusion, &lifetimes, steps);
         let is_read = donate::reuse_memory(&lifetimes, &mut steps);
 
-        let outcome = |node: NodeId| Outcome {
-            array: roles.array(node).clone(),
-            base: roles.base(node),
-            layout: roles.layout(node),
-            traced: snapshot.entries[node].traced,
-        };
-        let storage = |node: NodeId| {
-            snapshot.entries[node]
-                .ready
-                .and_then(|_| roles.array(node).stored())
-                .map(|stored| stored.storage.clone())
-        };
+        let outcome = |node: NodeId| Outcome { node, base: roles.base(node), layout: roles.layout(node) };
         let mut writer = vec![None; roles.len()];
         for (place, step) in steps.iter_mut().enumerate() {
             for &slot in &step.slots {
@@ -85,16 +73,22 @@ impl Plan {
             }
         }
         let mut views = Vec::new();
-        for node in (0..roles.len()).filter(|&node| snapshot.entries[node].held) {
-            let &Role::Alias { base, .. } = roles.role(node) else { continue };
-            match writer[base] {
-                Some(place) => steps[place].outcomes.push(outcome(node)),
-                None => {
-                    views.push((outcome(node), storage(base).expect("a held view's base is stored or ready")))
-                }
+        for node in (0..roles.len()).filter(|&node| roles.entry(node).held) {
+            if let Role::Alias { base, .. } = *roles.role(node) {
+                writer[base].map_or(&mut views, |place| &mut steps[place].outcomes).push(outcome(node));
             }
         }
-        let memory = (0..roles.len()).map(|node| if is_read[node] { storage(node) } else { None }).collect();
-        Ok(Plan { memory, views, steps })
+        let mut keeps = vec![false; roles.len()];
+        for Step { outcomes, invocation, .. } in &steps {
+            outcomes.iter().for_each(|outcome| keeps[outcome.node] = true);
+            invocation.iter().for_each(|invocation| keeps[invocation.call] = true);
+        }
+        let inputs = (0..roles.len()).filter(|&node| is_read[node] && roles.entry(node).ready.is_some());
+        Ok(Plan { inputs: inputs.collect(), views, steps, keeps })
+    }
+
+    /// The number of nodes.
+    pub(super) fn len(&self) -> usize {
+        self.keeps.len()
     }
 }

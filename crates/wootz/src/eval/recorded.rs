@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use wootz_kernel::{Buffer, Place, Recording, Sequence};
 
-use super::execute::{Memory, inherit};
+use super::execute::{Memory, OpenChecks};
 use super::plan::Slot;
 use super::routine::Routine;
 use super::snapshot::NodeId;
@@ -39,11 +39,11 @@ impl Recorded {
 
     /// The results' memory. After an error nothing has been written.
     pub(super) fn run(&self, memory: &Memory) -> Result<Vec<Arc<Storage>>> {
-        let (backend, mut checks) = (self.device.backend()?, Vec::new());
+        let (backend, mut checks, mut open) = (self.device.backend()?, Vec::new(), OpenChecks::default());
         let buffers = self.given.iter().map(|origin| match *origin {
             Origin::Input(node) => {
                 let storage = memory[node].as_ref().expect("a routine starts with its inputs");
-                inherit(&mut checks, &storage.checks)?;
+                open.inherit(&mut checks, &storage.checks)?;
                 storage.on(self.device)
             }
             Origin::Fresh(bytes) => backend.allocate(bytes),

@@ -1,11 +1,12 @@
 //! A call of a compiled function: one node to the graph, and one step to a plan.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use wootz_kernel::View;
 
 use super::StepBuilder;
-use super::execute::{Memory, free_dead, launch};
+use super::execute::{Memory, OpenChecks, free_dead, launch};
 use super::pause::Timer;
 use super::plan::{Slot, Step};
 use super::routine::{Argument, Routine, Routines};
@@ -20,9 +21,21 @@ pub(crate) struct Replay {
     stopped: Locked<Option<Run>>,
 }
 
+/// The caller's plan does not depend on the program, which it looks up when it runs.
+impl Hash for Replay {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
+
 impl Replay {
     pub(crate) fn new(routines: Arc<Routines>) -> Replay {
         Replay { routines, stopped: Locked::default() }
+    }
+
+    fn of(call: &Array) -> &Replay {
+        let Some(Lowering::Replay(replay)) = call.lowering() else {
+            unreachable!("only a replay is invoked")
+        };
+        replay
     }
 }
 
@@ -63,7 +76,7 @@ impl KernelRule for Replay {
 /// What a step runs in place of kernels.
 pub(super) struct Invocation {
     /// The bundle.
-    pub(super) call: Array,
+    pub(super) call: NodeId,
     pub(super) inputs: Vec<View>,
     /// The node of each result that is needed, with its number.
     pub(super) results: Vec<(usize, NodeId)>,
@@ -73,19 +86,19 @@ pub(super) struct Invocation {
 
 impl Invocation {
     /// The routine, and the first of its steps that has not run.
-    pub(super) fn routine(&self) -> Result<(Arc<Routine>, usize)> {
-        let replay = self.replay();
+    pub(super) fn routine(&self, call: &Array) -> Result<(Arc<Routine>, usize)> {
+        let replay = Replay::of(call);
         let stopped = replay.stopped.get(&lock()).as_ref().map(|run| (run.routine.clone(), run.next));
         stopped.map_or_else(|| Ok((replay.routines.for_arguments(&self.arguments)?, 0)), Ok)
     }
 
     /// Puts the results in `memory`. `false` if the time was up before that.
-    pub(super) fn run(&self, step: &Step, memory: &mut Memory, timer: &Timer) -> Result<bool> {
-        let stopped = self.replay().stopped.get_mut(&mut lock()).take();
-        let mut run = stopped.map_or_else(|| self.start(step, memory), Ok)?;
+    pub(super) fn run(&self, call: &Array, step: &Step, memory: &mut Memory, timer: &Timer) -> Result<bool> {
+        let stopped = Replay::of(call).stopped.get_mut(&mut lock()).take();
+        let mut run = stopped.map_or_else(|| self.start(call, step, memory), Ok)?;
         let outcome = run.proceed(timer);
         let Ok(Some(results)) = outcome else {
-            *self.replay().stopped.get_mut(&mut lock()) = Some(run);
+            *Replay::of(call).stopped.get_mut(&mut lock()) = Some(run);
             return outcome.map(|_| false);
         };
         self.results.iter().for_each(|&(result, node)| memory[node] = Some(results[result].clone()));
@@ -93,25 +106,18 @@ impl Invocation {
     }
 
     /// Takes the inputs over from the graph and the plan, so that each is freed when the routine is done with it.
-    fn start(&self, step: &Step, memory: &mut Memory) -> Result<Run> {
-        let (routine, _) = self.routine()?;
-        let mut own = vec![None; routine.len];
+    fn start(&self, call: &Array, step: &Step, memory: &mut Memory) -> Result<Run> {
+        let (routine, _) = self.routine(call)?;
+        let mut own = Memory::from_elem(None, routine.len);
         for &(node, input) in &routine.inputs {
             if let Slot::Read { node: outer, .. } = step.slots[self.inputs[input].buffer] {
                 own[node] = memory[outer].clone();
             }
         }
         free_dead(step, memory);
-        let inputs = std::mem::take(self.call.0.inputs.get_mut(&mut lock()));
+        let inputs = std::mem::take(call.0.inputs.get_mut(&mut lock()));
         drop(inputs); // after the lock
         Ok(Run { routine, memory: own, next: 0 })
-    }
-
-    fn replay(&self) -> &Replay {
-        let Some(Lowering::Replay(replay)) = self.call.lowering() else {
-            unreachable!("only a replay is invoked")
-        };
-        replay
     }
 }
 
@@ -132,8 +138,9 @@ impl Run {
                 results => return results.map(Some),
             }
         }
-        while let Some(step) = self.routine.steps.get(self.next) {
-            launch(step, &mut self.memory)?;
+        let mut open = OpenChecks::default();
+        while let [step, later @ ..] = &self.routine.steps[self.next..] {
+            launch(step, later, &mut self.memory, &mut open)?;
             free_dead(step, &mut self.memory);
             self.next += 1;
             if timer.is_up() {

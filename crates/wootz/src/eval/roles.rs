@@ -123,6 +123,7 @@ impl<'a> Roles<'a> {
 }
 
 /// An array with no elements needs no kernel.
+#[derive(Hash)]
 struct Empty;
 
 impl KernelRule for Empty {
@@ -132,6 +133,7 @@ impl KernelRule for Empty {
 }
 
 /// Writes the input in row-major order, for a view that its strides cannot express.
+#[derive(Hash)]
 struct Copy;
 
 impl KernelRule for Copy {

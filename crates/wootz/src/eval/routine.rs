@@ -61,7 +61,7 @@ impl Routine {
             }
         }
 
-        let Plan { memory, mut steps, .. } = Plan::new(snapshot)?;
+        let Plan { inputs, mut steps, .. } = Plan::new(&snapshot)?;
         steps.iter_mut().for_each(|step| step.outcomes = Vec::new());
         // No array takes the results as they come, so they stay in the routine's memory to the end.
         for slot in steps.iter_mut().flat_map(|step| &mut step.slots) {
@@ -72,14 +72,14 @@ impl Routine {
                 }
             }
         }
-        let input = |(node, storage): (NodeId, &Option<Arc<Storage>>)| {
-            Some((node, storage.as_ref()?.on(Device::Cpu).ok()?.downcast::<StandIn>()?.input))
+        let input = |node: NodeId| {
+            Some((node, snapshot.storage(node).on(Device::Cpu).ok()?.downcast::<StandIn>()?.input))
         };
         Ok(Routine {
             arguments: arguments.to_vec(),
             steps,
-            len: memory.len(),
-            inputs: memory.iter().enumerate().filter_map(input).collect(),
+            len: snapshot.entries.len(),
+            inputs: inputs.into_iter().filter_map(input).collect(),
             results,
             has_run: OnceLock::new(),
             recorded: OnceLock::new(),

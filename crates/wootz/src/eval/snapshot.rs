@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::graph::{Graph, Mark, Operation, Part, lock, wait_for_an_evaluation, wake_waiters};
+use crate::storage::Storage;
 use crate::{Array, DType, Device, Error, Result};
 
 /// A node's place in a snapshot. Inputs come before their consumers.
@@ -29,6 +30,8 @@ pub(super) struct Entry {
     /// It is a part that only forwards an input of its bundle.
     forwards: bool,
     edges: Range<usize>,
+    /// The handles to it that evaluation will let go of, the snapshot's own included.
+    inside: usize,
     /// It had a value when the snapshot was taken.
     pub(super) ready: Option<Ready>,
     /// Its place among the arrays that the caller asked for.
@@ -39,7 +42,7 @@ pub(super) struct Entry {
     pub(super) traced: bool,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub(super) struct Ready {
     pub(super) bytes: usize,
     /// Nothing but this node uses its memory.
@@ -48,7 +51,7 @@ pub(super) struct Ready {
 
 pub(super) struct Snapshot {
     pub(super) entries: Vec<Entry>,
-    edges: Vec<NodeId>,
+    edges: SmallVec<[NodeId; FEW]>,
     /// Its plan will run many times, so results had better lie where their inputs did.
     pub(super) is_repeated: bool,
 }
@@ -101,6 +104,11 @@ impl Snapshot {
         &self.edges[self.entries[node].edges.clone()]
     }
 
+    /// The memory of a node that is ready.
+    pub(super) fn storage(&self, node: NodeId) -> &Arc<Storage> {
+        &self.entries[node].array.stored().expect("a ready node is stored").storage
+    }
+
     fn take_when_free(arrays: &[Array]) -> Result<(Snapshot, u64, MutexGuard<'static, Graph>)> {
         let mut graph = lock();
         loop {
@@ -126,10 +134,10 @@ impl Snapshot {
             }
             (_, inputs) => &inputs[..],
         };
-        let (entries, edges) = (Vec::with_capacity(FEW), Vec::with_capacity(2 * FEW));
+        let (entries, edges) = (Vec::with_capacity(FEW), SmallVec::new());
         let mut snapshot = Snapshot { entries, edges, is_repeated: false };
-        let mut stack: SmallVec<[_; 2 * FEW]> = arrays.iter().rev().map(|array| (array, false)).collect();
-        while let Some((array, inputs_placed)) = stack.pop() {
+        let (mut roots, mut stack) = (arrays.iter(), SmallVec::<[_; 2 * FEW]>::new());
+        while let Some((array, inputs_placed)) = stack.pop().or_else(|| Some((roots.next()?, false))) {
             let last_walk = mark(array).walk;
             if last_walk == walk {
                 continue;
@@ -153,7 +161,10 @@ impl Snapshot {
                 stack.push((array, true));
                 // Looking at all inputs now lets their cache misses overlap.
                 for input in needed(array).iter().rev().filter(|input| mark(input).walk != walk) {
-                    stack.push((input, false));
+                    match input.is_evaluated() {
+                        true => snapshot.push(graph, walk, input, std::iter::empty()),
+                        false => stack.push((input, false)),
+                    }
                 }
             }
         }
@@ -166,17 +177,19 @@ impl Snapshot {
     fn push(&mut self, graph: &Graph, walk: u64, array: &Array, inputs: impl Iterator<Item = NodeId>) {
         array.0.mark.get(graph).set(Mark { walk, place: self.entries.len() });
         let start = self.edges.len();
-        self.edges.extend(inputs);
+        inputs.for_each(|input| self.edges.push(input));
+        let operation = (!array.is_evaluated()).then(|| array.operation());
         self.entries.push(Entry {
             dtype: array.dtype(),
             device: array.device(),
             size: array.size(),
             serial: array.0.serial,
-            communicates: !array.is_evaluated() && array.turn().is_some(),
-            forwards: matches!(array.operation(), Operation::Part(Part { forwards: Some(_), .. })),
+            communicates: matches!(operation, Some(Operation::Single(primitive)) if primitive.communicates()),
+            forwards: matches!(operation, Some(Operation::Part(Part { forwards: Some(_), .. }))),
             array: array.clone(),
             edges: start..self.edges.len(),
             ready: array.stored().map(|stored| Ready { bytes: stored.storage.size(graph), unshared: false }),
+            inside: 1,
             wanted: None,
             held: false,
             traced: array.0.is_traced(),
@@ -195,11 +208,13 @@ impl Snapshot {
     /// A handle is outside if it is neither the snapshot's own nor an edge that evaluation will cut. A node
     /// that has none cannot gain one, as the only way to it leads through nodes that are claimed.
     fn find_outside_handles(&mut self, graph: &Graph, walk: u64) {
-        let mut inside = vec![1; self.entries.len()];
         let mut parts_seen = FxHashMap::<usize, usize>::default();
-        for entry in self.entries.iter().filter(|entry| !entry.traced && !entry.edges.is_empty()) {
-            if !entry.forwards {
-                self.edges[entry.edges.clone()].iter().for_each(|&input| inside[input] += 1);
+        for node in 0..self.entries.len() {
+            let (earlier, [entry, ..]) = self.entries.split_at_mut(node) else { break };
+            if entry.traced || entry.edges.is_empty() {
+                continue;
+            } else if !entry.forwards {
+                self.edges[entry.edges.clone()].iter().for_each(|&input| earlier[input].inside += 1);
                 continue;
             }
             // The walk went round this part's bundle, whose edges go when its last part is cut from it.
@@ -208,11 +223,12 @@ impl Snapshot {
             *seen += 1;
             if *seen == Arc::strong_count(&bundle.0) {
                 let marks = bundle.0.inputs.get(graph).iter().map(|input| input.0.mark.get(graph).get());
-                marks.filter(|mark| mark.walk == walk).for_each(|mark| inside[mark.place] += 1);
+                let marks: Vec<_> = marks.filter(|mark| mark.walk == walk).collect();
+                marks.iter().for_each(|mark| self.entries[mark.place].inside += 1);
             }
         }
-        for (entry, inside) in self.entries.iter_mut().zip(inside) {
-            entry.held = Arc::strong_count(&entry.array.0) > inside;
+        for entry in &mut self.entries {
+            entry.held = Arc::strong_count(&entry.array.0) > entry.inside;
             if let Some(ready) = &mut entry.ready
                 && let Some(stored) = entry.array.stored()
             {

@@ -76,7 +76,7 @@ impl Performs for Bundle {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub(crate) struct Part {
     pub(crate) index: usize,
     /// The input of the bundle that this result is, under [`Lowering::Forward`].
@@ -126,6 +126,7 @@ mod tests {
     use crate::{explain, grad, jvp, vmap};
 
     /// Gives its two inputs in the other order.
+    #[derive(Hash)]
     struct Swap;
 
     impl Joint for Swap {

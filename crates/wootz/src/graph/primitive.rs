@@ -1,8 +1,9 @@
 //! What a primitive must bring: a shape rule, a lowering, and a rule for each transform.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
+use std::hash::Hash;
 
-use wootz_kernel::{Kernel, Layout, Op, View};
+use wootz_kernel::{Kernel, Key, Layout, Op, View};
 
 use super::{Operation, Spec};
 use crate::eval::{Epilogue, Replay, StepBuilder};
@@ -127,7 +128,33 @@ pub(crate) enum Lowering<'a> {
     Never(&'static str),
 }
 
-#[derive(Clone, Copy)]
+impl Lowering<'_> {
+    /// Adds all that a plan can learn from it to `key`.
+    pub(crate) fn describe(self, key: &mut Key) {
+        std::mem::discriminant(&self).hash(key);
+        match self {
+            Self::Source(source) => source.hash(key),
+            Self::Elementwise(op) => op.hash(key),
+            Self::View(rule) => rule.describe(key),
+            Self::Product(rule) => rule.describe(key),
+            Self::Kernel(rule) => rule.describe(key),
+            Self::Forward(_) | Self::Replay(_) | Self::Never(_) => {}
+        }
+    }
+}
+
+/// Graphs whose rules hash alike share a plan, so a rule's `Hash` covers every field that its lowering reads.
+pub(crate) trait Rule {
+    fn describe(&self, key: &mut Key);
+}
+
+impl<R: Hash + 'static> Rule for R {
+    fn describe(&self, key: &mut Key) {
+        (TypeId::of::<R>(), self).hash(key);
+    }
+}
+
+#[derive(Clone, Copy, Hash)]
 pub(crate) enum Source {
     /// This value everywhere.
     Constant(Scalar),
@@ -135,7 +162,7 @@ pub(crate) enum Source {
     Position,
 }
 
-pub(crate) trait ViewRule {
+pub(crate) trait ViewRule: Rule {
     /// The result's layout. With `None`, the input is first copied into row-major order.
     fn layout(&self, input: &Layout) -> Option<Layout>;
 
@@ -145,7 +172,7 @@ pub(crate) trait ViewRule {
     }
 }
 
-pub(crate) trait ProductRule {
+pub(crate) trait ProductRule: Rule {
     fn lower(&self, inputs: Vec<View>, epilogue: &mut Epilogue) -> Kernel;
 }
 
@@ -160,7 +187,7 @@ pub(crate) enum Absorbs {
     Writer,
 }
 
-pub(crate) trait KernelRule {
+pub(crate) trait KernelRule: Rule {
     fn absorbs(&self, _input: usize) -> Absorbs {
         Absorbs::Nothing
     }

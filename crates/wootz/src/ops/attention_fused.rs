@@ -3,6 +3,8 @@
 //! Both take `[batch, heads, tokens, features]` and give `[batch, tokens, heads, features]`, the order of the
 //! projections around them. Their other derivatives are those of the [unfused](super::attention_unfused) forms.
 
+use std::hash::{Hash, Hasher};
+
 use wootz_kernel::{self as kernel, Attended, Band, Kernel, View};
 
 use crate::eval::StepBuilder;
@@ -19,8 +21,15 @@ pub(super) struct Attention {
     pub(super) allow_tf32: bool,
 }
 
+impl Hash for Attention {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let Attention { scale, band, allow_tf32 } = self;
+        (scale.to_bits(), band, allow_tf32).hash(state);
+    }
+}
+
 /// `[cotangent, statistics, row sums, q, k, v, mask?] → [dq, dk, dv]`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 struct AttentionGradient(Attention);
 
 impl Attention {

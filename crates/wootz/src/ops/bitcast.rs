@@ -24,6 +24,7 @@ impl Array {
     }
 }
 
+#[derive(Hash)]
 struct Bitcast {
     from: DType,
     to: DType,

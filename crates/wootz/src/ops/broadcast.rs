@@ -42,6 +42,7 @@ pub fn broadcast_arrays(arrays: &[Array]) -> Result<Vec<Array>> {
     arrays.iter().map(|array| array.broadcast_to(&shape)).collect()
 }
 
+#[derive(Hash)]
 struct Broadcast {
     op: &'static str,
     shape: Shape,

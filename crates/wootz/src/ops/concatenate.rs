@@ -32,6 +32,7 @@ pub fn concatenate(arrays: &[Array], axis: isize) -> Result<Array> {
     }
 }
 
+#[derive(Hash)]
 struct Concatenate {
     axis: usize,
     /// Part `i` runs from `bounds[i]` to `bounds[i + 1]`.

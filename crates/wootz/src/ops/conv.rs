@@ -10,7 +10,7 @@ use crate::graph::{Call, Lowering, Primitive, ProductRule, Spec, Tangents};
 use crate::{Array, Error, Result, Shape, zeros};
 
 /// `[input, weight]`, laid out as for the kernel.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub(super) struct Convolution {
     name: &'static str,
     shape: ConvShape,
@@ -18,6 +18,7 @@ pub(super) struct Convolution {
 }
 
 /// `[input, cotangent]` of a convolution, the cotangent as a matrix of pixels by channels.
+#[derive(Hash)]
 struct WeightGradient(Convolution);
 
 impl Convolution {

@@ -16,6 +16,7 @@ impl Array {
     }
 }
 
+#[derive(Hash)]
 struct Depends;
 
 impl Primitive for Depends {

@@ -79,6 +79,7 @@ impl Selection {
 }
 
 /// `[table, indices..]`.
+#[derive(Hash)]
 struct Gather(Addressing);
 
 impl Primitive for Gather {

@@ -69,7 +69,7 @@ pub fn gather_mm(a: &Array, b: &Array, indices: &MatrixIndices) -> Result<Array>
 }
 
 /// `[a, b, b's indices, a's indices?]`: two lists of matrices, and vectors with an entry for each product.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 struct GatheredMatmul {
     is_sorted: bool,
     allow_tf32: bool,

@@ -17,7 +17,7 @@ impl Array {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Hash)]
 pub(crate) enum Identity {
     /// Tells an argument of a differentiated function from other uses of the same array.
     Argument,

@@ -113,7 +113,7 @@ impl Operands {
 }
 
 /// The inputs are those of [`Operands`] that are present.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 struct MaskedMatmul {
     block: usize,
     allow_tf32: bool,

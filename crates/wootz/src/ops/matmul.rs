@@ -1,5 +1,6 @@
 //! Dense matrix products.
 
+use std::hash::{Hash, Hasher};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use wootz_kernel::{self as kernel, Addend, Kernel, View};
@@ -67,6 +68,13 @@ struct Matmul {
     /// Which of `a` and `b` are transposed views. Their gradients are computed so too, and thus lie in memory as
     /// the arrays behind them do: an optimizer then reads a weight and its gradient in the same order.
     by_columns: [bool; 2],
+}
+
+impl Hash for Matmul {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let Matmul { alpha, beta, allow_tf32, name: _, by_columns: _ } = self;
+        (alpha.to_bits(), beta.to_bits(), allow_tf32).hash(state);
+    }
 }
 
 impl Matmul {

@@ -1,5 +1,7 @@
 //! RMS and layer normalisation, each in one pass over memory.
 
+use std::hash::{Hash, Hasher};
+
 use wootz_kernel::{Kernel, Rows, RowsOp};
 
 use super::axes::named;
@@ -45,6 +47,13 @@ struct Norm {
     weight: Option<usize>,
     /// Which input is the bias.
     bias: Option<usize>,
+}
+
+impl Hash for Norm {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let Norm { centred, eps, weight, bias } = self;
+        (centred, eps.to_bits(), weight, bias).hash(state);
+    }
 }
 
 /// One over the length of a row.

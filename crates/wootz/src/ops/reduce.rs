@@ -109,6 +109,7 @@ pub(super) fn reduced_shape(shape: &[usize], axes: &[usize], kept: bool) -> Shap
 }
 
 /// The axes are sorted, each longer than 1, and kept in the result.
+#[derive(Hash)]
 struct Reduce {
     name: &'static str,
     op: ReduceOp,

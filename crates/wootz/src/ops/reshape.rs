@@ -17,6 +17,9 @@ impl Array {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn reshape(&self, shape: &[usize]) -> Result<Array> {
+        if shape == self.shape() {
+            return Ok(self.clone());
+        }
         let shape = fill_in("reshape", shape, self.size())?;
         if *shape == *self.shape() { Ok(self.clone()) } else { Array::apply(Reshape(shape), [self.clone()]) }
     }
@@ -85,6 +88,7 @@ fn fill_in(op: &'static str, lengths: &[usize], size: usize) -> Result<Shape> {
     Ok(shape)
 }
 
+#[derive(Hash)]
 struct Reshape(Shape);
 
 impl Primitive for Reshape {

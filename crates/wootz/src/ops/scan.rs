@@ -17,7 +17,7 @@ use crate::{Array, DType, Result, Scalar, c64, full};
 /// assert_eq!(x.cumsum(Run::along(0).reversed().exclusive())?.to_vec::<i32>()?, [5, 3, 0]);
 /// # Ok::<(), Error>(())
 /// ```
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Hash)]
 pub struct Run {
     /// The axis to run along.
     pub axis: isize,
@@ -127,7 +127,7 @@ impl Array {
 }
 
 /// Its axis is counted from the front.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 struct Scan {
     name: &'static str,
     op: ScanOp,

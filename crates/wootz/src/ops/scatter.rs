@@ -128,6 +128,7 @@ impl Selection {
 }
 
 /// `[table, updates, indices..]`.
+#[derive(Hash)]
 struct Scatter {
     op: ScatterOp,
     addressing: Addressing,

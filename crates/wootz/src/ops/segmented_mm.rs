@@ -41,7 +41,7 @@ pub fn segmented_mm(a: &Array, b: &Array, segments: &Array) -> Result<Array> {
 }
 
 /// `[a, b, starts, ends]`, all with the same batch axes.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub(super) struct SegmentedMatmul {
     pub(super) allow_tf32: bool,
 }

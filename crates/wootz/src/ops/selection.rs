@@ -12,7 +12,7 @@ use crate::{Array, Axes, DType, Device, Error, Result, Scalar, Shape, broadcast_
 ///
 /// Along an axis of the table, the element lies at the index for that axis, if there is one, plus the place along
 /// the selection's axis that runs along it, if there is one. Rows, windows and `take_along_axis` are all of this form.
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub(super) struct Addressing {
     /// The part of the table that all else refers to.
     window: Window,

@@ -3,6 +3,8 @@
 //! Differentiating a composition op by op keeps every intermediate in memory until the backward pass. A formula
 //! for the whole can start again from the arguments, in a kernel that reads them anyway.
 
+use std::hash::{Hash, Hasher};
+
 use wootz_kernel::Layout;
 
 use crate::graph::{Call, Cotangents, Lowering, Primitive, Spec, Tangents, ViewRule};
@@ -30,6 +32,11 @@ type Rule = dyn Fn(&Call, &Array) -> Result<Vec<Array>> + Send + Sync;
 
 /// `[value, ..saved]`. The other transforms need no rule: they go through the ops that computed the value.
 struct Shortcut(Box<Rule>);
+
+/// Evaluation does not depend on the rule.
+impl Hash for Shortcut {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
 
 impl Primitive for Shortcut {
     fn name(&self) -> &'static str {

@@ -90,7 +90,7 @@ fn bound(index: impl TryInto<isize>) -> Option<isize> {
 }
 
 /// A span with its bounds worked out.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Hash)]
 struct Cut {
     start: usize,
     step: isize,
@@ -98,7 +98,7 @@ struct Cut {
 }
 
 /// One cut for each axis of an array.
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub(super) struct Window(SmallVec<[Cut; 4]>);
 
 impl Window {
@@ -184,6 +184,7 @@ impl Array {
     }
 }
 
+#[derive(Hash)]
 struct Slice(Window);
 
 impl Primitive for Slice {

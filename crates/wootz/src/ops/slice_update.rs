@@ -45,6 +45,7 @@ impl Array {
 }
 
 /// `[whole, update]`.
+#[derive(Hash)]
 struct SliceUpdate(Window);
 
 impl SliceUpdate {

@@ -51,7 +51,7 @@ impl Array {
 }
 
 /// Along the last axis, which `LogSumExp` keeps with length 1.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Hash)]
 enum Exponential {
     Softmax,
     LogSumExp,

@@ -51,7 +51,7 @@ impl Array {
 }
 
 /// Along the last axis.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 struct Sort {
     name: &'static str,
     gives_places: bool,

@@ -43,7 +43,7 @@ impl Array {
 }
 
 /// Lays out the last axis. Any axes before it come from `vmap`.
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 struct Strided(Layout);
 
 impl Strided {

@@ -73,6 +73,7 @@ pub(super) fn moved(rank: usize, axes: &[usize], place: usize) -> AxisList {
     order
 }
 
+#[derive(Hash)]
 struct Transpose(AxisList);
 
 impl Primitive for Transpose {

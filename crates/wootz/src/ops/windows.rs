@@ -28,7 +28,7 @@ impl Array {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 struct Windows {
     axis: usize,
     count: usize,

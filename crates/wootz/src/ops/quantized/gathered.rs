@@ -57,7 +57,7 @@ pub fn gather_qmm(x: &Array, w: &Quantized, transpose: bool, indices: &MatrixInd
 
 /// `[x, codes, scales, biases?, the weights' indices, x's indices?]`: lists of matrices, and vectors with an entry for
 /// each product.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 struct GatheredQuantizedMatmul {
     orientation: Orientation,
     is_sorted: bool,

@@ -10,7 +10,7 @@ use crate::{Array, DType, Error, Result, Shape};
 
 /// How the weights are packed, and which way round they are used. Both primitives start their inputs with
 /// `[x, codes, scales, biases?]`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub(super) struct Orientation {
     pub(super) format: Quantization,
     pub(super) is_transposed: bool,

@@ -48,7 +48,7 @@ pub(super) fn wide_in_range(x: &Array) -> Result<Array> {
 }
 
 /// `[x, codes, scales, biases?]`, of one rank, with batch axes that broadcast.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 struct QuantizedMatmul(Orientation);
 
 impl QuantizedMatmul {
