@@ -3,17 +3,16 @@
 //! Everything reaches the device through its one batch, so the order of commands is the order of taking the lock.
 
 use std::collections::VecDeque;
-use std::num::NonZero;
 use std::sync::Arc;
 
-use wgpu::{BindGroupEntry, BindingResource, BufferBinding, BufferUsages, SubmissionIndex};
+use wgpu::{BufferUsages, SubmissionIndex};
 use wootz_kernel::Result;
 
 use super::device::Device;
 use super::pipelines::Pipeline;
 use super::process::finish_before_exit;
 use super::reports::Reports;
-use crate::shader::Shader;
+use super::script::Dispatch;
 
 /// An idle device waits until a batch is full. So the first is short, and each next one twice as long, up to a limit.
 const FIRST_COMMANDS: usize = 8;
@@ -22,8 +21,6 @@ const MOST_COMMANDS: usize = 64;
 pub const MOST_COPIED: usize = 32 << 20;
 /// The host runs no further ahead, as a submission keeps all its buffers alive and cannot be interrupted.
 const MOST_IN_FLIGHT: usize = 4;
-/// Every adapter can bind a uniform buffer at a multiple of this.
-const ARGS_ALIGNMENT: usize = 256;
 const ARGS_BYTES: usize = 64 << 10;
 
 /// A copy of whole words from a place in one buffer to a place in another.
@@ -34,7 +31,7 @@ pub struct Transfer {
 }
 
 enum Command {
-    Dispatch(Arc<Pipeline>, wgpu::BindGroup, [u32; 2]),
+    Dispatch { pipeline: Arc<Pipeline>, bindings: wgpu::BindGroup, args_start: u32, groups: [u32; 2] },
     Copy(Transfer),
 }
 
@@ -70,38 +67,16 @@ impl Batch {
         })
     }
 
-    /// `buffers` has one for each of the shader's operands.
-    pub fn dispatch<'a>(
-        &mut self,
-        pipeline: Arc<Pipeline>,
-        shader: &Shader,
-        buffers: impl Iterator<Item = &'a wgpu::Buffer>,
-        groups: [u32; 2],
-    ) -> Result<()> {
-        let size = size_of_val(&shader.args[..]).next_multiple_of(ARGS_ALIGNMENT);
-        self.make_room(size)?;
+    /// `buffers` are those of its script.
+    pub fn dispatch(&mut self, dispatch: &Dispatch, buffers: &[wgpu::Buffer]) -> Result<()> {
+        self.make_room(dispatch.args_bytes())?;
         let start = self.args.len();
-        self.args.extend_from_slice(bytemuck::cast_slice(&shader.args));
-        self.args.resize(start + size, 0);
-
-        let entry = |binding: usize, buffer, offset: usize, size: u64| BindGroupEntry {
-            binding: binding as u32,
-            resource: BindingResource::Buffer(BufferBinding {
-                buffer,
-                offset: offset as u64,
-                size: NonZero::new(size),
-            }),
-        };
-        let mut entries = vec![entry(0, &self.args_buffer, start, size as u64)];
-        for (index, (operand, buffer)) in shader.variant.operands.iter().zip(buffers).enumerate() {
-            if operand.shares.is_none() {
-                entries.push(entry(index + 1, buffer, 0, buffer.size().min(self.binding_bytes)));
-            }
-        }
-        let descriptor =
-            wgpu::BindGroupDescriptor { label: None, layout: &pipeline.layout, entries: &entries };
-        let bindings = self.device.inner.create_bind_group(&descriptor);
-        self.commands.push(Command::Dispatch(pipeline, bindings, groups));
+        self.args.extend_from_slice(bytemuck::cast_slice(&dispatch.args));
+        self.args.resize(start + dispatch.args_bytes(), 0);
+        let Device { inner, bindings, .. } = &*self.device;
+        let bindings = bindings.get(inner, dispatch, (&self.args_buffer, buffers), self.binding_bytes);
+        let (pipeline, groups) = (dispatch.pipeline.clone(), dispatch.groups);
+        self.commands.push(Command::Dispatch { pipeline, bindings, args_start: start as u32, groups });
         self.device.health()
     }
 
@@ -140,7 +115,7 @@ impl Batch {
 
         device.queue.write_buffer(&self.args_buffer, 0, &self.args);
         let mut encoder = device.inner.create_command_encoder(&Default::default());
-        let is_dispatch = |command: &Command| matches!(command, Command::Dispatch(..));
+        let is_dispatch = |command: &Command| matches!(command, Command::Dispatch { .. });
         for run in self.commands.chunk_by(|first, second| is_dispatch(first) && is_dispatch(second)) {
             encode(&mut encoder, run);
         }
@@ -161,9 +136,9 @@ fn encode(encoder: &mut wgpu::CommandEncoder, run: &[Command]) {
     }
     let mut pass = encoder.begin_compute_pass(&Default::default());
     for command in run {
-        if let Command::Dispatch(pipeline, bindings, [across, down]) = command {
+        if let Command::Dispatch { pipeline, bindings, args_start, groups: [across, down] } = command {
             pass.set_pipeline(&pipeline.inner);
-            pass.set_bind_group(0, bindings, &[]);
+            pass.set_bind_group(0, bindings, &[*args_start]);
             pass.dispatch_workgroups(*across, *down, 1);
         }
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use wgpu::{BufferUsages, ErrorFilter, PollError, PollType, SubmissionIndex};
 use wootz_kernel::{Error, Result};
 
+use super::bindings::Bindings;
 use super::{Adapter, is_forked};
 
 /// A buffer that the host fills, and which is mapped from the start.
@@ -20,6 +21,7 @@ pub struct Device {
     index: usize,
     pub inner: wgpu::Device,
     pub queue: wgpu::Queue,
+    pub bindings: Bindings,
     /// Why nothing can be trusted any more.
     broken: Arc<OnceLock<String>>,
 }
@@ -43,7 +45,7 @@ impl Device {
         inner.on_uncaptured_error(Arc::new(move |error| drop(on_error.set(error.to_string()))));
         inner
             .set_device_lost_callback(move |kind, why| drop(on_loss.set(format!("{LOST} ({kind:?}) {why}"))));
-        Ok(Device { index: adapter.index, inner, queue, broken })
+        Ok(Device { index: adapter.index, inner, queue, bindings: Bindings::default(), broken })
     }
 
     pub fn label(&self) -> String {

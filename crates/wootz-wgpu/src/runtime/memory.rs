@@ -24,7 +24,9 @@ impl Heap for DeviceHeap {
     }
 
     /// wgpu keeps a dropped buffer for as long as commands use it.
-    fn free(&self, _: Block<wgpu::Buffer>) {}
+    fn free(&self, _: Block<wgpu::Buffer>) {
+        self.device.bindings.clear();
+    }
 }
 
 pub struct DeviceMemory {

@@ -2,6 +2,7 @@
 
 mod adapter;
 mod batch;
+mod bindings;
 mod device;
 mod host;
 mod launch;
@@ -10,6 +11,7 @@ mod pipelines;
 mod probe;
 mod process;
 mod reports;
+mod script;
 mod transfer;
 mod unfuse;
 
@@ -17,15 +19,17 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use wootz_kernel::pool::Pool;
-use wootz_kernel::{Backend, Buffer, Error, Kernel, Limits, MemoryLimits, MemoryUsage, PendingCheck, Result};
+use wootz_kernel::{
+    Backend, Buffer, Error, Kernel, Key, Limits, MemoryLimits, MemoryUsage, PendingCheck, Result,
+};
 
 pub use self::adapter::{Adapter, adapters};
 use self::batch::Batch;
 use self::device::Device;
-use self::launch::DeviceQueue;
 use self::memory::{DeviceHeap, DeviceMemory};
 use self::pipelines::Pipelines;
 pub use self::process::is_forked;
+use self::script::{Script, Scripts};
 use crate::{Gpu, plan};
 
 /// One open adapter.
@@ -41,6 +45,7 @@ struct Shared {
     gpu: Gpu,
     pool: Arc<Pool<DeviceHeap>>,
     pipelines: Pipelines,
+    scripts: Scripts,
     batch: Mutex<Batch>,
 }
 
@@ -94,7 +99,8 @@ impl Wgpu {
         let largest = device.inner.limits().max_buffer_size.min(isize::MAX as u64) as usize;
         let pool = Arc::new(Pool::new(DeviceHeap { device: device.clone(), largest }, isize::MAX as usize));
         let batch = Mutex::new(Batch::new(device.clone(), gpu.binding_bytes)?);
-        let shared = Arc::new(Shared { device, gpu, pool, pipelines: Pipelines::default(), batch });
+        let (pipelines, scripts) = Default::default();
+        let shared = Arc::new(Shared { device, gpu, pool, pipelines, scripts, batch });
         let opened = Wgpu { shared, info: adapter.inner.get_info(), host };
         if adapter.is_software() {
             opened.check_long_loops()?;
@@ -177,6 +183,10 @@ impl Backend for Wgpu {
         plan: usize,
     ) -> Result<Option<PendingCheck>> {
         self.shared.device.health()?;
+        let key = Key::of((kernel, buffers.len(), plan));
+        if let Some(script) = self.shared.scripts.get(&key) {
+            return self.shared.run(&script, buffers);
+        }
         if unfuse::is_mixed(kernel) {
             // SAFETY: the caller makes the same promise.
             return unsafe { self.launch_in_steps(kernel, buffers) };
@@ -185,9 +195,11 @@ impl Backend for Wgpu {
             // SAFETY: the caller makes the same promise.
             return unsafe { self.launch_on_host(kernel, buffers) }.map(|()| None);
         }
-        let mut queue = DeviceQueue::new(&self.shared, buffers);
-        plan::enqueue(kernel, self.gpu(), plan, &mut queue)?;
-        queue.finish()
+        let script =
+            Script::of(&self.shared, buffers.len(), |queue| plan::enqueue(kernel, self.gpu(), plan, queue));
+        let script = Arc::new(script?);
+        self.shared.scripts.keep(&key, script.clone());
+        self.shared.run(&script, buffers)
     }
 
     fn flush(&self) -> Result<()> {

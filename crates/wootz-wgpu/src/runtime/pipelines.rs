@@ -11,6 +11,8 @@ use crate::shader::{Shader, Variant};
 pub struct Pipeline {
     pub inner: wgpu::ComputePipeline,
     pub layout: wgpu::BindGroupLayout,
+    /// The operands that have a binding of their own.
+    pub operands: Vec<usize>,
 }
 
 #[derive(Default)]
@@ -48,10 +50,15 @@ fn compile(device: &Device, shader: &Shader) -> Result<Pipeline> {
     let entry = |binding: usize, ty| BindGroupLayoutEntry {
         binding: binding as u32,
         visibility: wgpu::ShaderStages::COMPUTE,
-        ty: BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
+        ty: BindingType::Buffer {
+            ty,
+            has_dynamic_offset: ty == BufferBindingType::Uniform,
+            min_binding_size: None,
+        },
         count: None,
     };
     let own = shader.variant.operands.iter().enumerate().filter(|(_, operand)| operand.shares.is_none());
+    let operands = own.clone().map(|(index, _)| index).collect();
     let entries: Vec<_> = own
         .map(|(index, operand)| {
             entry(index + 1, BufferBindingType::Storage { read_only: !operand.is_writable })
@@ -80,7 +87,9 @@ fn compile(device: &Device, shader: &Shader) -> Result<Pipeline> {
 
     let errors: Vec<_> =
         scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
-    let Some(error) = errors.first() else { return device.health().map(|()| Pipeline { inner, layout }) };
+    let Some(error) = errors.first() else {
+        return device.health().map(|()| Pipeline { inner, layout, operands });
+    };
     let messages = pollster::block_on(module.get_compilation_info()).messages;
     let details: String = messages.iter().map(|message| format!("\n{}", message.message)).collect();
     Err(device.failure(format!("cannot compile the shader {name}: {error}{details}")))

@@ -3,8 +3,8 @@
 use wootz_kernel::{Backend, DType, Layout, Result, View};
 
 use super::Wgpu;
-use super::launch::DeviceQueue;
-use crate::shader::{File, Queue, Shader, wgsl};
+use super::script::Script;
+use crate::shader::{File, Shader, wgsl};
 
 static PROBE: File = wgsl!("probe");
 /// The lavapipe of Mesa 22 stops after 65,535.
@@ -14,8 +14,10 @@ impl Wgpu {
     pub(super) fn check_long_loops(&self) -> Result<()> {
         let (buffers, mut bytes) = ([self.upload(&[0; 4])?], [0; 4]);
         let count = View { buffer: 0, dtype: DType::U32, layout: Layout::contiguous(&[1]) };
-        let queue: &mut dyn Queue = &mut DeviceQueue::new(&self.shared, &buffers);
-        queue.dispatch(Shader::new(&PROBE, 1).atomics("count", &count).arg("turns", TURNS), 1)?;
+        let script = Script::of(&self.shared, buffers.len(), |queue| {
+            queue.dispatch(Shader::new(&PROBE, 1).atomics("count", &count).arg("turns", TURNS), 1)
+        })?;
+        self.shared.run(&script, &buffers)?;
         self.download(&buffers[0], 0, &mut bytes)?;
         match u32::from_le_bytes(bytes) as usize {
             TURNS => Ok(()),
