@@ -10,11 +10,12 @@ use tokenizers::{EncodeOptions, Override};
 use wootz::io::{self, Arrays, Format};
 use wootz::{Device, Quantization, quantization, random, stack};
 
+use crate::answer::Answer;
 use crate::chat::ChatTemplate;
 use crate::checkpoint::{CHAT_TEMPLATE, Checkpoint, GENERATION_CONFIG, TOKENIZER, TOKENIZER_CONFIG};
 use crate::compute::Compute;
 use crate::hub::{self, Needs};
-use crate::llama::{Cache, Config, Formats, Llama, packed};
+use crate::llama::{Config, Formats, Llama, Sequence, packed};
 use crate::sample::Sampler;
 use crate::spell::Speller;
 
@@ -57,6 +58,9 @@ pub struct Options {
     /// Go on past the tokens that end an answer
     #[arg(long, help_heading = "Checking")]
     ignore_eos: bool,
+    /// Draw dense weights at random, to time a model of which the folder has only the config.json
+    #[arg(long, conflicts_with = "bits", help_heading = "Checking")]
+    random_weights: bool,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -70,45 +74,47 @@ pub fn run(options: &Options) -> Result<()> {
     };
     let most = room_after(&prompt, &config)?.min(options.max_tokens.get());
 
-    let weights = match options.bits {
-        Some(format) => quantized_weights(&checkpoint, &mut config, format)?,
-        None => checkpoint.weights()?,
-    };
-    let llama = Llama::load(&config, weights, options.compute.dtype).context(options.model.clone())?;
-    let mut cache = Cache::new(&config, llama.dtype())?;
     options.sampler.seed.map(random::seed).transpose()?;
-    let mut saved = Vec::new();
-    let mut next = |tokens: &[u32]| {
-        let logits = llama.forward(tokens, &mut cache)?;
-        saved.extend(options.save_logits.is_some().then(|| logits.clone()));
-        options.sampler.choose(&logits)
-    };
+    let llama = load(&checkpoint, &mut config, options)?;
+    let (sequence, keeps_logits) = (Sequence::new(&llama, &config)?, options.save_logits.is_some());
 
     let start = Instant::now();
-    let (mut token, mut chosen) = (next(&prompt)?, 1);
-    let prompt_time = start.elapsed();
-    while !end_tokens.contains(&token) {
-        write!(stdout(), "{}", speller.spell(token))?;
-        stdout().flush()?;
-        if chosen == most {
-            break;
+    let mut answer = Answer::start(sequence, &prompt, &options.sampler, most, keeps_logits)?;
+    let (prompt_time, mut chosen, mut has_ended) = (start.elapsed(), 0, false);
+    while !has_ended && let Some(token) = answer.next()? {
+        (chosen, has_ended) = (chosen + 1, end_tokens.contains(&token));
+        if !has_ended {
+            write!(stdout(), "{}", speller.spell(token))?;
+            stdout().flush()?;
         }
-        (token, chosen) = (next(&[token])?, chosen + 1);
     }
     let decode_time = start.elapsed() - prompt_time;
     writeln!(stdout())?;
 
-    if !end_tokens.contains(&token) {
+    if !has_ended {
         let limit = if most == options.max_tokens.get() { "--max-tokens" } else { config.context().1 };
         writeln!(stderr(), "stopped at the limit set by {limit}")?;
     }
     // The first token comes from reading the prompt.
     let (reading, decoding) = (rate(prompt.len(), prompt_time), rate(chosen - 1, decode_time));
     writeln!(stderr(), "prompt: {reading}; decode: {decoding}; {} on {}", llama.dtype(), Device::current())?;
-    if let Some(path) = &options.save_logits {
-        io::save_as(path, Format::Npy, stack(&saved, 0)?)?;
+    if let (Some(path), Some(logits)) = (&options.save_logits, &answer.logits) {
+        io::save_as(path, Format::Npy, stack(&logits[..chosen], 0)?)?;
     }
     Ok(())
+}
+
+fn load(checkpoint: &Checkpoint, config: &mut Config, options: &Options) -> Result<Llama> {
+    let dtype = options.compute.dtype;
+    let llama = match options.bits {
+        _ if options.random_weights => Llama::random(config, dtype),
+        Some(format) => {
+            let weights = quantized_weights(checkpoint, config, format)?;
+            Llama::load(config, weights, dtype)
+        }
+        None => Llama::load(config, checkpoint.weights()?, dtype),
+    };
+    llama.context(options.model.clone())
 }
 
 fn affine(bits: &str) -> Result<Quantization> {

@@ -1,5 +1,6 @@
 //! The `wootz` command.
 
+mod answer;
 mod bench;
 mod chat;
 mod checkpoint;

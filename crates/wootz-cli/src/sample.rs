@@ -1,7 +1,7 @@
 //! Choosing the next token.
 
 use anyhow::{Result, ensure};
-use wootz::{Array, eval, random, select};
+use wootz::{Array, random, select, tree};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sampling")]
@@ -17,23 +17,29 @@ pub struct Sampler {
     pub seed: Option<u64>,
 }
 
+/// A token, which may not have been computed yet.
+#[derive(Clone)]
+pub struct Choice {
+    pub token: Array,
+    /// The highest logit. Unless it is finite, the token means nothing.
+    pub top: Array,
+}
+tree!(Choice { token, top });
+
 impl Sampler {
-    /// Draws from the global random state.
-    pub fn choose(&self, logits: &Array) -> Result<u32> {
-        let (best, highest) = (logits.argmax(0)?, logits.max(0)?);
-        eval(&[best.clone(), highest.clone()])?;
-        let top = highest.item::<f32>()?;
-        ensure!(top.is_finite(), "the model gave a logit of {top}; if it overflowed, try --dtype float32");
+    /// Draws from the global random state. Only `top_p` makes it wait for the logits.
+    pub fn choose(&self, logits: &Array) -> Result<Choice> {
+        let top = logits.max(0)?;
         if self.temperature == 0.0 {
-            return Ok(best.item()?);
+            return Ok(Choice { token: logits.argmax(0)?, top });
         }
-        let mut logits = (logits - highest) / self.temperature;
+        let mut logits = (logits - &top) / self.temperature;
         if let Some(top_p) = self.top_p.filter(|&top_p| top_p < 1.0) {
             let probabilities = logits.softmax(0)?;
             let least = least_in_nucleus(probabilities.to_vec()?, top_p);
             logits = select(probabilities.less(least)?, f32::NEG_INFINITY, logits)?;
         }
-        Ok(random::categorical(&logits, 0, None, None)?.item()?)
+        Ok(Choice { token: random::categorical(&logits, 0, None, None)?, top })
     }
 }
 
@@ -80,7 +86,7 @@ mod tests {
         ] {
             let (sampler, mut counts) = (Sampler { temperature, top_p, seed: None }, [0.0; 4]);
             for _ in 0..DRAWS {
-                counts[sampler.choose(&logits)? as usize] += 1.0;
+                counts[sampler.choose(&logits)?.token.item::<u32>()? as usize] += 1.0;
             }
             for (count, weight) in counts.into_iter().zip(weights) {
                 let p: f64 = weight / weights.iter().sum::<f64>();

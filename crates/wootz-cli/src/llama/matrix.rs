@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use wootz::io::Arrays;
 use wootz::nn::{Embedding, Linear, QuantizedEmbedding, QuantizedLinear};
-use wootz::{Array, Path, Quantization, Result, Tree, eval, quantization, quantize};
+use wootz::{Array, Path, Quantization, Result, Tree, concatenate, eval, quantization, quantize};
 
 /// A linear layer, or a table of embeddings.
 #[derive(Clone)]
@@ -27,6 +27,21 @@ impl Matrix {
             *self = Matrix::Packed(layer.quantized(format)?);
         }
         Ok(())
+    }
+
+    /// One matrix with the outputs of all, if they are stored alike. One product of a single row reads it sooner than
+    /// several read its parts.
+    pub fn joined(all: &[Matrix]) -> Result<Option<Matrix>> {
+        if all.iter().any(|matrix| matrix.format() != all[0].format()) {
+            return Ok(None);
+        }
+        let arrays: Vec<_> = all.iter().map(Tree::arrays).collect();
+        let join = |at: usize| concatenate(&arrays.iter().map(|own| own[at].clone()).collect::<Vec<_>>(), 0);
+        Ok(Some(all[0].with_arrays((0..arrays[0].len()).map(join).collect::<Result<Vec<_>>>()?)))
+    }
+
+    fn format(&self) -> Option<Quantization> {
+        if let Matrix::Packed(layer) = self { Some(layer.weight.format) } else { None }
     }
 
     pub fn forward(&self, x: &Array) -> Result<Array> {

@@ -7,19 +7,17 @@
 mod cache;
 mod config;
 mod matrix;
+mod sequence;
 
 use wootz::io::Arrays;
 use wootz::nn::{RmsNorm, Turns, load_weights};
-use wootz::{Array, AttentionOptions, DType, Result, Tree, eval, scaled_dot_product_attention, tree};
+use wootz::{Array, DType, Path, Result, Tree, concatenate, eval, tree};
 
-pub use cache::Cache;
-use cache::LayerCache;
+use cache::{Cache, Place};
 pub use config::Config;
 use matrix::Matrix;
 pub use matrix::{Formats, packed};
-
-/// A long prompt is read this many tokens at a time, so that activations stay small.
-const PROMPT_CHUNK: usize = 256;
+pub use sequence::Sequence;
 
 #[derive(Clone)]
 pub struct Llama {
@@ -30,8 +28,12 @@ pub struct Llama {
 tree!(Llama { model, lm_head });
 
 impl Llama {
-    /// A model with random weights.
-    pub fn new(config: &Config, tied: bool) -> Result<Llama> {
+    /// A model with random weights, in `dtype` or else in `float32`.
+    pub fn random(config: &Config, dtype: Option<DType>) -> Result<Llama> {
+        Llama::new(config, config.tie_word_embeddings)?.prepared(dtype)
+    }
+
+    fn new(config: &Config, tied: bool) -> Result<Llama> {
         let lm_head = (!tied).then(|| Matrix::new(config.hidden_size, config.vocab_size, false));
         Ok(Llama { model: Decoder::new(config)?, lm_head: lm_head.transpose()? })
     }
@@ -48,13 +50,23 @@ impl Llama {
                 }
             }
         }
-        llama = load_weights(&llama, weights)?;
-        let dtype = dtype.unwrap_or(llama.dtype());
-        llama = llama.try_map(|_, weight| {
-            if weight.dtype().is_float() { weight.astype(dtype) } else { Ok(weight.clone()) }
+        load_weights(&llama, weights)?.prepared(dtype)
+    }
+
+    /// Converts the weights, and joins the matrices that multiply the same input.
+    fn prepared(mut self, dtype: Option<DType>) -> Result<Llama> {
+        let dtype = dtype.unwrap_or(self.dtype());
+        self = self.try_map(|_, weight| {
+            let is_number = weight.dtype().is_float(); // and not packed codes
+            weight.astype(if is_number { dtype } else { weight.dtype() })
         })?;
-        eval(&llama)?; // nothing holds the originals now, so each is freed as it is converted
-        Ok(llama)
+        for Layer { self_attn, .. } in &mut self.model.layers {
+            if let Some(joined) = Matrix::joined(&self_attn.projections)? {
+                self_attn.projections = vec![joined];
+            }
+        }
+        eval(&self)?; // nothing holds the originals now, so each is freed as it is converted
+        Ok(self)
     }
 
     pub fn dtype(&self) -> DType {
@@ -66,28 +78,20 @@ impl Llama {
         let mut all = vec![("model.embed_tokens".to_string(), &mut self.model.embed_tokens)];
         all.extend(self.lm_head.as_mut().map(|head| ("lm_head".to_string(), head)));
         for (number, Layer { self_attn, mlp, .. }) in self.model.layers.iter_mut().enumerate() {
-            let own = [
-                ("self_attn.q_proj", &mut self_attn.q_proj),
-                ("self_attn.k_proj", &mut self_attn.k_proj),
-                ("self_attn.v_proj", &mut self_attn.v_proj),
-                ("self_attn.o_proj", &mut self_attn.o_proj),
-                ("mlp.gate_proj", &mut mlp.gate_proj),
-                ("mlp.up_proj", &mut mlp.up_proj),
-                ("mlp.down_proj", &mut mlp.down_proj),
+            let feeding = [
+                ("gate_proj", &mut mlp.gate_proj),
+                ("up_proj", &mut mlp.up_proj),
+                ("down_proj", &mut mlp.down_proj),
             ];
-            all.extend(own.map(|(name, matrix)| (format!("model.layers.{number}.{name}"), matrix)));
+            let named = |part| move |(name, matrix)| (format!("model.layers.{number}.{part}.{name}"), matrix);
+            all.extend(self_attn.matrices().map(named("self_attn")).chain(feeding.map(named("mlp"))));
         }
         all
     }
 
-    /// Appends `tokens` to the sequence in `cache`, and scores every token that could come next.
-    pub fn forward(&self, mut tokens: &[u32], cache: &mut Cache) -> Result<Array> {
-        while tokens.len() > PROMPT_CHUNK {
-            self.model.forward(&tokens[..PROMPT_CHUNK], cache)?;
-            eval(&cache.layers)?;
-            tokens = &tokens[PROMPT_CHUNK..];
-        }
-        let last = self.model.forward(tokens, cache)?;
+    /// Adds a vector of `tokens` to the layers' caches, and scores every token that could come next.
+    fn forward(&self, tokens: &Array, turns: &Turns, place: &Place, caches: &mut [Cache]) -> Result<Array> {
+        let last = self.model.forward(tokens, turns, place, caches)?;
         let lm_head = self.lm_head.as_ref().unwrap_or(&self.model.embed_tokens);
         lm_head.forward(&last)?.squeeze(0)?.astype(DType::F32)
     }
@@ -118,12 +122,10 @@ impl Decoder {
     }
 
     /// The final state of the last token.
-    fn forward(&self, tokens: &[u32], cache: &mut Cache) -> Result<Array> {
-        let mut x =
-            self.embed_tokens.rows(&Array::from_slice(tokens, &[tokens.len()])?)?.astype(self.dtype())?;
-        let turns = cache.rotary.at(cache.len() as u64, tokens.len(), x.dtype())?;
-        for (layer, cache) in self.layers.iter().zip(&mut cache.layers) {
-            x = layer.forward(&x, &turns, cache)?;
+    fn forward(&self, tokens: &Array, turns: &Turns, place: &Place, caches: &mut [Cache]) -> Result<Array> {
+        let mut x = self.embed_tokens.rows(tokens)?.astype(self.dtype())?;
+        for (layer, cache) in self.layers.iter().zip(caches) {
+            x = layer.forward(&x, turns, place, cache)?;
         }
         self.norm.forward(&x.narrow(0, -1..)?)
     }
@@ -148,8 +150,8 @@ impl Layer {
         })
     }
 
-    fn forward(&self, x: &Array, turns: &Turns, cache: &mut LayerCache) -> Result<Array> {
-        let x = x + self.self_attn.forward(&self.input_layernorm.forward(x)?, turns, cache)?;
+    fn forward(&self, x: &Array, turns: &Turns, place: &Place, cache: &mut Cache) -> Result<Array> {
+        let x = x + self.self_attn.forward(&self.input_layernorm.forward(x)?, turns, place, cache)?;
         Ok(&x + self.mlp.forward(&self.post_attention_layernorm.forward(&x)?)?)
     }
 }
@@ -157,24 +159,26 @@ impl Layer {
 /// Causal attention in which `heads / groups` consecutive query heads share their keys and values.
 #[derive(Clone)]
 struct Attention {
-    q_proj: Matrix,
-    k_proj: Matrix,
-    v_proj: Matrix,
+    /// To queries, keys and values: three matrices, until they are joined.
+    projections: Vec<Matrix>,
     o_proj: Matrix,
     heads: usize,
     groups: usize,
     head_dim: usize,
 }
-tree!(Attention { q_proj, k_proj, v_proj, o_proj });
+
+impl Tree for Attention {
+    fn visit(&mut self, at: &Path, visit: &mut dyn FnMut(&Path, &mut Array)) {
+        self.matrices().for_each(|(name, matrix)| matrix.visit(&at.join(&name), visit));
+    }
+}
 
 impl Attention {
     fn new(config: &Config) -> Result<Attention> {
         let (heads, groups, head_dim) = (config.num_attention_heads, config.groups(), config.head_dim());
         let projection = |heads| Matrix::new(config.hidden_size, heads * head_dim, config.has_qkv_bias());
         Ok(Attention {
-            q_proj: projection(heads)?,
-            k_proj: projection(groups)?,
-            v_proj: projection(groups)?,
+            projections: vec![projection(heads)?, projection(groups)?, projection(groups)?],
             o_proj: Matrix::new(heads * head_dim, config.hidden_size, config.has_output_bias())?,
             heads,
             groups,
@@ -182,16 +186,19 @@ impl Attention {
         })
     }
 
-    fn forward(&self, x: &Array, turns: &Turns, cache: &mut LayerCache) -> Result<Array> {
+    fn matrices(&mut self) -> impl Iterator<Item = (&'static str, &mut Matrix)> {
+        let projections = ["q_proj", "k_proj", "v_proj"].into_iter().zip(&mut self.projections);
+        projections.chain([("o_proj", &mut self.o_proj)])
+    }
+
+    fn forward(&self, x: &Array, turns: &Turns, place: &Place, cache: &mut Cache) -> Result<Array> {
         let Attention { heads, groups, head_dim, .. } = *self;
-        let project =
-            |linear: &Matrix, heads| linear.forward(x)?.unflatten(1, &[heads, head_dim])?.swapaxes(0, 1);
-        let queries = turns.forward(&project(&self.q_proj, heads)?)?;
-        let keys = turns.forward(&project(&self.k_proj, groups)?)?;
-        let (keys, values) = cache.append(&keys, &project(&self.v_proj, groups)?)?;
-        let [q, k, v] = [queries, keys, values].map(|heads| heads.expand_dims(0)); // a batch of one
-        let attended = scaled_dot_product_attention(&q?, &k?, &v?, &AttentionOptions::causal())?;
-        self.o_proj.forward(&attended.squeeze(0)?.swapaxes(0, 1)?.flatten(1, 2)?)
+        let parts = self.projections.iter().map(|matrix| matrix.forward(x)).collect::<Result<Vec<_>>>()?;
+        let all = concatenate(&parts, 1)?.unflatten(1, &[heads + 2 * groups, head_dim])?.swapaxes(0, 1)?;
+        let turned = turns.forward(&all.narrow(0, ..heads + groups)?)?;
+        let (queries, keys) = (turned.narrow(0, ..heads)?, turned.narrow(0, heads..)?);
+        let attended = cache.attend(&[queries, keys, all.narrow(0, heads + groups..)?], place)?;
+        self.o_proj.forward(&attended.swapaxes(0, 1)?.flatten(1, 2)?)
     }
 }
 
