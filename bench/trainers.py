@@ -7,7 +7,8 @@ from functools import partial
 
 import torch
 import wootz.core as mx
-from models import Gpt, GptSize, ResNet18, TorchGpt, TorchResNet18
+from models import Gpt, GptSize, TorchGpt, TorchResNet18
+from resnet import ResNet18
 from wootz import nn, optimizers
 
 
