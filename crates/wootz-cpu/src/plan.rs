@@ -61,7 +61,8 @@ impl Plan {
         | Kernel::WeightGradient(WeightGradient { shape, input, .. }) = kernel
         {
             let is_gradient = matches!(kernel, Kernel::WeightGradient(_));
-            let problem = conv::Problem { shape: *shape, dtype: input.dtype, is_gradient };
+            let has_dense_pixels = input.layout.strides[4] == 1;
+            let problem = conv::Problem { shape: *shape, dtype: input.dtype, is_gradient, has_dense_pixels };
             return Some(Plan::Conv(problem, conv::ranked_plan(cpu, &problem, rank)?));
         }
         let most = cpu.threads;
@@ -94,6 +95,23 @@ impl fmt::Display for Plan {
         }
         write!(f, ", {} thread{}", self.threads(), if self.threads() == 1 { "" } else { "s" })
     }
+}
+
+/// Of plans with their costs, the cheapest of each kind, in the order of their costs.
+pub fn best_of_each_kind<P, Kind: PartialEq>(
+    costed: impl Iterator<Item = (f64, P)>,
+    kind: impl Fn(&P) -> Kind,
+) -> Vec<P> {
+    let mut best: Vec<(f64, P)> = Vec::new();
+    for (cost, plan) in costed {
+        match best.iter_mut().find(|(_, rival)| kind(rival) == kind(&plan)) {
+            Some(rival) if cost < rival.0 => *rival = (cost, plan),
+            Some(_) => {}
+            None => best.push((cost, plan)),
+        }
+    }
+    best.sort_by(|a, b| a.0.total_cmp(&b.0));
+    best.into_iter().map(|(_, plan)| plan).collect()
 }
 
 /// The plans of the latest problems. Programs repeat their shapes, and planning takes longer than a small

@@ -53,7 +53,7 @@ impl<'a, T: Real> Tiles<'a, T> {
                     live: Live::ALL,
                     sums: sums.part_mut(rows, columns.clone()),
                     accumulate,
-                    next_left: 0,
+                    next_left: None,
                     destination: None,
                 });
             }

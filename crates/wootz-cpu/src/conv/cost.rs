@@ -1,5 +1,6 @@
 //! The cost model of convolutions, in the cycles and with the constants of the matrix product's.
 
+use super::depthwise::PIXELS;
 use super::patch::Patch;
 use super::plan::{Machine, Method, Plan, Problem};
 use super::regroup::is_permutation;
@@ -13,6 +14,10 @@ const TRANSPOSE: f64 = 10.0;
 const ELEMENT: f64 = 1.5;
 /// Starting a row of a patch.
 const ROW: f64 = 150.0;
+/// Listing a depthwise tap for a run of pixels. Like the next, measured on AMD Zen 3.
+const TERM: f64 = 20.0;
+/// Loading one of its vectors.
+const LOAD: f64 = 0.7;
 /// The bytes that are fetched in vain with a pixel of which only some channels are used.
 const CUT_ROW: f64 = 128.0;
 
@@ -22,8 +27,11 @@ pub fn cycles(plan: &Plan, problem: &Problem, machine: &Machine) -> f64 {
     let (columns, pixels, steps) = (plan.groups * plan.filters, plan.box_pixels(), plan.block_steps());
     let vectors = (plan.width(columns) / plan.lanes) as f64;
     let weights = (plan.taps.iter().product::<usize>() * plan.channels * columns) as f64;
+    // Each tap of each panel is a copy of its own.
+    let packing_call = if plan.method.spans_groups() { 0.0 } else { 2.0 * CALL };
     let moving_weights = steps as f64 * vectors * if plan.method == Method::Dots { CALL } else { TRANSPOSE }
-        + weights * size * READ;
+        + weights * size * READ
+        + (plan.taps.iter().product::<usize>() as f64 * vectors / plan.vectors as f64) * packing_call;
     // Results or cotangents. Rows that are cut short are slower to fetch.
     let is_cut = columns < shape.groups * shape.filters;
     let row_bytes = columns as f64 * size + if is_cut { CUT_ROW } else { 0.0 };
@@ -36,6 +44,7 @@ pub fn cycles(plan: &Plan, problem: &Problem, machine: &Machine) -> f64 {
         + Patch::new(problem, plan).bytes() as f64 * READ
         + match problem.is_gradient {
             true => moving_weights + boxes * (each_box + multiplying(plan, machine, [steps, pixels])),
+            false if plan.method == Method::Depthwise => moving_weights + boxes * each_box,
             false => {
                 blocks * (moving_weights + boxes * (each_box + multiplying(plan, machine, [pixels, steps])))
             }
@@ -56,13 +65,16 @@ pub fn cycles(plan: &Plan, problem: &Problem, machine: &Machine) -> f64 {
     fork(plan.threads) + mean * tasks.div_ceil(plan.threads) as f64 + late + adding
 }
 
-/// The time that it takes to fill one patch.
+/// The time that it takes to fill one patch; or for [`Method::Depthwise`], to do without.
 pub fn staging(plan: &Plan, problem: &Problem) -> f64 {
+    if plan.method == Method::Depthwise {
+        return reading_in_place(plan, problem);
+    }
     let (patch, shape) = (Patch::new(problem, plan), &problem.shape);
     let elements = (patch.bytes() / problem.dtype.widened().size()) as f64;
     let is_by_elements = match plan.method {
         Method::Tiles { pairs } => pairs && !shape.channels.is_multiple_of(2),
-        Method::Dots => false,
+        Method::Dots | Method::Depthwise => false,
         Method::Lanes => !is_permutation([shape.channels, shape.filters]),
     };
     let each = if is_by_elements {
@@ -71,6 +83,17 @@ pub fn staging(plan: &Plan, problem: &Problem) -> f64 {
         COPY / plan.lanes as f64 + problem.dtype.size() as f64 * PREFETCHED_READ
     };
     patch.rows() as f64 * ROW + elements * each
+}
+
+/// The time of the terms of a box of [`Method::Depthwise`], whose loop is bound by its loads.
+fn reading_in_place(plan: &Plan, problem: &Problem) -> f64 {
+    let ([.., columns], taps) = (plan.pixels, plan.block_steps() as f64);
+    // Pixels near the ends of a row go one by one.
+    let lone = (plan.taps[2] - 1).min(columns) as f64;
+    let loads = columns as f64 * (1.0 + 1.0 / PIXELS as f64) + lone;
+    let row = ROW + taps * ((1.0 + lone) * TERM + loads * plan.groups.div_ceil(plan.lanes) as f64 * LOAD);
+    let bytes = Patch::new(problem, plan).bytes() as f64;
+    (plan.box_pixels() / columns) as f64 * row + bytes * PREFETCHED_READ
 }
 
 /// The time of the microkernel for these lines and steps, and all of a task's panels.

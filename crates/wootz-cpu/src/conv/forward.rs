@@ -23,6 +23,9 @@ const TALL_GROUP: usize = 8 * GROUP;
 
 /// Runs a [`Conv`] by a plan for its [`Problem`].
 pub fn convolve(launch: &Launch, conv: &Conv, problem: &Problem, plan: &Plan) -> Result<()> {
+    if plan.method == Method::Depthwise {
+        return super::depthwise::convolve(launch, conv, problem, plan);
+    }
     let sink = Sink::of_matrix(launch, &conv.epilogue, &conv.outputs, problem.dtype);
     let (patch, size) = (Patch::new(problem, plan), sink.dtype.size());
     let is_direct = sink.is_direct() && plan.method != Method::Dots;

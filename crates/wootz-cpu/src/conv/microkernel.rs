@@ -67,7 +67,7 @@ pub struct Call<'a> {
     pub is_lanewise: bool,
     /// For each step, the vectors that cover a row of the sums.
     pub right: &'a [u8],
-    /// The elements from one step of `right` to the next.
+    /// The elements from one step of `right` to the next. Only if lanewise may there be more than those.
     pub pitch: usize,
     /// No wider than a tile.
     pub sums: Rows<'a>,
@@ -153,7 +153,8 @@ unsafe fn multiply_lines<L: Lanes, const LANEWISE: bool, const VECTORS: usize>(l
             let (size, Rows { matrix: sums, places }) = (size_of::<L::Element>(), call.sums);
             let most = |table: &[u32]| table.iter().fold(0, |most, &entry| most.max(entry)) as usize;
             let reach = most(call.lines) + most(call.steps) + if LANEWISE { L::LANES } else { 1 };
-            assert!(reach * size <= call.left.len() && VECTORS * L::LANES <= call.pitch);
+            assert!(reach * size <= call.left.len());
+            assert!(VECTORS * L::LANES == call.pitch || (LANEWISE && VECTORS * L::LANES < call.pitch));
             assert!(
                 (call.steps.len().saturating_sub(1) * call.pitch + VECTORS * L::LANES) * size
                     <= call.right.len()
@@ -169,9 +170,11 @@ unsafe fn multiply_lines<L: Lanes, const LANEWISE: bool, const VECTORS: usize>(l
             // A little at a time, as a burst of prefetches would stall the loop.
             let stretches = places.len().div_ceil(height) * call.steps.len().div_ceil(STRETCH).max(1);
             let upcoming = &mut call.upcoming.chunks(call.upcoming.len().div_ceil(stretches).max(1));
+            let width = VECTORS * size_of::<L::Vector>();
+            let destination = call.destination.map(|rows| (rows.places, rows.matrix.row_prefetcher(width)));
             for rows in chunks(0..places.len(), height) {
-                if let Some(Rows { matrix, places }) = &call.destination {
-                    places[rows.clone()].iter().for_each(|&place| matrix.prefetch_row(place as usize));
+                if let Some((places, prefetch_row)) = &destination {
+                    places[rows.clone()].iter().take(height).for_each(|&place| prefetch_row(place as usize));
                 }
                 let (lines, places) = (&call.lines[rows.clone()], &places[rows]);
                 // SAFETY: the assertions above, and the caller's promise. The same call twice, so that each
@@ -209,8 +212,6 @@ unsafe fn multiply_tile<L: Lanes, const LANEWISE: bool, const VECTORS: usize>(
     places: &[u32],
     upcoming: &mut Chunks<*const u8>,
 ) {
-    // SAFETY: it is given only vectors of `left` and of `right`.
-    let load = |first: *const L::Element| unsafe { std::slice::from_raw_parts(first, L::LANES) };
     // Missing rows repeat the last one, and are not stored.
     let mut starts = [call.left.as_ptr().cast::<L::Element>(); MAX_ROWS];
     for (row, start) in starts.iter_mut().enumerate().take(height) {
@@ -220,40 +221,79 @@ unsafe fn multiply_tile<L: Lanes, const LANEWISE: bool, const VECTORS: usize>(
     let starts = std::hint::black_box(starts);
     let mut tile = [[lanes.splat(L::Element::default()); VECTORS]; MAX_ROWS];
     let mut right = call.right.as_ptr().cast::<L::Element>();
+    let pitch = if LANEWISE { call.pitch } else { VECTORS * L::LANES };
+    let unrolled = if LANEWISE { 1 } else { L::UNROLLED };
     for steps in call.steps.chunks(STRETCH) {
         upcoming.next().unwrap_or_default().iter().for_each(|&line| prefetch::<2>(line));
-        for &step in steps {
-            let mut vectors = tile[0];
-            for (index, vector) in vectors.iter_mut().enumerate() {
-                let first = right.wrapping_add(index * L::LANES);
-                *vector = lanes.load(load(first));
-                if !LANEWISE && (index * size_of::<L::Vector>()).is_multiple_of(64) {
-                    prefetch::<1>(first.wrapping_add(AHEAD * VECTORS * L::LANES).cast());
-                }
+        let (turns, rest) = steps.split_at(steps.len() - steps.len() % unrolled);
+        for turn in turns.chunks_exact(unrolled) {
+            for &step in turn {
+                // SAFETY: a line's offset and a step's are together within `left`, and `right` has every step.
+                unsafe { add_step::<L, LANEWISE, VECTORS>(lanes, &mut tile[..height], &starts, step, right) };
+                right = right.wrapping_add(pitch);
             }
-            for (sums, start) in tile.iter_mut().zip(&starts).take(height) {
-                let at = start.wrapping_add(step as usize);
-                // SAFETY: a line's offset and a step's are together within `left`.
-                let factor = if LANEWISE { lanes.load(load(at)) } else { lanes.splat(unsafe { *at }) };
-                for (sum, &vector) in sums.iter_mut().zip(&vectors) {
-                    *sum = lanes.mul_add(factor, vector, *sum);
-                }
-            }
-            right = right.wrapping_add(call.pitch);
+        }
+        for &step in rest {
+            // SAFETY: as above.
+            unsafe { add_step::<L, LANEWISE, VECTORS>(lanes, &mut tile[..height], &starts, step, right) };
+            right = right.wrapping_add(pitch);
         }
     }
 
     let (sums, accumulate) = (call.sums.matrix, call.accumulate);
-    let last = sums.shape()[1] - (VECTORS - 1) * L::LANES;
-    for (row, vectors) in tile.iter().enumerate().take(height) {
-        if let Some(&place) = places.get(row) {
-            let first = sums.address::<L::Element>(place as usize, 0).cast_mut();
-            for (index, &vector) in vectors.iter().enumerate() {
-                let length = if index + 1 < VECTORS { L::LANES } else { last };
-                // SAFETY: these are dense elements of a row of the sums, which the caller promises is ours.
-                let out = unsafe { std::slice::from_raw_parts_mut(first.add(index * L::LANES), length) };
-                lanes.store(if accumulate { lanes.add(lanes.load(out), vector) } else { vector }, out);
+    let row = |place: u32, length: usize| {
+        // SAFETY: it is given no more than a row of the sums, which is dense and which the caller promises is ours.
+        unsafe {
+            std::slice::from_raw_parts_mut(sums.address::<L::Element>(place as usize, 0).cast_mut(), length)
+        }
+    };
+    if [places.len(), sums.shape()[1]] == [height, VECTORS * L::LANES] {
+        for index in 0..height {
+            let out = row(places[index], VECTORS * L::LANES);
+            for vector in 0..VECTORS {
+                lanes.write(tile[index][vector], &mut out[vector * L::LANES..][..L::LANES], accumulate);
             }
+        }
+    } else {
+        // Indexing a copy leaves the tile itself in registers.
+        for (&place, vectors) in places.iter().zip(&std::hint::black_box(tile)) {
+            for (out, &vector) in row(place, sums.shape()[1]).chunks_mut(L::LANES).zip(vectors) {
+                lanes.write(vector, out, accumulate);
+            }
+        }
+    }
+}
+
+/// Adds the products of one step.
+///
+/// # Safety
+///
+/// A factor lies `step` after each start, and `VECTORS` whole vectors lie at `right`.
+#[inline(always)]
+unsafe fn add_step<L: Lanes, const LANEWISE: bool, const VECTORS: usize>(
+    lanes: L,
+    tile: &mut [[L::Vector; VECTORS]],
+    starts: &[*const L::Element; MAX_ROWS],
+    step: u32,
+    right: *const L::Element,
+) {
+    // SAFETY: it is given only the vectors that the caller promises.
+    let vector_at = |first: *const L::Element| unsafe { std::slice::from_raw_parts(first, L::LANES) };
+    let mut vectors = tile[0];
+    for (index, vector) in vectors.iter_mut().enumerate() {
+        let first = right.wrapping_add(index * L::LANES);
+        *vector = lanes.load(vector_at(first));
+        // A step that is short enough to unroll has no time for this.
+        if !LANEWISE && L::UNROLLED == 1 && (index * size_of::<L::Vector>()).is_multiple_of(64) {
+            prefetch::<1>(first.wrapping_add(AHEAD * VECTORS * L::LANES).cast());
+        }
+    }
+    for (sums, start) in tile.iter_mut().zip(starts) {
+        let at = start.wrapping_add(step as usize);
+        // SAFETY: the caller's promise.
+        let factor = if LANEWISE { lanes.load(vector_at(at)) } else { lanes.splat(unsafe { *at }) };
+        for (sum, &vector) in sums.iter_mut().zip(&vectors) {
+            *sum = lanes.mul_add(factor, vector, *sum);
         }
     }
 }

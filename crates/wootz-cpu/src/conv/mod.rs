@@ -3,9 +3,10 @@
 //! A [`phase`] of the outputs is a convolution without inserted zeros. A task copies the inputs under a box of
 //! its pixels into a [`patch`], padding included. There, an element of a window lies at the sum of two offsets,
 //! its pixel's and its tap's, so the [`microkernel`] reads windows in place through two tables. The [`forward`]
-//! pass sums over the taps' table, and the [`gradient`] over the pixels'.
+//! pass sums over the taps' table, and the [`gradient`] over the pixels'. Only [`depthwise`] filters do without a patch.
 
 mod cost;
+mod depthwise;
 mod forward;
 mod gradient;
 mod grid;

@@ -81,11 +81,34 @@ impl PhaseAxis {
     }
 
     /// Those of `taps`, counted from their first, that do not meet padding at `output`.
-    fn inside(&self, output: usize, taps: &Range<usize>, inputs: usize) -> Range<usize> {
+    pub fn inside(&self, output: usize, taps: &Range<usize>, inputs: usize) -> Range<usize> {
         let [stride, dilation] = self.spacing.advance;
         let first = self.origin + (output * stride + taps.start * dilation) as isize;
         let reaching = |input: isize| ((input - first).max(0) as usize).div_ceil(dilation).min(taps.len());
         Some(reaching(0)..reaching(inputs as isize)).filter(|inside| !inside.is_empty()).unwrap_or(0..0)
+    }
+
+    /// The input that a tap meets at an output, if that is [`inside`](Self::inside).
+    pub fn input(&self, output: usize, tap: usize) -> usize {
+        let [stride, dilation] = self.spacing.advance;
+        (output * stride + tap * dilation).wrapping_add_signed(self.origin)
+    }
+
+    /// Cuts `outputs` into runs at which the same taps are inside, and gives those with each.
+    pub fn runs(
+        &self,
+        mut outputs: Range<usize>,
+        inputs: usize,
+    ) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+        std::iter::from_fn(move || {
+            let (start, all) = (outputs.next()?, 0..self.count[1]);
+            let taps = self.inside(start, &all, inputs);
+            if taps == all && !all.is_empty() {
+                let room = inputs - 1 - self.input(start, all.end - 1);
+                outputs.start = outputs.end.min(start + room / self.spacing.advance[0] + 1);
+            }
+            Some((start..outputs.start, taps))
+        })
     }
 }
 
@@ -118,16 +141,24 @@ impl<'a> Phase<'a> {
         [0, 1, 2].map(|axis| self.axes[axis].first[1] + tap[axis] * self.axes[axis].spacing.period[1])
     }
 
-    /// Fills `table` with the rows of the output matrix at which a box of its pixels lies.
+    /// The row of the output matrix at which one of its pixels lies.
+    pub fn place(&self, [image, pixel @ ..]: [usize; 4]) -> usize {
+        (0..3).fold(image, |place, index| {
+            let axis = &self.axes[index];
+            place * self.shape.axes[index].outputs + axis.first[0] + pixel[index] * axis.spacing.period[0]
+        })
+    }
+
+    /// Fills `table` with the places of a box of its pixels.
     pub fn places(&self, pixels: &[Range<usize>; 4], table: &mut Vec<u32>) {
-        let (mut first, mut strides, mut size) = (0, [0; 4], 1);
+        let (mut strides, mut size) = ([0; 4], 1);
         for (index, axis) in self.axes.iter().enumerate().rev() {
             strides[index + 1] = size * axis.spacing.period[0];
-            first += size * axis.first[0] + pixels[index + 1].start * strides[index + 1];
             size *= self.shape.axes[index].outputs;
         }
         strides[0] = size;
-        tabulate(table, first + pixels[0].start * size, pixels.each_ref().map(Range::len), strides);
+        let first = self.place(pixels.each_ref().map(|range| range.start));
+        tabulate(table, first, pixels.each_ref().map(Range::len), strides);
     }
 
     /// Cuts a box's pixels into bands, each with the part of a block's `steps` that it needs. Along the

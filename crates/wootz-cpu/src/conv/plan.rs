@@ -12,7 +12,7 @@ use super::patch::Patch;
 use super::phase::{Partition, Spacing};
 use crate::Cpu;
 use crate::matmul::{cut, useful_threads};
-use crate::plan::Remembered;
+use crate::plan::{Remembered, best_of_each_kind};
 
 /// The most steps that are summed in one run, which bounds the rounding error.
 const MOST_STEPS: usize = 4096;
@@ -30,6 +30,10 @@ const COTANGENTS_SHARE: usize = 1;
 const LINE_CHANNELS: usize = 16;
 /// The most panels of a task.
 const MOST_PANELS: usize = 16;
+/// The groups that count as a panel of [`Method::Depthwise`].
+const DEPTHWISE_PANEL: usize = 128;
+/// The most taps for which it is considered. Their weights are one block, even in the least cache.
+const MOST_DEPTHWISE_TAPS: usize = 512;
 /// The most filters of a group for which vectors may go along anything else.
 const NARROW: usize = 16;
 
@@ -42,6 +46,8 @@ pub struct Problem {
     pub dtype: DType,
     /// Whether it is the weight gradient that is wanted.
     pub is_gradient: bool,
+    /// Whether the channels of an input pixel follow each other.
+    pub has_dense_pixels: bool,
 }
 
 impl Problem {
@@ -87,6 +93,15 @@ pub enum Method {
     Dots,
     /// Filters of several groups, for depthwise filters and narrow groups.
     Lanes,
+    /// Groups of one channel and one filter, which are read in place.
+    Depthwise,
+}
+
+impl Method {
+    /// Whether a vector holds filters of several groups.
+    pub fn spans_groups(self) -> bool {
+        matches!(self, Self::Lanes | Self::Depthwise)
+    }
 }
 
 /// How to compute a convolution or its weight gradient.
@@ -123,6 +138,10 @@ impl Plan {
             Method::Lanes => {
                 (cut(groups, 1, panels * lanes / filters, lanes / gcd(lanes, filters)), filters, 1)
             }
+            Method::Depthwise => {
+                let fitting = machine.cache * WEIGHTS_SHARE / 8 / size_of::<f32>() / problem.shape.taps();
+                (cut(groups, 1, fitting.min(panels * DEPTHWISE_PANEL), LINE_CHANNELS), 1, 1)
+            }
             Method::Dots => (1, cut(filters, 1, panels * vectors, 1), vectors),
             Method::Tiles { .. } => (1, cut(filters, 1, panels * vectors * lanes, vectors * lanes), vectors),
         };
@@ -130,14 +149,14 @@ impl Plan {
         let mut plan =
             Plan { method, lanes, vectors, groups, filters, channels, taps, pixels, boxes: 1, threads: 1 };
         let (width, size) = (plan.width(groups * filters), problem.dtype.widened().size());
-        if method != Method::Lanes {
+        if !method.spans_groups() {
             plan.vectors = cut(width / lanes, 1, vectors, 1);
         }
 
         // Blocks are cut along the channels first, since taps share their inputs.
         let steps = (machine.cache * WEIGHTS_SHARE / 8 / size / width).clamp(1, MOST_STEPS);
         let unit = match method {
-            Method::Lanes => 1,
+            Method::Lanes | Method::Depthwise => 1,
             Method::Tiles { pairs: true } => 2 * LINE_CHANNELS,
             _ => LINE_CHANNELS,
         };
@@ -251,6 +270,7 @@ impl fmt::Display for Plan {
             Method::Tiles { pairs: true } => "tiles of pairs",
             Method::Dots => "dots",
             Method::Lanes => "lanes",
+            Method::Depthwise => "depthwise",
         };
         let (Plan { boxes, channels, .. }, [images, planes, rows, columns]) = (self, self.pixels);
         let (filters, taps) = (self.groups * self.filters, self.taps.iter().product::<usize>());
@@ -264,11 +284,16 @@ impl fmt::Display for Plan {
 fn methods(problem: &Problem, machine: &Machine) -> impl Iterator<Item = Method> + use<> {
     let ConvShape { groups, filters, channels, .. } = problem.shape;
     let is_narrow = filters <= NARROW && problem.dtype.widened() == DType::F32;
+    let is_depthwise = is_narrow && groups > 1 && [channels, filters] == [1, 1] && problem.has_dense_pixels;
     [
         (Method::Tiles { pairs: false }, true),
         (Method::Tiles { pairs: true }, machine.pairs && !problem.is_gradient && channels > 1),
         (Method::Dots, is_narrow && channels > 1),
         (Method::Lanes, is_narrow && groups > 1),
+        (
+            Method::Depthwise,
+            is_depthwise && !problem.is_gradient && problem.shape.taps() <= MOST_DEPTHWISE_TAPS,
+        ),
     ]
     .into_iter()
     .filter_map(|(method, is_legal)| is_legal.then_some(method))
@@ -277,18 +302,12 @@ fn methods(problem: &Problem, machine: &Machine) -> impl Iterator<Item = Method>
 /// For each method, the best plan on one thread, and on several with and without cutting the pixels. The
 /// cheapest comes first.
 fn plans(problem: &Problem, machine: &Machine) -> Vec<Plan> {
-    let mut plans: Vec<(f64, Plan)> = Vec::new();
-    let kind = |plan: &Plan| (plan.method, plan.threads > 1, plan.threads > 1 && plan.splits(problem) > 1);
-    for plan in methods(problem, machine).flat_map(|method| candidates(problem, machine, method)) {
-        let cost = cycles(&plan, problem, machine);
-        match plans.iter_mut().find(|(_, rival)| kind(rival) == kind(&plan)) {
-            Some(rival) if cost < rival.0 => *rival = (cost, plan),
-            Some(_) => {}
-            None => plans.push((cost, plan)),
-        }
-    }
-    plans.sort_by(|a, b| a.0.total_cmp(&b.0));
-    plans.into_iter().map(|(_, plan)| plan).collect()
+    let costed = methods(problem, machine)
+        .flat_map(|method| candidates(problem, machine, method))
+        .map(|plan| (cycles(&plan, problem, machine), plan));
+    best_of_each_kind(costed, |plan| {
+        (plan.method, plan.threads > 1, plan.threads > 1 && plan.splits(problem) > 1)
+    })
 }
 
 /// The widths of a task, and the ways to share each among threads.
@@ -339,7 +358,7 @@ mod tests {
     fn layer(batch: usize, side: usize, [groups, channels, filters]: [usize; 3]) -> Problem {
         let axis = ConvAxis { padding: 1, inputs: side, taps: 3, outputs: side, ..ConvAxis::ABSENT };
         let shape = ConvShape { batch, axes: [ConvAxis::ABSENT, axis, axis], groups, channels, filters };
-        Problem { shape, dtype: DType::F32, is_gradient: false }
+        Problem { shape, dtype: DType::F32, is_gradient: false, has_dense_pixels: true }
     }
 
     #[test]
@@ -349,7 +368,8 @@ mod tests {
             ([1, 64, 64], tiles),
             ([1, 3, 64], tiles),
             ([1, 64, 3], Method::Dots),
-            ([96, 1, 1], Method::Lanes),
+            ([32, 4, 4], Method::Lanes),
+            ([96, 1, 1], Method::Depthwise),
         ];
         for (sizes, method) in cases {
             assert_eq!(plans(&layer(8, 56, sizes), &SERVER)[0].method, method, "{sizes:?}");

@@ -151,6 +151,17 @@ impl<'a> Matrix<'a> {
         }
     }
 
+    /// As [`prefetch_row`](Self::prefetch_row) for the first `bytes` of a row, which as a constant needs no loop.
+    #[inline(always)]
+    pub fn row_prefetcher(&self, bytes: usize) -> impl Fn(usize) + use<> {
+        let (start, pitch) = (self.start, self.strides[0] * self.dtype.size() as isize);
+        #[inline(always)]
+        move |row| {
+            let first = start.wrapping_offset(row as isize * pitch);
+            (0..bytes.div_ceil(64)).for_each(|line| prefetch::<2>(first.wrapping_add(64 * line)));
+        }
+    }
+
     /// One row, which must be dense.
     #[inline(always)]
     pub fn row<T: Pod>(&self, row: usize) -> &'a [T] {

@@ -1,6 +1,6 @@
 //! The cost model: a plan's time, in cycles of a core that does two vector multiply-adds in each.
 //!
-//! The constants were measured on AMD Zen 5 with the `cpu_sweep` example.
+//! The constants were measured on AMD Zen 3 and Zen 5 with the `cpu_sweep` example.
 
 use super::plan::{Machine, Method, Plan};
 use super::problem::{Problem, Side};
@@ -31,6 +31,8 @@ const STREAMED_READ: f64 = 0.06;
 pub const PREFETCHED_READ: f64 = 0.03;
 /// The bytes that could be read in the time that a run takes to get going.
 const RUN_START: f64 = 500.0;
+/// The bytes of a page, and of one way of the first-level cache.
+const PAGE: usize = 4096;
 
 /// The time of `plan` for `problem`, already swapped.
 pub fn cycles(plan: &Plan, problem: &Problem, machine: &Machine) -> f64 {
@@ -72,7 +74,15 @@ fn reading(plan: &Plan, problem: &Problem, machine: &Machine) -> f64 {
     };
     let [left, right] = problem.sides;
     let is_cut_across = !right.is_dense_along() && plan.block[0] < right.lines;
-    let restarts = if is_cut_across { RUN_START / (plan.block[0] as f64 * sizes[1]) } else { 0.0 };
+    let is_cut_along = right.is_dense_along() && plan.block[1] < problem.depth;
+    let run = if is_cut_across {
+        plan.block[0]
+    } else if is_cut_along {
+        plan.block[1]
+    } else {
+        usize::MAX
+    };
+    let restarts = RUN_START / (run as f64 * sizes[1]);
     let (left_bytes, right_bytes) = (bytes(0, rows), bytes(1, columns) * (1.0 + restarts));
     let Method::Tiles { pack, .. } = plan.method else {
         // Only the first of the tasks that share a part of the right side waits for it.
@@ -93,7 +103,7 @@ fn reading(plan: &Plan, problem: &Problem, machine: &Machine) -> f64 {
 fn writing(plan: &Plan, problem: &Problem) -> f64 {
     let ([rows, columns, _], width) = (plan.task, problem.sides[1].lines);
     // Results are usually row-major, so those of a swapped product are transposed on the way out.
-    let each = if plan.swapped && width > 1 { 0.8 } else { 0.1 };
+    let each = if plan.swapped && width > 1 { 1.5 } else { 0.1 };
     // A core that writes part of a row fetches beyond its end, and takes those lines from another core.
     let end = if plan.threads > 1 && columns < width { ROW_END } else { 0.0 };
     rows as f64 * (columns as f64 * each + end)
@@ -126,17 +136,22 @@ fn packing(plan: &Plan, problem: &Problem, machine: &Machine, pack: [bool; 2], p
     // Each of these is for one step of one line.
     let left_cost = match pack[0] {
         true if left.is_dense_along() => 2.0 / lanes,
-        true if left.is_dense_across() => 0.3 + interleave,
+        true if left.is_dense_across() && machine.tile.can_interleave() => 0.3 + interleave,
+        true if left.is_dense_across() => 10.0 / lanes,
         true => 1.5,
         // Each step of each panel touches another cache line, and far apart they collide in the cache.
         false if !left.is_dense_along() => columns * spread(&left, problem) * 0.005,
+        // Lines that are whole pages apart compete for the same sets of the first-level cache.
+        false if (left.strides[0].unsigned_abs() * problem.dtype.size()).is_multiple_of(PAGE) => {
+            columns * 0.03 / lanes
+        }
         false => 0.0,
     };
     let right_cost = match pack[1] {
         true if right.is_dense_across() => 3.0 / lanes + interleave,
         true if right.is_dense_along() && problem.dtype.widened().size() == 4 => 10.0 / lanes,
         true => 1.5,
-        false => rows * spread(&right, problem) * 0.1 / lanes,
+        false => rows * (0.03 + spread(&right, problem) * 0.1) / lanes,
     };
     let calls = pack.iter().filter(|&&packed| packed).count() * depth.div_ceil(plan.block[1]);
     let steps = depth.div_ceil(plan.method.k_per_step());
@@ -158,7 +173,7 @@ fn unpacking(side: &Side, machine: &Machine) -> f64 {
 
 /// How far the steps of a side are spread out in memory: 0 if they follow each other, 1 from a page on.
 fn spread(side: &Side, problem: &Problem) -> f64 {
-    ((side.strides[1].unsigned_abs() * problem.dtype.size()) as f64 / 4096.0).min(1.0)
+    ((side.strides[1].unsigned_abs() * problem.dtype.size()) as f64 / PAGE as f64).min(1.0)
 }
 
 /// The time of a task of dots or axpys.

@@ -5,12 +5,11 @@ use wootz_kernel::{DType, c64};
 use super::live::Live;
 use crate::data::{Matrix, MatrixMut};
 use crate::number::with_number;
-use crate::runtime::chunks;
 use crate::simd::{AnySimd, Baseline, Lanes, Plain, Simd, prefetch, with_simd};
 
 /// The most rows that any tile has.
 const MAX_ROWS: usize = 8;
-/// How many steps ahead the right panel is fetched from the second-level cache.
+/// How many steps ahead a right panel is fetched from the second-level cache.
 const AHEAD: isize = 8;
 /// The steps in a cache line of the left panel.
 const STRETCH: usize = 16;
@@ -32,6 +31,11 @@ impl Tile {
         self.vectors * self.lanes
     }
 
+    /// Whether the lines of two left panels fill the vectors that would copy them side by side.
+    pub fn can_interleave(&self) -> bool {
+        (2 * self.rows).is_multiple_of(self.lanes)
+    }
+
     /// The widest part of it whose columns divide the block of a mask.
     pub fn within_blocks(self) -> Tile {
         Tile { vectors: 1 << self.vectors.ilog2(), ..self }
@@ -50,10 +54,21 @@ pub struct Call<'a> {
     pub sums: MatrixMut<'a>,
     /// Whether to add the product to what `sums` holds. If not, that is never read.
     pub accumulate: bool,
-    /// The offset from `left` to the panel that comes after it, which is fetched meanwhile. Only a hint.
-    pub next_left: isize,
+    /// The panel that comes after `left`, of which a share is fetched meanwhile. Only a hint.
+    pub next_left: Option<Share>,
     /// Where an epilogue will write the tile, which is fetched meanwhile. Only a hint.
     pub destination: Option<Matrix<'a>>,
+}
+
+/// One call's part in fetching a left panel. All in one call would come faster than memory delivers.
+#[derive(Clone, Copy)]
+pub struct Share {
+    /// The offset to that panel from the present one.
+    pub offset: isize,
+    /// Which of the calls this is.
+    pub index: usize,
+    /// The calls that take turns with its cache lines.
+    pub count: usize,
 }
 
 /// Multiplies two panels.
@@ -147,14 +162,14 @@ fn multiply_tile<L: Lanes, const HALF: bool, const VECTORS: usize, const WHOLE: 
                         let first = sums.address::<L::Element>(row, index * L::LANES).cast_mut();
                         // SAFETY: these are dense elements of `sums`, which `call` holds exclusively.
                         let out = unsafe { std::slice::from_raw_parts_mut(first, L::LANES) };
-                        store(lanes, vector, out, call.accumulate);
+                        lanes.write(vector, out, call.accumulate);
                     }
                 }
             } else {
                 // Indexing a copy leaves the tile itself in registers.
                 for (row, vectors) in std::hint::black_box(tile).iter().enumerate().take(rows) {
                     for (out, &vector) in call.sums.row_mut(row).chunks_mut(L::LANES).zip(vectors) {
-                        store(lanes, vector, out, call.accumulate);
+                        lanes.write(vector, out, call.accumulate);
                     }
                 }
             }
@@ -180,49 +195,79 @@ fn multiply_panels<L: Lanes, const VECTORS: usize, const WHOLE: bool>(
         *offset = row.min(rows - 1) as isize * left.strides()[0];
     }
     let mut tile = [[lanes.splat(L::Element::default()); VECTORS]; MAX_ROWS];
-    let (per_stretch, mut fetched) = (if depth < MAX_ROWS * STRETCH { 2 } else { 1 }, 0);
+    let (per_stretch, mut unfetched) = (if depth < MAX_ROWS * STRETCH { 2 } else { 1 }, 0..rows);
+    let (sums, width) = (call.sums.view(), VECTORS * size_of::<L::Vector>());
+    let results = [sums, call.destination.unwrap_or(sums)].map(|matrix| matrix.row_prefetcher(width));
     for run in if WHOLE { Live::ALL } else { call.live }.runs(depth) {
-        let [mut column, mut row] = [left, right].map(|side| side.address::<L::Element>(0, run.start));
-        for steps in chunks(run, STRETCH) {
+        let mut cursors = [left, right].map(|side| side.address::<L::Element>(0, run.start));
+        let mut remaining = run.len();
+        while remaining > 0 {
             // A little at a time, as a burst of prefetches would stall the loop.
-            for row in fetched..rows.min(fetched + per_stretch) {
-                if let Some(destination) = &call.destination {
-                    destination.prefetch_row(row);
-                }
-                call.sums.view().prefetch_row(row);
+            for row in unfetched.by_ref().take(per_stretch) {
+                results.iter().for_each(|prefetch_row| prefetch_row(row));
             }
-            fetched += per_stretch;
-            // Staggered, these cover the next panel's cache lines whichever way it is dense.
-            for (index, offset) in offsets.iter().enumerate().take(height) {
-                prefetch::<2>(
-                    column.wrapping_offset(next_left + offset + 2 * index as isize * left_step).cast(),
-                );
+            if let Some(next) = next_left {
+                let first =
+                    cursors[0].wrapping_offset(next.offset + (next.index * STRETCH) as isize * left_step);
+                // Staggered, these cover the next panel's cache lines whichever way it is dense.
+                let stagger = left.strides()[0] + 2 * left_step;
+                (0..height as isize)
+                    .for_each(|line| prefetch::<2>(first.wrapping_offset(line * stagger).cast()));
             }
-            for _ in steps {
-                let mut vectors = tile[0];
-                for (index, vector) in vectors.iter_mut().enumerate() {
-                    let first = row.wrapping_add(index * L::LANES);
-                    // SAFETY: by the assertions, these are dense elements of `right` at this step.
-                    *vector = lanes.load(unsafe { std::slice::from_raw_parts(first, L::LANES) });
-                    if (index * size_of::<L::Vector>()).is_multiple_of(64) {
-                        prefetch::<1>(first.wrapping_offset(AHEAD * right_step).cast());
+            let mut steps = match next_left {
+                _ if !unfetched.is_empty() => remaining.min(STRETCH),
+                Some(next) => remaining.min(next.count * STRETCH),
+                None => remaining,
+            };
+            remaining -= steps;
+            // Dense panels need no prefetching, and their strides become part of the addresses.
+            let dense = [1, (VECTORS * L::LANES) as isize];
+            if L::UNROLLED > 1 && [left_step, right_step] == dense {
+                for _ in 0..steps / L::UNROLLED {
+                    for _ in 0..L::UNROLLED {
+                        // SAFETY: by the assertions, both panels have every step of a run.
+                        unsafe { add_step(lanes, &mut tile[..height], &offsets, &mut cursors, dense) };
                     }
                 }
-                for (sums, &offset) in tile.iter_mut().zip(&offsets).take(height) {
-                    // SAFETY: by the assertions, this is the element of a row of `left` at this step.
-                    let factor = lanes.splat(unsafe { *column.offset(offset) });
-                    for (sum, &vector) in sums.iter_mut().zip(&vectors) {
-                        *sum = lanes.mul_add(factor, vector, *sum);
-                    }
-                }
-                (column, row) = (column.wrapping_offset(left_step), row.wrapping_offset(right_step));
+                steps %= L::UNROLLED;
+            }
+            for _ in 0..steps {
+                let ahead = cursors[1].wrapping_offset(AHEAD * right_step).cast::<u8>();
+                (0..width.div_ceil(64)).for_each(|line| prefetch::<1>(ahead.wrapping_add(64 * line)));
+                // SAFETY: as above.
+                unsafe {
+                    add_step(lanes, &mut tile[..height], &offsets, &mut cursors, [left_step, right_step])
+                };
             }
         }
     }
     tile
 }
 
+/// Adds the product of a column of the left panel and a row of the right one, and moves on to the next.
+///
+/// # Safety
+///
+/// The column has an element at each offset, and the row has `VECTORS` whole vectors.
 #[inline(always)]
-fn store<L: Lanes>(lanes: L, vector: L::Vector, out: &mut [L::Element], accumulate: bool) {
-    lanes.store(if accumulate { lanes.add(lanes.load(out), vector) } else { vector }, out);
+unsafe fn add_step<L: Lanes, const VECTORS: usize>(
+    lanes: L,
+    tile: &mut [[L::Vector; VECTORS]],
+    offsets: &[isize; MAX_ROWS],
+    [column, row]: &mut [*const L::Element; 2],
+    [left_step, right_step]: [isize; 2],
+) {
+    let mut vectors = tile[0];
+    for (index, vector) in vectors.iter_mut().enumerate() {
+        // SAFETY: the caller's promise.
+        *vector = lanes.load(unsafe { std::slice::from_raw_parts(row.add(index * L::LANES), L::LANES) });
+    }
+    for (sums, &offset) in tile.iter_mut().zip(offsets) {
+        // SAFETY: the caller's promise.
+        let factor = lanes.splat(unsafe { *column.offset(offset) });
+        for (sum, &vector) in sums.iter_mut().zip(&vectors) {
+            *sum = lanes.mul_add(factor, vector, *sum);
+        }
+    }
+    (*column, *row) = (column.wrapping_offset(left_step), row.wrapping_offset(right_step));
 }

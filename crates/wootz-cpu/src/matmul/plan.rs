@@ -10,7 +10,7 @@ use super::problem::{Problem, Side};
 use super::quantized::is_vectorised;
 use super::streams::{FEW_ROWS, STEPS};
 use crate::Cpu;
-use crate::plan::Remembered;
+use crate::plan::{Remembered, best_of_each_kind};
 
 /// The steps of a block of the right side: enough that loading and storing a tile costs little.
 const BLOCK_STEPS: usize = 768;
@@ -148,10 +148,10 @@ impl Plan {
     }
 }
 
-/// The size of nearly equal pieces of `length`: at least `parts` of them, in whole `unit`s up to `most`.
+/// The size of nearly equal pieces of `length`: a multiple of `parts` of them, in whole `unit`s up to `most`.
 pub fn cut(length: usize, parts: usize, most: usize, unit: usize) -> usize {
     let units = length.div_ceil(unit);
-    (units.div_ceil(parts.max(units.div_ceil((most / unit).max(1)))) * unit).min(length)
+    (units.div_ceil(units.div_ceil((most / unit).max(1)).max(1).next_multiple_of(parts)) * unit).min(length)
 }
 
 impl fmt::Display for Plan {
@@ -211,23 +211,15 @@ fn grids(parts: usize) -> impl Iterator<Item = [usize; 3]> {
 /// For each main loop, the best plan on one thread, and on several with and without splitting `k`. The
 /// cheapest comes first.
 fn plans(problem: &Problem, machine: &Machine) -> Vec<Plan> {
-    let mut plans: Vec<(f64, Plan)> = Vec::new();
-    for swapped in [false, true] {
-        let problem = &problem.swapped(swapped);
-        let kind = |plan: &Plan| (plan.method, plan.swapped, plan.threads > 1, plan.task[2] < problem.depth);
-        for method in methods(problem, machine) {
-            for plan in candidates(problem, machine, method, swapped) {
-                let cost = cycles(&plan, problem, machine);
-                match plans.iter_mut().find(|(_, rival)| kind(rival) == kind(&plan)) {
-                    Some(rival) if cost < rival.0 => *rival = (cost, plan),
-                    Some(_) => {}
-                    None => plans.push((cost, plan)),
-                }
-            }
-        }
-    }
-    plans.sort_by(|a, b| a.0.total_cmp(&b.0));
-    plans.into_iter().map(|(_, plan)| plan).collect()
+    let problems = [false, true].map(|swapped| (swapped, problem.swapped(swapped)));
+    let costed = problems.iter().flat_map(|(swapped, problem)| {
+        methods(problem, machine)
+            .flat_map(|method| candidates(problem, machine, method, *swapped))
+            .map(|plan| (cycles(&plan, problem, machine), plan))
+    });
+    best_of_each_kind(costed, |plan| {
+        (plan.method, plan.swapped, plan.threads > 1, plan.task[2] < problem.depth)
+    })
 }
 
 /// The ways to share one main loop among threads.

@@ -121,9 +121,20 @@ impl<'a> Sink<'a> {
     ///
     /// Nothing else uses that part of the results meanwhile.
     pub unsafe fn direct(&self, task: &Task) -> Option<MatrixMut<'a>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.direct_every(1, task) }
+    }
+
+    /// The same for just the first of every `step` rows of a task.
+    ///
+    /// # Safety
+    ///
+    /// Nothing else uses those rows of the task meanwhile.
+    pub unsafe fn direct_every(&self, step: usize, task: &Task) -> Option<MatrixMut<'a>> {
         // SAFETY: the caller's promise; and the elements of an output are distinct.
-        self.is_direct()
-            .then(|| unsafe { MatrixMut::assume_exclusive(self.destination(task).expect("rows are dense")) })
+        self.is_direct().then(|| unsafe {
+            MatrixMut::assume_exclusive(self.destination(task).expect("rows are dense").every(step))
+        })
     }
 
     /// Takes a task's finished sums, which are dense.
@@ -144,10 +155,8 @@ impl<'a> Sink<'a> {
     pub unsafe fn finish_every(&self, step: usize, task: &Task, mut sums: &[u8], scratch: &mut [u8]) {
         let (height, width) = (task.rows.len().div_ceil(step), task.columns.len());
         let Some(program) = &self.epilogue else {
-            // SAFETY: the caller's promise; and the elements of an output are distinct.
-            let into = unsafe {
-                MatrixMut::assume_exclusive(self.destination(task).expect("rows are dense").every(step))
-            };
+            // SAFETY: the caller's promise.
+            let into = unsafe { self.direct_every(step, task) }.expect("there is no epilogue");
             return copy(self.simd, Matrix::new(sums, self.dtype, [height, width], width), into);
         };
         let (first, pitch) =

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use super::Task;
 use super::live::{Live, alike};
 use super::loader::Loader;
-use super::microkernel::{Call, Microkernel, Tile, microkernel, widening_pairs};
+use super::microkernel::{Call, Microkernel, Share, Tile, microkernel, widening_pairs};
 use super::packing::{Operand, Packing, Panels, line_pitch};
 use super::plan::Plan;
 use super::sink::Sink;
@@ -167,8 +167,7 @@ impl<'a, 's> Tiled<'a, 's> {
         let tile = self.tile;
         let left_packing = match self.pack[0] {
             false => Packing::InPlace,
-            true if left.prefers_lines() => Packing::Lines,
-            // Two panels together fill the vectors that copy them.
+            true if left.prefers_lines() || !tile.can_interleave() => Packing::Lines,
             true => Packing::Interleaved(2 * tile.rows),
         };
         let width = tile.columns().min(task.columns.len().next_multiple_of(tile.lanes));
@@ -205,21 +204,25 @@ impl<'a, 's> Tiled<'a, 's> {
         // Lines that are read in place are looked at panel by panel, as they arrive in cache.
         let is_group_delicate = matches!(left, Panels::Interleaved { .. }) && could_underflow(0..shape[0]);
 
+        let right_panels: SmallVec<[_; 16]> = chunks(0..shape[1], tile.columns())
+            .map(|columns| {
+                let panel = right.get(columns.start..columns.end.next_multiple_of(tile.lanes));
+                (panel, lives[columns.start >> self.alike.ilog2()], columns)
+            })
+            .filter(|(_, live, _)| !(accumulate && live.is_empty()))
+            .collect();
         for rows in chunks(0..shape[0], tile.rows) {
-            let next_left =
-                if part.rows.start + rows.end < task.rows.end { left.distance(tile.rows) } else { 0 };
+            let next_offset = (part.rows.start + rows.end < task.rows.end).then(|| left.distance(tile.rows));
             let is_delicate =
                 is_group_delicate || (matches!(left, Panels::Cut(_)) && could_underflow(rows.clone()));
             let kernel = self.widening.as_ref().filter(|_| is_delicate).unwrap_or(&self.kernel);
             let left = left.get(rows.clone());
-            for columns in chunks(0..shape[1], tile.columns()) {
-                let live = lives[columns.start >> self.alike.ilog2()];
-                if accumulate && live.is_empty() {
-                    continue;
-                }
-                let right = right.get(columns.start..(columns.end + tile.lanes - 1) & !(tile.lanes - 1));
+            for (index, &(right, live, ref columns)) in right_panels.iter().enumerate() {
+                // Under masks, calls differ in their steps, so each fetches its own.
+                let (index, count) = if pattern.is_some() { (0, 1) } else { (index, right_panels.len()) };
+                let next_left = next_offset.map(|offset| Share { offset, index, count });
                 let destination = output.map(|output| output.part(rows.clone(), columns.clone()));
-                let sums = sums.part_mut(rows.clone(), columns);
+                let sums = sums.part_mut(rows.clone(), columns.clone());
                 kernel.multiply(&mut Call { left, right, live, sums, accumulate, next_left, destination });
             }
         }

@@ -28,6 +28,17 @@ impl Avx2 {
     }
 }
 
+/// Writes the first half if it fits. Returns the half that comes next, and the room that is left.
+#[inline(always)]
+fn store_piece<const N: usize>([first, second]: [[f32; N]; 2], into: &mut [f32]) -> ([f32; N], &mut [f32]) {
+    if into.len() < N {
+        return (first, into);
+    }
+    let (piece, rest) = into.split_at_mut(N);
+    piece.copy_from_slice(&first);
+    (second, rest)
+}
+
 impl Target for Avx2 {
     const FUSED: bool = true;
 
@@ -48,6 +59,8 @@ impl Lanes for Avx2 {
     const LANES: usize = 8;
     const TILE_ROWS: usize = 6;
     const TILE_VECTORS: usize = 2;
+    /// Counting would be an eighth of so short a step, which tells when two threads share a core.
+    const UNROLLED: usize = 4;
 
     #[inline(always)]
     fn splat(self, value: f32) -> __m256 {
@@ -66,11 +79,14 @@ impl Lanes for Avx2 {
 
     #[inline(always)]
     fn store(self, vector: __m256, into: &mut [f32]) {
-        match into.first_chunk_mut::<8>() {
-            Some(whole) => *whole = cast(vector),
-            // SAFETY: `self` proves the instruction, and the mask keeps it inside the slice.
-            None => unsafe { _mm256_maskstore_ps(into.as_mut_ptr(), self.mask(into.len()), vector) },
+        if let Some(whole) = into.first_chunk_mut::<8>() {
+            return *whole = cast(vector);
         }
+        // In up to three pieces, as a masked store takes AMD's cores dozens of operations.
+        let [low, high]: [[f32; 4]; 2] = cast(vector);
+        let (quad, into) = store_piece([low, high], into);
+        let (pair, into) = store_piece::<2>(cast(quad), into);
+        store_piece::<1>(cast(pair), into);
     }
 
     #[inline(always)]

@@ -45,6 +45,8 @@ pub trait Lanes: Target {
     const TILE_ROWS: usize;
     /// The vectors in a row of that tile.
     const TILE_VECTORS: usize;
+    /// The steps of a microkernel that share the counting of one turn of its loop.
+    const UNROLLED: usize = 1;
 
     /// `value` in every lane.
     fn splat(self, value: Self::Element) -> Self::Vector;
@@ -60,6 +62,12 @@ pub trait Lanes: Target {
 
     /// `a · b + c`.
     fn mul_add(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
+
+    /// As [`store`](Self::store); or adds `vector` to what is there, which is otherwise never read.
+    #[inline(always)]
+    fn write(self, vector: Self::Vector, into: &mut [Self::Element], accumulate: bool) {
+        self.store(if accumulate { self.add(self.load(into), vector) } else { vector }, into);
+    }
 }
 
 /// The most lanes that any vector has.
