@@ -118,6 +118,8 @@ fn other_spellings_of_npy_load() -> Result<()> {
     let parts = [1f32, -2.0].map(f32::to_be_bytes).concat();
     assert_eq!(load(npy(1, "'>c8'", "False", "()", &parts))?.item::<c64>()?, c64::new(1.0, -2.0));
     assert_eq!(load(npy(1, "\"|V2\"", "False", "(1, )", &[0x80, 0x3f]))?.to_vec::<bf16>()?, [bf16::ONE]);
+    let of_python_2 = load(npy(1, "u'|?'", "False", "(1L, 2L)", &[0, 1]))?;
+    assert_eq!((of_python_2.shape(), of_python_2.to_vec::<bool>()?), (&[1, 2][..], vec![false, true]));
     let zip64 = npz(SimpleFileOptions::default().large_file(true), &npy(1, "'|i1'", "False", "()", &[255]));
     assert_eq!(read(Format::Npz, &zip64)?.into_arrays()?["w"].item::<i8>()?, -1);
     Ok(())

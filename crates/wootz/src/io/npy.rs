@@ -11,6 +11,9 @@ const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy's own limit.
 const LONGEST_HEADER: u64 = 10_000;
 const ALIGNMENT: usize = 64;
+/// But for these, the dict is JSON5. Python 2 wrote `3L` for a long integer, and `u'a'` for Unicode.
+const TO_JSON5: [(&str, &str); 7] =
+    [("(", "["), (")", "]"), ("True", "true"), ("False", "false"), ("L,", ","), ("L]", "]"), ("u'", "'")];
 
 struct Header {
     dtype: DType,
@@ -53,8 +56,7 @@ fn parse(text: &str) -> Result<Header, Fault> {
     if text.matches(['{', '(', '[']).count() > 2 {
         return Err("the header is nested: structured dtypes are not supported".into());
     }
-    // But for its tuple and its truth value, the dict is JSON5.
-    let json = text.replace('(', "[").replace(')', "]").replace("True", "true").replace("False", "false");
+    let json = TO_JSON5.iter().fold(text.to_owned(), |text, (python, json)| text.replace(python, json));
     let Ok(Value::Object(entries)) = json5::from_str(&json) else {
         return Err(format!(
             "the header is not a Python dict: {:.100}",
@@ -79,6 +81,7 @@ fn parse(text: &str) -> Result<Header, Fault> {
 /// The dtype that a string such as `<f4` names, and whether it is big-endian.
 fn parse_dtype(descr: &str) -> Option<(DType, bool)> {
     let code = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr);
+    let code = if code == "?" { "b1" } else { code };
     let dtype = DType::ALL.into_iter().find(|&dtype| type_code(dtype) == code)?;
     Some((dtype, descr.starts_with('>')))
 }

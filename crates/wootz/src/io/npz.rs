@@ -15,6 +15,8 @@ const LARGE_MEMBER: usize = 1 << 31;
 
 pub(super) fn read(reader: impl Read + Seek, length: u64) -> Result<Arrays, Fault> {
     let mut archive = ZipArchive::new(reader).map_err(|error| format!("truncated, or not npz: {error}"))?;
+    // No checksum covers the directory, and damage to it could rename arrays or leave some out.
+    archive.validate_header_consistency()?;
     let (mut arrays, mut unclaimed) = (Arrays::new(), length);
     for index in 0..archive.len() {
         let member = archive.by_index(index)?;
@@ -33,7 +35,10 @@ pub(super) fn read(reader: impl Read + Seek, length: u64) -> Result<Arrays, Faul
             ));
         }
         unclaimed -= packed;
-        arrays.insert(name.to_string(), read_member(member, size).map_err(|fault| in_array(name, fault))?);
+        let array = read_member(member, size).map_err(|fault| in_array(name, fault))?;
+        if arrays.insert(name.to_string(), array).is_some() {
+            return Err(in_array(name, "two members have that name".into()));
+        }
     }
     Ok(arrays)
 }
