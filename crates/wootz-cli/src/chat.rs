@@ -8,6 +8,9 @@ use serde_json::{Value, json};
 
 use crate::checkpoint::{CHAT_TEMPLATE, Checkpoint, TOKENIZER_CONFIG};
 
+/// Thousands of times what a real template needs for two messages. It stops one that would loop for days.
+const MOST_INSTRUCTIONS: u64 = 1_000_000;
+
 pub struct ChatTemplate {
     source: String,
     /// `bos_token` and the like, which a template may use.
@@ -54,6 +57,7 @@ impl ChatTemplate {
 /// The dialect that `transformers` gives its templates.
 fn environment() -> Environment<'static> {
     let mut environment = Environment::new();
+    environment.set_fuel(Some(MOST_INSTRUCTIONS));
     environment.set_trim_blocks(true);
     environment.set_lstrip_blocks(true);
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);

@@ -243,6 +243,43 @@ fn what_would_run_wrongly_is_refused_by_name() {
 }
 
 #[test]
+fn no_number_in_the_config_causes_a_panic() {
+    let names = "vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads \
+        head_dim max_position_embeddings rms_norm_eps rope_theta eos_token_id";
+    let model = Model::new();
+    let config: Value = serde_json::from_slice(&fs::read(model.path("config.json")).unwrap()).unwrap();
+    for name in names.split(' ') {
+        for number in [0, (1 << 31) - 2, u64::MAX] {
+            let mut changed = config.clone();
+            changed[name] = number.into();
+            model.write("config.json", changed);
+            let output =
+                model.generate(&["--tokens", "62", "--max-tokens", "1", "--device", "cpu"]).output().unwrap();
+            assert!(matches!(output.status.code(), Some(0 | 1)), "{name} {number}: {output:?}");
+        }
+    }
+}
+
+#[test]
+fn a_file_that_is_nested_or_loops_without_end_is_refused() {
+    let (nested, loops) =
+        ("[".repeat(100_000), "{% for _ in range(9999) %}".repeat(3) + &"{% endfor %}".repeat(3));
+    for (file, text, cause) in [
+        ("config.json", &nested[..], "config.json"),
+        ("tokenizer.json", &format!("{{\"model\": {nested}"), "tokenizer.json"),
+        ("tokenizer_config.json", &nested, "tokenizer_config.json"),
+        ("chat_template.jinja", &format!("{{{{ {nested}"), "template failed"),
+        ("chat_template.jinja", "{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "template failed"),
+        ("chat_template.jinja", "{{ 'a' * 10 ** 15 }}", "template failed"),
+        ("chat_template.jinja", &loops, "template failed"),
+    ] {
+        let model = Model::new();
+        model.write(file, text);
+        assert_refused(model.generate(&["hi"]), cause);
+    }
+}
+
+#[test]
 fn bad_arguments_and_files_are_refused() {
     let model = Model::new();
     assert_refused(model.generate(&["--tokens", "1,257"]), "token 257");

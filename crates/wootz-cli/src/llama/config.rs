@@ -102,6 +102,7 @@ impl Config {
         let (heads, groups) = (config.num_attention_heads, config.groups());
         for (name, size, most) in [
             ("vocab_size", config.vocab_size, Shape::MAX_LENGTH),
+            ("hidden_size", config.hidden_size, Shape::MAX_LENGTH),
             ("num_hidden_layers", config.num_hidden_layers, MOST_LAYERS),
             ("num_attention_heads", heads, Shape::MAX_LENGTH),
             ("num_key_value_heads", groups, heads),
