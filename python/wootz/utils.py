@@ -12,6 +12,8 @@ __all__ = ["tree_flatten", "tree_map", "tree_map_with_path", "tree_merge", "tree
 IsLeaf = Callable[[Any], bool] | None
 
 _BRANCHES = (dict, list, tuple)
+# Paths come from files, where one long number must not fill the memory.
+_MOST_GAPS = 1 << 16
 
 
 def _children(branch: Any) -> Iterable[tuple[Any, Any]]:
@@ -92,7 +94,10 @@ def tree_unflatten(tree: Iterable[tuple[str, Any]] | Mapping[str, Any]) -> Any:
         groups.setdefault(key, {})[below] = leaf
     children = {key: tree_unflatten(group) for key, group in groups.items()}
     if all(key.isdecimal() and key == str(int(key)) for key in children):
-        return [children.get(str(position), {}) for position in range(max(map(int, children), default=-1) + 1)]
+        last = max(map(int, children), default=-1)
+        if last - len(children) >= _MOST_GAPS:
+            raise ValueError(f"[tree_unflatten] the position {last} would leave more than {_MOST_GAPS} gaps in a list")
+        return [children.get(str(position), {}) for position in range(last + 1)]
     return children
 
 

@@ -6,14 +6,23 @@ use crate::{Array, DType, HostView, Result, Scalar};
 
 /// Of an axis longer than twice this, only this many entries at each end are shown.
 const EDGE: usize = 3;
+/// Many short axes elide nothing. Where the elements might take more characters than this, only the shape is shown.
+const LONGEST_TEXT: f64 = 1e8;
 
 impl Array {
     /// Evaluates the array and prints it, as `array([1, 2], dtype=int32)`.
     ///
     /// Floats get `decimals` digits after the point, or by default six significant digits.
     pub fn to_text(&self, decimals: Option<u16>) -> Result<String> {
-        let mut text = String::from("array(");
-        write_block(&mut text, &self.host_view()?, self.shape(), 0, "array([".len(), decimals);
+        let (mut text, view) = (String::from("array("), self.host_view()?);
+        let lengths = self.shape().iter().take_while(|&&length| length > 0);
+        let shown: f64 = lengths.map(|&length| length.min(2 * EDGE) as f64).product();
+        let each = "array([".len() + self.ndim() + usize::from(decimals.unwrap_or(6));
+        if shown * each as f64 > LONGEST_TEXT {
+            text += &format!("[...], shape={}", self.spec().shape);
+        } else {
+            write_block(&mut text, &view, self.shape(), 0, "array([".len(), decimals);
+        }
         Ok(text + ", dtype=" + self.dtype().name() + ")")
     }
 }

@@ -16,6 +16,7 @@ use std::f64::consts::SQRT_2;
 use std::hash::{BuildHasher, RandomState};
 
 use crate::linalg::square_root;
+use crate::ops::limits::{MOST_COLUMNS, check_count};
 use crate::ops::positions;
 use crate::{
     Array, DType, Device, Error, Operand, Result, Run, Scalar, Shape, Side, broadcast_shapes, keep, select,
@@ -166,6 +167,7 @@ pub fn multivariate_normal(
             return Err(Error::invalid("multivariate_normal", reason));
         }
     };
+    check_count("multivariate_normal", "variables", length, MOST_COLUMNS)?;
     let noise = normal(0, 1, &shape, DType::F32, key)?;
     if length == 0 {
         return noise.add(mean);

@@ -61,7 +61,7 @@ def _fan(a: mx.array, mode: Fan) -> int:
         raise ValueError(f"a Glorot or He initialiser needs a weight of at least 2 axes, not shape {a.shape}")
     if mode not in ("fan_in", "fan_out"):
         raise ValueError(f"mode must be 'fan_in' or 'fan_out', not {mode!r}")
-    return math.prod(a.shape[1:] if mode == "fan_in" else a.shape[:-1])
+    return max(math.prod(a.shape[1:] if mode == "fan_in" else a.shape[:-1]), 1)
 
 
 def _centred_normal(a: mx.array, std: float, dtype: mx.Dtype) -> mx.array:

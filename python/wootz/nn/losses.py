@@ -202,6 +202,8 @@ def triplet_loss(
     reduction: Reduction = "none",
 ) -> mx.array:
     """By how much each anchor fails to be `margin` nearer to its positive than to its negative, in the `p`-norm."""
+    if p == 0:
+        raise ValueError("[triplet_loss] p cannot be 0")
 
     def distance(others: mx.array) -> mx.array:
         return ((mx.abs(anchors - others) ** p).sum(axis) + eps) ** (1 / p)

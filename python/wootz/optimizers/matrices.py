@@ -120,7 +120,7 @@ class Muon(Optimizer):
         if step.ndim >= 2:
             # The iteration is made for half types, and far faster in them.
             matrix = _orthogonalised(step.astype(state["v"].dtype).flatten(1), self.ns_steps)
-            step = widened(matrix.reshape(step.shape)) * max(1, step.shape[-2] / step.shape[-1]) ** 0.5
+            step = widened(matrix.reshape(step.shape)) * max(1, step.shape[-2] / max(step.shape[-1], 1)) ** 0.5
         return parameter - self.learning_rate * step
 
 

@@ -45,9 +45,8 @@ fn convert(object: &Object, choose: &dyn Fn(DType) -> DType, depth: usize) -> Re
     }
     let (shape, mut numbers) = (first_lengths(object, depth)?, Vec::new());
     // Lists that share their items can stand for far more numbers than memory holds.
-    let size = shape.iter().fold(1, |size: usize, &length| size.saturating_mul(length));
-    let too_many = |_| PyMemoryError::new_err(format!("out of memory for lists of shape {shape}"));
-    numbers.try_reserve_exact(size).map_err(too_many)?;
+    let size = shape.iter().fold(1, |size: usize, &length| size.saturating_mul(length.max(1)));
+    numbers.try_reserve_exact(size).map_err(|_| too_many(&shape))?;
     if gather(object, &shape, &mut numbers)? {
         from_numbers(&numbers, &shape, choose)
     } else if is_list(object) {
@@ -91,6 +90,10 @@ fn gather(object: &Object, shape: &[usize], numbers: &mut Vec<Scalar>) -> Result
     Ok(true)
 }
 
+fn too_many(shape: &[usize]) -> PyErr {
+    PyMemoryError::new_err(format!("out of memory for lists of shape {}", Shape::from(shape)))
+}
+
 fn ragged() -> Exception {
     value_error("cannot make an array of ragged lists: at each depth, all must have one length")
 }
@@ -121,8 +124,10 @@ fn from_numbers(numbers: &[Scalar], shape: &[usize], choose: &dyn Fn(DType) -> D
 
 /// `array.tolist()`.
 pub fn from_array<'py>(py: Python<'py>, array: &Array) -> Result<Object<'py>> {
-    // A broadcast that no memory could hold fails here, rather than list by list.
+    // What no memory could hold fails here, rather than list by list: a broadcast, or the rows of an empty array.
     let view = py.detach(|| array.contiguous()?.host_view())?;
+    let items = array.shape().iter().take_while(|&&length| length > 0).product();
+    Vec::<Object>::new().try_reserve_exact(items).map_err(|_| too_many(array.shape()))?;
     Ok(block(py, &view, array.shape(), &mut (0..))?)
 }
 

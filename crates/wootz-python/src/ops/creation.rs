@@ -9,7 +9,7 @@ use wootz::{Array, DType, Operand, Scalar};
 use super::ops;
 use crate::arguments::{Ints, Object, Strict, length, number, operand};
 use crate::dtype::{Dtype, or};
-use crate::error::{Result, expected, type_error};
+use crate::error::{Result, expected, type_error, value_error};
 
 ops! {
     pub fn register;
@@ -82,6 +82,9 @@ fn counted(
     step: Option<Scalar>,
     dtype: Option<Dtype>,
 ) -> Result<Array> {
+    if let (None, Some(number)) = (&dtype, [start, stop].into_iter().flatten().find(is_beyond_int64)) {
+        return Err(value_error(format!("[arange] the bound {} does not fit int64", number.real())));
+    }
     let given = [start, stop, step].into_iter().flatten().map(|number| Operand::Scalar(number).dtype());
     let dtype = or(dtype, given.fold(DType::Bool, DType::promote));
     let (start, stop) = match (start, stop) {
@@ -89,4 +92,8 @@ fn counted(
         _ => (0.into(), start.or(stop).ok_or_else(|| type_error("arange needs a bound to stop at"))?),
     };
     Ok(wootz::arange(start, stop, step.unwrap_or(1.into()), dtype)?)
+}
+
+fn is_beyond_int64(number: &Scalar) -> bool {
+    matches!(*number, Scalar::Int(integer) if i64::try_from(integer).is_err())
 }

@@ -5,11 +5,11 @@ use pyo3::types::PyTuple;
 use wootz::{Array, BlockMasks, MatrixIndices};
 
 use super::{LAST, ops};
-use crate::arguments::{Arrays, Object, Strict, is_list, length};
+use crate::arguments::{Arrays, Ints, Object, Strict, is_list, length};
 use crate::array::ArrayObject;
 use crate::device::Target;
 use crate::dtype::{Dtype, or};
-use crate::error::{Result, value_error};
+use crate::error::{Result, type_error, value_error};
 
 ops! {
     fn register_table;
@@ -71,9 +71,11 @@ pub(super) fn given(array: Option<Strict>) -> Option<Array> {
 /// The axes of each operand of `tensordot`, where the lesser has `rank`.
 fn summed_axes(axes: Option<Object>, rank: usize) -> Result<[Vec<isize>; 2]> {
     if let Some(lists) = axes.as_ref().filter(|axes| is_list(axes)) {
-        let lists: Vec<Vec<isize>> = lists.extract()?;
-        return lists
-            .try_into()
+        let list = |axes: PyResult<Object>| match axes?.extract()? {
+            Ints::Many(axes) => Ok(axes),
+            Ints::One(axis) => Err(type_error(format!("[tensordot] needs lists of axes, not {axis}"))),
+        };
+        return (lists.try_iter()?.map(list).collect::<Result<Vec<_>>>()?.try_into())
             .map_err(|_| value_error("[tensordot] needs one list of axes for each operand"));
     }
     let count: isize = axes.map_or(Ok(2), |count| count.extract())?;

@@ -179,7 +179,8 @@ fn flattened(array: &Array, first: isize, last: isize) -> wootz::Result<Array> {
 }
 
 fn rolled(array: &Array, shifts: &Ints, axes: Option<Ints>) -> Result<Array> {
-    let total = shifts.iter().fold(0isize, |total, &shift| total.wrapping_add(shift));
+    let total = shifts.iter().try_fold(0isize, |total, &shift| total.checked_add(shift));
+    let total = total.ok_or_else(|| value_error("[roll] the shifts add up to more than 64 bits hold"))?;
     let Some(axes) = axes else { return Ok(along(array, None)?.0.roll(total, 0)?.reshape(array.shape())?) };
     let steps: Vec<_> = match (shifts, &axes) {
         (Ints::One(_), _) | (_, Ints::One(_)) => axes.iter().map(|&axis| (total, axis)).collect(),

@@ -2,6 +2,7 @@
 //!
 //! Everything here is transposed, so that a column is a row of neighbours in memory.
 
+use crate::ops::limits::{MOST_COLUMNS, check_count};
 use crate::ops::positions;
 use crate::{Array, DType, Error, Result, Shape, Span, concatenate, eye, keep, select, zeros};
 
@@ -32,6 +33,7 @@ pub fn qr(a: &Array) -> Result<(Array, Array)> {
         return Ok((zeros(&batched(m, 0), dtype)?, zeros(&batched(0, n), dtype)?));
     }
 
+    check_count("qr", "reflections", k, MOST_COLUMNS)?;
     // Scaling a column changes only that column of `r`, and keeps its squares from overflowing.
     let scales = a.abs()?.max(keep(-2))?.stop_gradient()?;
     let scales = select(scales.equal(0)?, 1, scales)?;

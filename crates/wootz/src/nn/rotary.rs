@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use super::rotary_rates::{Divisors, Rates, Request};
+use crate::ops::limits::{MOST_STEPS, check_count};
 use crate::ops::positions;
 use crate::{Array, DType, Device, Error, Operand, Result, Scalar, Shape, concatenate};
 
@@ -49,6 +50,7 @@ impl Rotary {
                 format!("needs a positive, even number of features, not {features}"),
             ));
         }
+        check_count(OP, "features", features, MOST_STEPS)?;
         Ok(Rotary { pairs: features / 2, divisors: Divisors::PowersOf(base), interleaved: false, scale: 1.0 })
     }
 

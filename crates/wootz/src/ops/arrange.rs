@@ -2,6 +2,7 @@
 
 use super::axes::resolve_axis;
 use super::creation::positions;
+use super::limits::{MOST_STEPS, check_count};
 use super::transpose::moved;
 use crate::{Array, Axes, DType, Error, Operand, Result, Shape, Span, concatenate, eye, select, tri};
 
@@ -51,7 +52,9 @@ impl Array {
 
     /// The entries along `axis`, each without that axis.
     pub fn unstack(&self, axis: isize) -> Result<Vec<Array>> {
-        (0..self.dim(axis)?).map(|index| self.narrow(axis, index..index + 1)?.squeeze(axis)).collect()
+        let length = self.shape()[self.axis("unstack", axis)?];
+        check_count("unstack", "pieces", length, MOST_STEPS)?;
+        (0..length).map(|index| self.narrow(axis, index..index + 1)?.squeeze(axis)).collect()
     }
 
     /// `parts` equal pieces along `axis`.
@@ -61,6 +64,7 @@ impl Array {
             let reason = format!("an axis of length {length} does not divide into {parts} equal parts");
             return Err(Error::invalid("split", reason));
         }
+        check_count("split", "pieces", parts, MOST_STEPS)?;
         (0..parts)
             .map(|part| self.narrow(axis, part * (length / parts)..(part + 1) * (length / parts)))
             .collect()

@@ -4,6 +4,7 @@ use wootz_kernel::Factors;
 
 use super::broadcast::with_rank;
 use crate::eval::StepBuilder;
+use crate::graph::Spec;
 use crate::{Array, DType, Error, Result, Shape};
 
 /// The shapes of `a` and `b` as matrices that can be multiplied: a vector on the left is a row, and one on the right
@@ -36,7 +37,8 @@ pub(super) fn product_shape(op: &'static str, left: &[usize], right: &[usize]) -
         let (a, b) = (Shape::from(left), Shape::from(right));
         Error::invalid(op, format!("the batch axes of shapes {a} and {b} cannot be broadcast together"))
     })?;
-    Ok(batch.followed_by(&[m, n]))
+    let shape = batch.followed_by(&[m, n]);
+    Spec::check_limits(op, &shape).map(|()| shape)
 }
 
 /// A shape of matrices without its rows if they come from a vector, and likewise its columns.

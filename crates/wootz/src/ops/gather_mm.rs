@@ -22,12 +22,18 @@ pub struct MatrixIndices {
 }
 
 impl MatrixIndices {
-    /// The batch axes of the result, from those of the operands.
-    pub(super) fn batch(&self, left: &[usize], right: &[usize]) -> Result<Shape> {
-        broadcast_shapes([
+    /// The batch axes of the result, from those of the operands. With each `matrix`, they keep to the limits.
+    pub(super) fn batch(
+        &self,
+        op: &'static str,
+        [left, right]: [&[usize]; 2],
+        matrix: [usize; 2],
+    ) -> Result<Shape> {
+        let batch = broadcast_shapes([
             self.lhs.as_ref().map_or(left, Array::shape),
             self.rhs.as_ref().map_or(right, Array::shape),
-        ])
+        ])?;
+        Spec::check_limits(op, &batch.followed_by(&matrix)).map(|()| batch)
     }
 
     /// Whether there is only one array, and it is said to be sorted.
@@ -55,7 +61,7 @@ pub fn gather_mm(a: &Array, b: &Array, indices: &MatrixIndices) -> Result<Array>
     }
     let (dtype, [left, right]) = (real_dtype(OP, a, b)?, matrix_shapes(OP, a, b)?);
     let ((of_a, [m, k]), (of_b, [_, n])) = (split_batch(&left), split_batch(&right));
-    let batch = indices.batch(&of_a, &of_b)?;
+    let batch = indices.batch(OP, [&of_a, &of_b], [m, n])?;
     let sides = [
         Side::new(OP, &a.astype(dtype)?, &left, lhs, &batch)?,
         Side::new(OP, &b.astype(dtype)?, &right, rhs, &batch)?,

@@ -27,6 +27,7 @@ mod gather_mm;
 mod hadamard;
 mod identity;
 mod index;
+pub(crate) mod limits;
 mod masked_mm;
 mod matmul;
 mod norm;

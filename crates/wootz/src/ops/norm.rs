@@ -181,10 +181,10 @@ impl Joint for Norm {
         };
         let mut y = x.widened()?.normalised(self.centred, None, None, self.eps)?;
         if let Some(weight) = self.weight {
-            y = y * per_example(weight)?;
+            y = y.mul(per_example(weight)?)?;
         }
         if let Some(bias) = self.bias {
-            y = y + per_example(bias)?;
+            y = y.add(per_example(bias)?)?;
         }
         Ok(vec![y.astype(x.dtype())?])
     }

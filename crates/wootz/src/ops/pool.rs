@@ -74,6 +74,7 @@ impl Sweep {
         self.size.div_ceil(self.stride)
     }
 
+    /// Those that lie in some window, so at most one for each tap.
     fn phases(self, length: usize) -> Vec<Phase> {
         let phase = |first: usize| {
             let (count, padded) = ((length - first).div_ceil(self.stride), first + self.padding);
@@ -84,7 +85,8 @@ impl Sweep {
                 windows: starts.map(|start| Span::from(start..start + count)).collect(),
             }
         };
-        (0..self.stride.min(length)).map(phase).collect()
+        let first_under = |tap: usize| (tap + self.stride - self.padding % self.stride) % self.stride;
+        (0..self.size.min(self.stride)).map(first_under).filter(|&first| first < length).map(phase).collect()
     }
 }
 

@@ -3,6 +3,7 @@
 use super::operand::inexact;
 use super::reduce::reduced_shape;
 use super::transpose::moved;
+use crate::graph::Spec;
 use crate::{Array, Axes, DType, Error, Operand, Result, Run, Shape, concatenate, keep, ones, select, zeros};
 
 /// Up to this length, comparing with every entry in one kernel costs less than a gather for each halving.
@@ -108,6 +109,7 @@ impl Array {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn unique(&self, size: usize, filling: Option<Operand>) -> Result<Unique> {
+        Spec::check_limits("unique", &[size])?;
         let filling = filling.map(|filling| filling.to_array(self.dtype())).transpose()?;
         if let Some(several) = filling.as_ref().filter(|filling| filling.size() != 1) {
             let reason = format!("needs one value to fill with, not shape {}", Shape::from(several.shape()));

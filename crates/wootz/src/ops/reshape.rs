@@ -2,6 +2,7 @@
 
 use wootz_kernel::Layout;
 
+use super::limits::check_count;
 use crate::graph::{Call, Lowering, Primitive, Spec, Tangents, ViewRule};
 use crate::{Array, Axes, Error, Result, Shape};
 
@@ -51,6 +52,7 @@ impl Array {
     pub fn expand_dims(&self, axes: impl Into<Axes>) -> Result<Array> {
         let axes = axes.into();
         let rank = self.ndim() + axes.count().unwrap_or(0);
+        check_count("expand_dims", "axes", rank, Shape::MAX_RANK)?;
         let (added, mut old) = (axes.resolve("expand_dims", rank)?, self.shape().iter().copied());
         let shape = (0..rank).filter_map(|axis| if added.contains(&axis) { Some(1) } else { old.next() });
         self.reshape(&shape.collect::<Shape>())

@@ -1,5 +1,6 @@
 //! Counts, differences, means and variances. Half types are widened first, so that a large sum cannot overflow.
 
+use super::limits::{MOST_STEPS, check_count};
 use super::operand::inexact;
 use crate::{Array, Axes, DType, Result, keep};
 
@@ -39,6 +40,7 @@ impl Array {
         if times >= self.shape()[self.axis("diff", axis)?] {
             return self.narrow(axis, ..0);
         }
+        check_count("diff", "differences", times, MOST_STEPS)?;
         (0..times).try_fold(self.clone(), |x, _| x.narrow(axis, 1..)?.sub(x.narrow(axis, ..-1)?))
     }
 

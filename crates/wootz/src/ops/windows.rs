@@ -2,8 +2,13 @@
 
 use wootz_kernel::Layout;
 
+use super::positions;
+use super::selection::Selection;
 use crate::graph::{Call, Lowering, Primitive, Spec, Tangents, ViewRule};
 use crate::{Array, Error, Result, Shape, Span, zeros};
+
+/// A gradient of more pieces than this is one scatter, rather than a sum with a term for each.
+const MOST_PIECES: usize = 64;
 
 impl Array {
     /// Every `step`th run of `size` neighbours along `axis`, which becomes two axes: the run, then the place in it.
@@ -65,6 +70,12 @@ impl Primitive for Windows {
     /// are cut into pieces of a row, and each kind of piece is added to consecutive rows.
     fn vjp(&self, call: &Call, cotangent: &Array, _: usize) -> Result<Option<Array>> {
         let (Windows { axis, count, size, step }, input) = (*self, &call.inputs[0]);
+        if size.div_ceil(step) > MOST_PIECES {
+            let places = positions(&[count, 1])?.mul(step as i64)?.add(positions(&[size])?)?;
+            return Selection::entries("windows", input.shape(), &places, axis)?
+                .totals(input, cotangent)
+                .map(Some);
+        }
         let rows = Windows { count: input.shape()[axis].div_ceil(step), size: step, ..*self };
         let mut total = zeros(&rows.shape(input.shape()), input.dtype().widened())?;
         for (row, start) in (0..size).step_by(step).enumerate() {

@@ -48,7 +48,7 @@ impl Schedule {
 
     /// The rate after `step` updates.
     pub fn at(&self, step: &Array) -> Result<Array> {
-        (self.0)(&step.astype(DType::F32)?)
+        (self.0)(&step.astype(DType::F32)?)?.broadcast_for("schedule", step.shape())
     }
 }
 

@@ -19,5 +19,5 @@ def per_axis(layer: object, name: str, setting: PerAxis, rank: int) -> tuple[int
 
 def initial_weight(fan_in: int, *shape: int) -> mx.array:
     """Uniform draws within 1 / sqrt(fan_in) of zero."""
-    bound = math.sqrt(1 / fan_in)
+    bound = math.sqrt(1 / max(fan_in, 1))
     return mx.random.uniform(-bound, bound, shape)

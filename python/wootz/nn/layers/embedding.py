@@ -14,7 +14,7 @@ class Embedding(Module):
 
     def __init__(self, num_embeddings: int, dims: int) -> None:
         super().__init__()
-        self.weight = mx.random.normal((num_embeddings, dims), scale=math.sqrt(1 / dims))
+        self.weight = mx.random.normal((num_embeddings, dims), scale=math.sqrt(1 / max(dims, 1)))
 
     def _extra_repr(self) -> str:
         return f"{self.weight.shape[0]}, {self.weight.shape[1]}"

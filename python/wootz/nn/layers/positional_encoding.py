@@ -91,9 +91,10 @@ class ALiBi(Module):
     def create_alibi_slope(num_heads: int, dtype: mx.Dtype = mx.float32) -> mx.array:
         """The cost of one position for each head, as `[num_heads, 1, 1]`."""
         # A power of two of the heads gets a geometric series, and the others fall between its first terms.
-        regular = 1 << (num_heads.bit_length() - 1)
-        terms = [*range(1, regular + 1), *(head + 0.5 for head in range(num_heads - regular))]
-        return mx.array([2 ** (-8 * term / regular) for term in terms], dtype)[:, None, None]
+        regular = 1 << (max(num_heads, 1).bit_length() - 1)
+        heads = mx.arange(num_heads, dtype=mx.float64)
+        terms = mx.where(heads < regular, heads + 1, heads - regular + 0.5)
+        return (2 ** (-8 * terms / regular)).astype(dtype)[:, None, None]
 
     @staticmethod
     def create_alibi_matrix(

@@ -18,7 +18,8 @@ class Packed(Module):
     def _pack(self, weight: mx.array, group_size: int | None, bits: int | None, mode: str) -> None:
         self.weight, self.scales, *biases = mx.quantize(weight, group_size, bits, mode)
         self.biases = biases[0] if biases else None
-        columns = weight.shape[-1]
+        if not (columns := weight.shape[-1]):
+            raise ValueError(f"[{type(self).__name__}] a weight of shape {weight.shape} has no columns to pack")
         self.group_size = group_size or columns // self.scales.shape[-1]
         self.bits = bits or 32 * self.weight.shape[-1] // columns
         self.mode = mode
@@ -96,7 +97,7 @@ class QuantizedEmbedding(Packed):
     ) -> None:
         super().__init__()
         self.num_embeddings, self.dims = num_embeddings, dims
-        self._pack(mx.random.normal((num_embeddings, dims), scale=math.sqrt(1 / dims)), group_size, bits, mode)
+        self._pack(mx.random.normal((num_embeddings, dims), scale=math.sqrt(1 / max(dims, 1))), group_size, bits, mode)
 
     @classmethod
     def from_embedding(

@@ -43,7 +43,7 @@ class MultiHeadAttention(Module):
         bias: bool = False,
     ) -> None:
         super().__init__()
-        if dims % num_heads:
+        if num_heads < 1 or dims % num_heads:
             raise ValueError(f"[MultiHeadAttention] {dims} features do not make {num_heads} heads")
         self.num_heads = num_heads
         self.query_proj = Linear(query_input_dims or dims, dims, bias)
@@ -55,7 +55,7 @@ class MultiHeadAttention(Module):
         """A mixture of `values` for each query. All three are `[batch, length, features]`, with a value for each key."""
         projected = self.query_proj(queries), self.key_proj(keys), self.value_proj(values)
         q, k, v = (mx.unflatten(x, -1, (self.num_heads, -1)).swapaxes(-3, -2) for x in projected)
-        heads = mx.fast.scaled_dot_product_attention(q, k, v, scale=q.shape[-1] ** -0.5, mask=mask)
+        heads = mx.fast.scaled_dot_product_attention(q, k, v, scale=max(q.shape[-1], 1) ** -0.5, mask=mask)
         return self.out_proj(heads.swapaxes(-3, -2).flatten(-2))
 
     @staticmethod

@@ -34,6 +34,9 @@ class Upsample(Module):
         self.scale_factor = (
             tuple(map(float, scale_factor)) if isinstance(scale_factor, Sequence) else float(scale_factor)
         )
+        scales = self.scale_factor if isinstance(self.scale_factor, tuple) else [self.scale_factor]
+        if not all(0 < scale < math.inf for scale in scales):
+            raise ValueError(f"[Upsample] scale_factor must be positive and finite, not {scale_factor}")
         self.mode = mode
         self.align_corners = align_corners
         self.antialias = antialias
@@ -70,7 +73,7 @@ class Upsample(Module):
 
     def _interpolated(self, x: mx.array, axis: int, scale: float) -> mx.array:
         length, shrink = x.shape[axis], min(scale, 1) if self.antialias else 1
-        reach = math.ceil((1 if self.mode == "linear" else 2) / shrink)
+        reach = math.ceil(min((1 if self.mode == "linear" else 2) / shrink, length + 2))  # no tap past that counts
         places = self._places(length, scale)
         taps = mx.floor(places) + mx.arange(1 - reach, reach + 1)[:, None]
         inside = mx.clip(taps, 0, length - 1)
@@ -79,7 +82,8 @@ class Upsample(Module):
             weights = weights * (taps == inside)
             weights = weights / weights.sum(0)
         weights = weights.reshape(*weights.shape, *[1] * (x.ndim - axis - 1))
-        terms = [mx.take(x, tap, axis) * weight for tap, weight in zip(inside.astype(mx.int32), weights)]
+        pairs = zip(mx.unstack(inside.astype(mx.int32)), mx.unstack(weights))
+        terms = [mx.take(x, tap, axis) * weight for tap, weight in pairs]
         return functools.reduce(operator.add, terms)
 
 

@@ -15,7 +15,7 @@ pub fn spread(items: usize, each: f64, gpu: &Gpu) -> f64 {
 
 /// Reading or writing rows that lie far apart. Memory moves 64 bytes at the least.
 pub fn scattered_rows(rows: usize, row_bytes: usize, gpu: &Gpu) -> f64 {
-    (rows * row_bytes.max(64)) as f64 / gpu.bandwidth
+    rows as f64 * row_bytes.max(64) as f64 / gpu.bandwidth
 }
 
 pub fn sorting(sorting: Sorting, entries: usize, gpu: &Gpu) -> f64 {

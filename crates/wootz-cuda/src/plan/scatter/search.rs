@@ -35,8 +35,8 @@ impl SearchPlan {
     pub(super) fn new(sizes: Sizes, in_place: bool) -> Option<SearchPlan> {
         let Sizes { count, targets, .. } = sizes;
         // Idle blocks are cheaper than a launch for the copy, as long as all run at once.
-        let is_by_target =
-            targets <= count || (!in_place && targets * blocks_per_row(sizes) * count <= 1 << 21);
+        let is_by_target = targets <= count
+            || (!in_place && (targets * blocks_per_row(sizes)).saturating_mul(count) <= 1 << 21);
         let warps = count.div_ceil(SEGMENT).next_power_of_two();
         (count <= MOST_POSITIONS).then_some(SearchPlan { warps, is_by_target })
     }

@@ -35,7 +35,7 @@ pub fn gather_qmm(x: &Array, w: &Quantized, transpose: bool, indices: &MatrixInd
         return gather_mm(x, &orientation.expanded(w)?, indices);
     }
     let ((of_x, [m, k]), (of_w, [_, n])) = (split_batch(&left), split_batch(&right));
-    let batch = indices.batch(&of_x, &of_w)?;
+    let batch = indices.batch(OP, [&of_x, &of_w], [m, n])?;
     let x = if w.global_scale.is_some() { wide_in_range(x)? } else { x.astype(dtype)? };
     let rows = Side::new(OP, &x, &left, lhs, &batch)?;
     let picks = Side::new(OP, &w.scales, w.scales.shape(), rhs, &batch)?.indices;
