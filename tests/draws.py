@@ -21,6 +21,12 @@ def seeds(count):
     return range(math.ceil(count / 40) if IS_QUICK else count)
 
 
+def chosen_seeds(count):
+    """Those of `WOOTZ_TEST_SEEDS=start:stop`, or else `seeds(count)`."""
+    chosen = os.environ.get("WOOTZ_TEST_SEEDS")
+    return range(*map(int, chosen.split(":"))) if chosen else seeds(count)
+
+
 class Draw(random.Random):
     """Draws arguments for `lib`, and remembers the arrays among them."""
 

@@ -5,14 +5,13 @@
 
 import functools
 import inspect
-import os
 import re
 from pathlib import Path
 
 import mlx.core
 import pytest
 import wootz.core
-from draws import IS_QUICK, seeds
+from draws import IS_QUICK, chosen_seeds, seeds
 from oracle.differential import trials
 from oracle.differential.allowances import ALLOWANCES
 from oracle.differential.arguments import ARGUMENTS, SAME_AS
@@ -21,7 +20,7 @@ from oracle.differential.server import Server
 from oracle.differential.signatures import documented, find, public_names
 
 USUAL_SEEDS = seeds(100)
-SEEDS = range(*map(int, os.environ["WOOTZ_TEST_SEEDS"].split(":"))) if "WOOTZ_TEST_SEEDS" in os.environ else USUAL_SEEDS
+SEEDS = chosen_seeds(100)
 
 OUR_OWN = "allow_tf32 set_allow_tf32 explain max_pool avg_pool"
 # What takes no drawn arguments, by the file that tests it.

@@ -29,6 +29,8 @@ pub mod dlpack;
 mod eval;
 mod graph;
 mod host;
+#[cfg(test)]
+mod hostile_test;
 pub mod io;
 pub mod linalg;
 pub mod nn;

@@ -6,8 +6,6 @@ import inspect
 import operator
 import re
 
-import mlx.core
-
 MODULES = ["random", "fast", "linalg"]
 
 
@@ -32,6 +30,8 @@ def public_names(mx):
 @functools.cache
 def documented(name):
     """MLX's first signature for `name`, with each default as its source text. None for an operator or a property."""
+    import mlx.core  # only here, as the hostile tests use this package without it
+
     if "__" in name or name.startswith("ArrayAt") or inspect.isdatadescriptor(function := find(mlx.core, name)):
         return None
     line = re.match(r"\w+(\(.*\))", function.__doc__.partition(" ->")[0])

@@ -23,6 +23,8 @@ mod schedule;
 mod snapshot;
 mod turns;
 
+#[cfg(test)]
+pub(crate) use explain::descriptions;
 pub use explain::{Explanation, KernelReport, explain};
 pub(crate) use lower::{Epilogue, StepBuilder};
 pub use pause::set_interrupt_handler;
