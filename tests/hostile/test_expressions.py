@@ -10,7 +10,7 @@ import re
 import pytest
 import wootz.core as mx
 import wootz.optimizers as optim
-from draws import chosen_seeds
+from draws import IS_QUICK, chosen_seeds
 from hostile.extremes import DTYPES, FLOATS, INTEGERS, LENGTHS
 from hostile.trial import exercise, refusable
 from oracle.differential.arguments import ARGUMENTS
@@ -39,6 +39,10 @@ mx.set_cache_limit(mx.set_cache_limit(1)); mx.set_memory_limit(mx.set_memory_lim
 within(mx.printoptions(precision=3), lambda: repr(mx.array([0.5, 2j]))); utils.tree_unflatten({"a.%d.b" % 2: 1})
 reloaded(mx.save, "npy", mx.zeros((2, 0))); reloaded(mx.savez, "npz", mx.array(1))
 reloaded(mx.savez_compressed, "npz", mx.array(1)); reloaded(mx.save_safetensors, "safetensors", {"a": mx.array(1)}, {"b": "c"})
+mx.distributed.all_sum(normal(2, 3)); mx.distributed.all_max(normal(2, 3)); mx.distributed.all_min(normal(2, 3))
+mx.distributed.all_gather(normal(2, 3)); mx.distributed.sum_scatter(normal(2, 3)); mx.distributed.send(normal(2), 0)
+mx.distributed.recv((2, 3), mx.int8, 0); mx.distributed.recv_like(normal(2), 0); mx.distributed.init().split(0, 1)
+nn.average_gradients([normal(2, 3)], None, 64)
 optim.clip_grad_norm([normal(2, 3)], 0.5); optim.exponential_decay(0.1, 0.5)(mx.array(2))
 optim.step_decay(0.1, 0.5, 2)(mx.array(3)); optim.cosine_decay(0.1, 4, 0.0)(mx.array(3))
 optim.join_schedules([optim.linear_schedule(0.1, 0.5, 4)] * 1, [])(mx.array(3))
@@ -111,6 +115,7 @@ def try_expression(text, seed):
         exercise(rng, function, arrays)
 
 
+@pytest.mark.skipif(IS_QUICK, reason="`test_ops.py` reaches the same kernels")
 @pytest.mark.parametrize("text", EXPRESSIONS, ids=lambda text: text[:60])
 def test_expression(text):
     for seed in chosen_seeds(12):

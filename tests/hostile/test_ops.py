@@ -19,6 +19,8 @@ from oracle.differential.signatures import find
 from oracle.differential.tolerances import ULPS
 
 SEEDS = chosen_seeds(30)
+# Operators and methods have code of their own, but no kernels of their own.
+NAMES = [name for name in ARGUMENTS if name not in SAME_AS or (name.startswith("array.") and not IS_QUICK)]
 # These read every element when they are called, which for a vast array is right but takes all day.
 READING = {"array.tolist", *(f"array.{name}" for name in BUILTINS)}
 # These build nodes for each entry of an axis.
@@ -82,7 +84,7 @@ def try_call(name, seed):
     return results is not None
 
 
-@pytest.mark.parametrize("name", [name for name in ARGUMENTS if name not in SAME_AS or name.startswith("array.")])
+@pytest.mark.parametrize("name", NAMES)
 def test_op(name):
     answered = sum(try_call(name, seed) for seed in SEEDS)
     assert IS_QUICK or len(SEEDS) < 30 or answered, "every call was refused"

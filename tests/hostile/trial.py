@@ -18,6 +18,7 @@ def refusable():
         yield
     except REFUSALS as error:
         assert str(error), f"a {type(error).__name__} names no cause"
+        assert not re.match(r"(cuda|wgpu):\d+: (?!no such device)", str(error)), "a bad call reached the driver"
 
 
 def extent(a):

@@ -122,6 +122,12 @@ fn other_spellings_of_npy_load() -> Result<()> {
     assert_eq!((of_python_2.shape(), of_python_2.to_vec::<bool>()?), (&[1, 2][..], vec![false, true]));
     let zip64 = npz(SimpleFileOptions::default().large_file(true), &npy(1, "'|i1'", "False", "()", &[255]));
     assert_eq!(read(Format::Npz, &zip64)?.into_arrays()?["w"].item::<i8>()?, -1);
+    // As wootz writes a large array.
+    let mut streamed = ZipWriter::new_stream(Vec::new());
+    streamed.start_file("w.npy", SimpleFileOptions::default().large_file(true)).unwrap();
+    streamed.write_all(&npy(1, "'|i1'", "False", "()", &[7])).unwrap();
+    let streamed = streamed.finish().unwrap().into_inner();
+    assert_eq!(read(Format::Npz, &streamed)?.into_arrays()?["w"].item::<i8>()?, 7);
     Ok(())
 }
 

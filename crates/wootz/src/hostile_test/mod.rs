@@ -36,7 +36,10 @@ fn settle(arrays: &Vec<Array>, evaluates: bool) -> Result<()> {
         }
     }
     let costs = explain(arrays)?.kernels.into_iter().map(|kernel| kernel.operations + kernel.bytes as u128);
-    if evaluates && costs.fold(0, u128::saturating_add) <= SMALL { eval(arrays) } else { Ok(()) }
+    if !evaluates || costs.fold(0, u128::saturating_add) > SMALL {
+        return Ok(());
+    }
+    eval(arrays).inspect_err(|error| assert!(!matches!(error, Error::Device { .. }), "{error}"))
 }
 
 fn shapes(arrays: &[Array]) -> Vec<&[usize]> {
