@@ -196,5 +196,5 @@ impl fmt::Display for Explanation {
 /// The descriptions of those kernels, for a test to hand to any planner.
 #[cfg(test)]
 pub(crate) fn descriptions(arrays: &[crate::Array]) -> Result<Vec<Kernel>> {
-    Ok(Plan::new(Snapshot::take(arrays)?)?.steps.iter().flat_map(|step| step.kernels.clone()).collect())
+    Ok(Plan::new(&Snapshot::take(arrays)?)?.steps.iter().flat_map(|step| step.kernels.clone()).collect())
 }
