@@ -4,6 +4,7 @@ from . import core as mx
 
 
 def widened(x: mx.array) -> mx.array:
+    """A half type as float32, and any other as it is."""
     return x.astype(mx.float32) if x.dtype in _HALVES else x
 
 
