@@ -72,8 +72,9 @@ impl Device {
         self.backend().map(|backend| backend.set_memory_limits(limits))
     }
 
-    /// Gives the memory that the device's pool keeps for reuse back to the system.
+    /// Gives the memory that the device's pool keeps for reuse back to the system, and that of remembered plans.
     pub fn clear_cache(self) -> Result<()> {
+        crate::eval::forget_plans();
         self.backend().map(Backend::clear_cache)
     }
 

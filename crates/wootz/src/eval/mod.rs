@@ -28,6 +28,7 @@ pub(crate) use explain::descriptions;
 pub use explain::{Explanation, KernelReport, explain};
 pub(crate) use lower::{Epilogue, StepBuilder};
 pub use pause::set_interrupt_handler;
+pub(crate) use remembered::forget_plans;
 pub(crate) use replay::Replay;
 pub(crate) use routine::Routines;
 

@@ -60,6 +60,13 @@ pub(super) fn plan(snapshot: &Snapshot, make: impl FnOnce() -> Result<Plan>) -> 
     Ok(plan)
 }
 
+/// Frees the plans. One that is needed again is kept at its next use.
+pub(crate) fn forget_plans() {
+    let mut graph = lock();
+    let Remembered { plans, nodes, .. } = REMEMBERED.get_mut(&mut graph);
+    (*plans, *nodes) = Default::default();
+}
+
 /// All that planning reads of a snapshot, but for the order of the calls: that only chooses among valid plans.
 fn describe(snapshot: &Snapshot, key: &mut Key) {
     for (node, entry) in snapshot.entries.iter().enumerate() {

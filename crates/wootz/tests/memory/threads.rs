@@ -185,6 +185,7 @@ fn sixteen_threads_share_arrays() -> Result<()> {
         let _paused = running.write();
         shared.slots.iter().try_for_each(|slot| slot.lock().unwrap().check())?;
         let cached = device.memory_usage()?.cached;
+        // The pool's blocks and the remembered plans have bounds of their own, and would hide a slow leak.
         Device::Cpu.clear_cache()?;
         let (active, heap) = (device.memory_usage()?.active, HEAP.load(Relaxed));
         println!(
