@@ -4,9 +4,9 @@
     python bench/generate_large.py
 
 The weights are drawn on the card, which needs 20 GB. Each token has to read all of them but the table of embeddings.
-The rate counts every token after the first, with a warm kernel cache. The bandwidth is that of a copy by PyTorch, and
-counts the bytes that it reads and those that it writes. The logits after some decoding are checked
-against those that the same tokens give as a prompt, which takes other kernels.
+The rate counts every token after the first. It is the better of two runs, of which the first fills the kernel cache.
+The bandwidth is that of a copy by PyTorch, and counts the bytes that it reads and those that it writes. The logits
+after some decoding are checked against those that the same tokens give as a prompt, through other kernels.
 """
 
 import argparse
@@ -88,8 +88,8 @@ def main() -> None:
         command = [args.wootz, "generate", "--model", scratch, "--random-weights", "--seed", "0", "--ignore-eos"]
         command += ["--device", "cuda", "--dtype", "bfloat16"]
         error = decoding_error(command, Path(scratch))
-        _, notes = generate(command, PROMPT, args.tokens)
-    rate = float(re.findall(r"decode: \d+ tokens, ([\d.]+) tokens/s", notes)[0])
+        notes = "".join(generate(command, PROMPT, args.tokens)[1] for _ in range(2))
+    rate = max(map(float, re.findall(r"decode: \d+ tokens, ([\d.]+) tokens/s", notes)))
     read = rate * bytes_per_token(CONFIG)
     print(f"{rate:.1f} tokens/s, {1e3 / rate:.2f} ms a token, {read / 1e9:.0f} GB/s of weights")
     copied = copy_bandwidth()
