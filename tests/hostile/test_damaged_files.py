@@ -123,9 +123,10 @@ def sharing_bytes(copies):
 
 def test_a_member_that_could_unpack_to_what_it_claims_takes_no_memory_for_what_it_lacks():
     data = bytearray(zipped({"a.npy": claiming(55_000) + random.Random(0).randbytes(3 << 20)}))
-    struct.pack_into("<I", data, data.rindex(b"PK\x01\x02") + 24, len(claiming(55_000)) + 55_000**2)
+    for size in 22, data.rindex(b"PK\x01\x02") + 24:  # in the member's header, and in the directory
+        struct.pack_into("<I", data, size, len(claiming(55_000)) + 55_000**2)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    with pytest.raises((RuntimeError, MemoryError)):
+    with pytest.raises((RuntimeError, MemoryError), match="fill whole buffer|cannot allocate"):
         mx.load(io.BytesIO(data), "npz")
     assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 2 * peak
 

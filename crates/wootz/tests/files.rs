@@ -210,7 +210,9 @@ fn bad_archives_are_refused() {
 
     let mut boastful = npz(SimpleFileOptions::default(), &npy(1, "'|u1'", "False", "(2000000000,)", &[]));
     let size_in_directory = find(&boastful, b"PK\x01\x02") + 24;
-    boastful[size_in_directory..][..4].copy_from_slice(&(1u32 << 31).to_le_bytes());
+    for size in [22, size_in_directory] {
+        boastful[size..][..4].copy_from_slice(&(1u32 << 31).to_le_bytes());
+    }
     assert_refused(read(Format::Npz, &boastful), "claims a size of 2147483648 bytes");
 
     assert_refused(read(Format::Npz, &npz(stored, b"a pickle, perhaps")), "array \"w\": not an npy file");

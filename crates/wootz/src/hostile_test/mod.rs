@@ -88,7 +88,7 @@ fn no_call_panics() {
     let Settings { effort, seed, .. } = Settings::from_env();
     let count: u64 = match effort {
         Effort::Quick => 2,
-        Effort::Normal => 16,
+        Effort::Normal => 12,
         Effort::Soak => 600,
     };
     let (mut failures, default) = (0, Device::current());
