@@ -84,3 +84,7 @@ def test_a_failure_repeats_and_spares_other_arrays():
 
 def test_an_array_of_many_short_axes_prints_as_its_shape():
     assert repr(mx.broadcast_to(1, (2,) * 32)) == f"array([...], shape={(2,) * 32}, dtype=int32)"
+
+
+def test_a_kernel_that_no_memory_holds_is_explained_without_a_plan():
+    assert "no memory holds" in mx.explain(mx.ones((2**29, 2**20)) @ mx.ones((2**20, 2**29)))

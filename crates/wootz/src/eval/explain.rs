@@ -75,13 +75,22 @@ fn report(step: &Step, kernels: &mut Vec<KernelReport>) -> Result<()> {
             problem,
             fused: formula.map_or(Vec::new(), op_names),
             device: step.device,
-            plan: step.device.backend()?.plans(kernel).swap_remove(0),
+            plan: match fits_some_memory(kernel) {
+                true => step.device.backend()?.plans(kernel).swap_remove(0),
+                false => "none, as no memory holds its arrays".into(),
+            },
             in_place: kernel.outputs().iter().any(is_donated),
             operations,
             bytes: views.map(View::bytes).fold(0, usize::saturating_add),
         });
     }
     Ok(())
+}
+
+/// Planners count in `usize`, and rely on allocation failing first where that could overflow.
+fn fits_some_memory(kernel: &Kernel) -> bool {
+    const MOST_BYTES: u64 = 1 << 45;
+    kernel.inputs().into_iter().chain(kernel.outputs()).all(|view| view.bytes() as u64 <= MOST_BYTES)
 }
 
 /// The problem in words, the formula if there is one, and the count of operations.
@@ -196,5 +205,6 @@ impl fmt::Display for Explanation {
 /// The descriptions of those kernels, for a test to hand to any planner.
 #[cfg(test)]
 pub(crate) fn descriptions(arrays: &[crate::Array]) -> Result<Vec<Kernel>> {
-    Ok(Plan::new(&Snapshot::take(arrays)?)?.steps.iter().flat_map(|step| step.kernels.clone()).collect())
+    let steps = Plan::new(&Snapshot::take(arrays)?)?.steps;
+    Ok(steps.iter().flat_map(|step| step.kernels.clone()).filter(fits_some_memory).collect())
 }

@@ -52,7 +52,7 @@ pub fn cycles(
     depth: usize,
     gpu: &Gpu,
 ) -> f64 {
-    let unpacked = (blocks.div_ceil(gpu.sms) * tile.n * depth) as f64;
+    let unpacked = blocks.div_ceil(gpu.sms) as f64 * (tile.n * depth) as f64;
     tile.cycles(product, blocks, depth, tile.resident_on(product, gpu), gpu)
         + unpacked * weights.instructions(tile.step == Step::Mma) * EACH_INSTRUCTION
 }
