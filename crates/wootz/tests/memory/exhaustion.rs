@@ -114,5 +114,5 @@ fn any_allocation_may_fail_on_the_cpu() -> Result<()> {
 #[test]
 #[ignore = "it takes all of the GPU's memory, which other programs may need"]
 fn any_allocation_may_fail_on_the_gpu() -> Result<()> {
-    squeeze(Device::gpus()[0], 256 << 10)
+    squeeze(*Device::gpus().first().expect("there is a GPU"), 256 << 10)
 }
