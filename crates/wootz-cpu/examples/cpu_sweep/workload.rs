@@ -101,9 +101,9 @@ impl Operands<'_> {
             }
             Work::GatherMm(experts) => self.gathered(experts)?,
             Work::Conv(layer) => self.forward(layer.shape(false), false)?,
-            Work::ConvTranspose(layer) => self.backward(layer.shape(true))?,
+            Work::ConvTranspose(layer) => self.forward(layer.shape(true).backward(), true)?,
             Work::ConvGradient(layer) if layer.wrt.as_deref() == Some("input") => {
-                self.backward(layer.shape(false))?
+                self.forward(layer.shape(false).backward(), true)?
             }
             Work::ConvGradient(layer) => self.weight_gradient(layer.shape(false))?,
             Work::Other => return Ok(None),
@@ -199,18 +199,6 @@ impl Operands<'_> {
         };
         let epilogue = Formula::product(self.dtype);
         Ok(Kernel::Conv(Conv { shape, input, weight, allow_tf32: false, epilogue, outputs: vec![output] }))
-    }
-
-    fn backward(&mut self, shape: ConvShape) -> Result<Kernel> {
-        let axes = shape.axes.map(|axis| ConvAxis {
-            stride: 1,
-            input_dilation: axis.stride,
-            padding: ((axis.taps - 1) * axis.kernel_dilation) as isize - axis.padding,
-            inputs: axis.outputs,
-            outputs: axis.inputs,
-            ..axis
-        });
-        self.forward(ConvShape { axes, channels: shape.filters, filters: shape.channels, ..shape }, true)
     }
 
     fn weight_gradient(&mut self, shape: ConvShape) -> Result<Kernel> {
