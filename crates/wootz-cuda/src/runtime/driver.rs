@@ -46,7 +46,7 @@ pub fn device_count() -> usize {
 
 /// A handle that the driver lets any thread use.
 #[derive(Clone, Copy)]
-pub struct Handle<T>(T);
+pub struct Handle<T>(pub(super) T);
 
 // SAFETY: the driver's objects do their own locking, and only its handles are wrapped.
 unsafe impl<T> Send for Handle<T> {}

@@ -27,6 +27,11 @@ impl Functions {
     fn get(&self, launch: &Launch) -> Option<Function> {
         self.loaded.read().unwrap_or_else(PoisonError::into_inner).get(launch.key.words()).copied()
     }
+
+    /// Of threads that load a variant at once, all get the first one's handle: a graph may hold that already.
+    fn keep(&self, key: &[u64], function: Function) -> Function {
+        *self.loaded.write().unwrap_or_else(PoisonError::into_inner).entry(key.into()).or_insert(function)
+    }
 }
 
 /// A variant that is not loaded yet.
@@ -87,8 +92,7 @@ impl Cuda {
         // SAFETY: the cubin is fresh from NVRTC, or has passed the cache's check of its digest.
         let function =
             self.persistently(|| unsafe { self.driver.load(&cubin, &program.name, *shared_bytes) })?;
-        self.functions.loaded.write().unwrap_or_else(PoisonError::into_inner).insert(key.clone(), function);
-        Ok(function)
+        Ok(self.functions.keep(key, function))
     }
 }
 
@@ -121,5 +125,20 @@ impl Queue for Survey<'_> {
             self.missing.push(Missing::new(&launch, self.cuda));
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ptr::without_provenance_mut;
+
+    use super::*;
+    use crate::runtime::driver::Handle;
+
+    #[test]
+    fn a_variant_that_is_loaded_twice_keeps_one_handle() {
+        let functions = Functions::default();
+        let keep = |key, address| functions.keep(&[key], Handle(without_provenance_mut(address))).0.addr();
+        assert_eq!([keep(7, 1), keep(7, 2), keep(8, 3)], [1, 1, 3]);
     }
 }
