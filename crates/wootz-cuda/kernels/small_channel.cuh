@@ -1,4 +1,4 @@
-// Convolution of images with 1 to 4 channels, by mma.sync. K holds taps, and next to no padding.
+// Convolution of images with up to 16 channels, by mma.sync. K holds taps, and next to no padding.
 // Work:     persistent blocks, each with N filters in shared memory. A block copies the patch of input under a tile of
 //           pixels as it lies, and each lane picks its part of the im2col matrix out of that, by a table.
 // Cost:     bound by writing the output, which goes straight from the accumulators in 16-byte stores.

@@ -33,37 +33,37 @@ macro_rules! costs {
 costs! {
     shared: SharedCosts {
         /// What every plan takes to start and to end. It changes no choice.
-        launch: 3000.0,
+        launch: 3090.0,
         /// A further launch: the gap before it, and its first trip to memory.
-        repack_launch: 4570.0,
-        sum_launch: 6310.0,
+        repack_launch: 4090.0,
+        sum_launch: 4630.0,
         /// What each split adds to the chain of the sum.
-        each_split: 19.7,
+        each_split: 20.9,
         /// The share of the nominal bandwidth that kernels reach.
-        bandwidth_reached: 0.92,
+        bandwidth_reached: 0.849,
         /// How much faster partial sums move, as they stay in L2.
-        partials_speedup: 1.31,
+        partials_speedup: 1.03,
         /// What a byte counts for if it is written, and if it is repacked.
-        writing: 1.0,
-        repacking: 2.0,
+        writing: 1.07,
+        repacking: 2.19,
     }
     gemv: GemvCosts {
-        start: 0.0,
-        round_trip: 1520.0,
+        start: 300.0,
+        round_trip: 1430.0,
         /// What a trip takes longer for each row of multiply-adds, and for each 64 depths on the tensor cores.
-        each_row: 0.0,
-        tensor_trip: 0.0,
+        each_row: 20.0,
+        tensor_trip: 61.1,
         /// A multiprocessor's own time to start a block.
-        block_start: 0.0,
+        block_start: 20.0,
         each_block: 480.0,
-        each_warp: 83.3,
+        each_warp: 85.8,
         /// The bytes that one multiprocessor can fetch in a cycle.
-        sm_bandwidth: 29.2,
+        sm_bandwidth: 28.3,
         each_instruction: 2.13,
         /// What memory loses when a warp reads less than a cache line at once.
-        narrow_reads: 0.0198,
+        narrow_reads: 0.0214,
         /// The share of a block's life for which the last ones to start leave memory idle.
-        last_blocks: 0.454,
+        last_blocks: 0.432,
         /// Listing the live blocks along K.
         listing: 1300.0,
         /// The share of a block's life by which the busiest of a single masked wave ends later.
@@ -74,71 +74,71 @@ costs! {
     wgmma: WgmmaCosts {
         /// Until the first stage has landed, and what a cluster adds to that.
         first_stage: 1740.0,
-        cluster_start: 2740.0,
+        cluster_start: 2970.0,
         /// The least that a stage takes.
-        each_stage: 198.0,
+        each_stage: 188.0,
         /// What a stage adds if one warpgroup multiplies it, and what each tile adds.
-        lone_stage: 0.0,
-        each_tile: 0.0,
+        lone_stage: 9.51,
+        each_tile: 158.0,
         /// Reading a line from shared memory, which bounds the arithmetic of a narrow tile.
-        each_read: 0.0,
+        each_read: 1.59,
         /// The time of the arithmetic over the nominal one, and what a busy card adds: its clock falls.
         arithmetic: 0.988,
         busy_arithmetic: 0.148,
         /// Likewise the time to fetch a line.
-        each_line: 0.91,
-        busy_line: 0.761,
+        each_line: 0.723,
+        busy_line: 0.675,
         /// How much longer lines take that run across K, and the time of one that the cluster's other block fetches.
-        lines_across_k: 1.0,
-        each_shared_line: 0.0,
+        lines_across_k: 0.914,
+        each_shared_line: 0.309,
         /// What a line takes from the arithmetic of a busy card.
-        line_power: 0.406,
+        line_power: 0.398,
         /// What it adds that a line straddles cache lines, and that it straddles their sectors too.
         straddling: 0.569,
         straddling_sectors: 0.877,
         /// TMA is slow to fill a row beyond the matrix with zeros.
-        each_missing_row: 4.49,
+        each_missing_row: 4.91,
         /// For 128 outputs: storing them, and what each part of an epilogue's effort adds.
-        store: 7.9,
-        unvectorised_store: 13.2,
-        partial_store: 11.3,
-        each_operation: 0.693,
+        store: 9.09,
+        unvectorised_store: 14.3,
+        partial_store: 11.6,
+        each_operation: 0.758,
         each_matrix: 10.6,
-        each_vector: 2.65,
-        swapped_store: 0.0,
+        each_vector: 3.08,
+        swapped_store: 1.0,
         /// How much longer one warpgroup takes over that than two.
-        lone_store: 1.0,
+        lone_store: 1.22,
         /// The share of the stores that competes with the other consumer's multiplies, in pingpong.
-        pingpong_stores: 0.625,
+        pingpong_stores: 0.741,
         /// What deferring cannot hide: rounding 128 outputs, and this share of the epilogue's effort.
-        rounding: 2.29,
-        undeferred: 0.651,
+        rounding: 2.8,
+        undeferred: 0.727,
         /// How much of its idle time a partial last wave wins back.
-        partial_wave: 0.196,
+        partial_wave: 0.169,
         /// The share of a tile's time in which memory idles, at the start and the end of a launch.
-        exposed_tile: 0.0,
+        exposed_tile: 0.0841,
         /// The share of the shorter of work and traffic that the longer does not hide.
-        contention: 0.0,
+        contention: 0.0611,
     }
     multistage: MultistageCosts {
         /// Filling the ring, and the least that a turn of it takes.
-        first_stages: 3400.0,
-        each_stage: 482.0,
+        first_stages: 4640.0,
+        each_stage: 497.0,
         /// The bytes that one multiprocessor can fetch in a cycle, and what it adds to transpose an element.
-        sm_bandwidth: 39.4,
-        each_transposed: 0.225,
+        sm_bandwidth: 30.4,
+        each_transposed: 0.2,
         /// For each step: the time of its arithmetic over the nominal one, and of reading a fragment over a product.
         fma_products: 0.791,
-        fma_fragment: 9.22,
-        mma_products: 0.865,
+        fma_fragment: 8.18,
+        mma_products: 0.891,
         mma_fragment: 5.73,
         /// How many warps' worth of work goes into waiting.
-        idle_warps: 1.22,
+        idle_warps: 1.26,
         /// Storing an output, of which other resident blocks hide their share.
-        each_store: 0.129,
+        each_store: 0.14,
         /// Finding the source of one copy from a window, and issuing one of less than 16 bytes from a matrix.
-        each_window_copy: 0.06,
-        each_narrow_copy: 0.06,
+        each_window_copy: 0.0657,
+        each_narrow_copy: 0.0697,
     }
     items: ItemsCosts {
         /// Listing the tiles, what finding runs adds to that, and ordering the list.
@@ -155,45 +155,45 @@ costs! {
         arithmetic: 1.2,
         single_strips: 1.5,
         /// The time to fetch a line of 128 bytes, and to store 128 outputs.
-        each_line: 3.05,
+        each_line: 3.54,
         store: 7.9,
-        contention: 0.0,
+        contention: 0.05,
     }
     conv: ConvCosts {
         /// A stage of a convolution on wgmma, in the terms of a product's.
-        each_stage: 240.0,
-        arithmetic: 1.0,
-        busy_arithmetic: 0.091,
-        each_line: 0.256,
-        busy_line: 1.19,
-        line_power: 0.572,
-        straddling: 1.77,
+        each_stage: 250.0,
+        arithmetic: 0.923,
+        busy_arithmetic: 0.0883,
+        each_line: 0.251,
+        busy_line: 1.12,
+        line_power: 0.533,
+        straddling: 1.65,
         /// What stands for that with fewer than 64 channels.
         short_lines: 1.77,
         /// The time of other lines over that of a window's.
-        strip_lines: 1.0,
-        strided_lines: 1.0,
-        filter_lines: 1.0,
+        strip_lines: 1.03,
+        strided_lines: 1.07,
+        filter_lines: 0.869,
         /// What a launch and a tile add to a product's, and what a line of windows adds in a weight gradient.
-        start: 0.0,
-        each_tile: 0.0,
-        each_gradient_line: 0.0,
-        each_missing_row: 12.3,
+        start: 300.0,
+        each_tile: 105.0,
+        each_gradient_line: 0.285,
+        each_missing_row: 11.9,
         /// Reading a line of an operand from shared memory, which bounds the arithmetic of a narrow tile.
-        each_read: 1.28,
+        each_read: 1.39,
         /// A trip to memory, which two stages do not hide.
         latency: 2640.0,
         /// What it adds for 128 outputs that they are transposed, and that no other tile is under way meanwhile.
         swapped_store: 5.37,
-        lone_store: 7.2,
+        lone_store: 7.8,
     }
     small_channel: SmallChannelCosts {
         /// The first patch, and the barrier between two tiles.
-        start: 2500.0,
+        start: 2580.0,
         each_tile: 100.0,
         /// The bytes that one multiprocessor can fetch in a cycle.
-        sm_bandwidth: 39.4,
+        sm_bandwidth: 31.3,
         /// How many warps' worth of work goes into waiting.
-        idle_warps: 2.0,
+        idle_warps: 2.17,
     }
 }

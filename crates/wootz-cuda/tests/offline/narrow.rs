@@ -32,6 +32,7 @@ fn few_channels_and_narrow_groups_get_kernels_of_their_own() {
         (90, stem(BF16, 224), "small-channel"),
         (80, stem(F16, 224), "small-channel"),
         (90, Convolution::square(BF16, [16, 512], [5, 1], [1, 32]), "small-channel"),
+        (90, Convolution::square(BF16, [8, 160], [3, 1], [16, 16]), "small-channel"),
         (75, stem(F16, 224), "multiply-add"),
         (90, grouped(BF16, [7, 1], 128), "block-diagonal"),
         (80, grouped(F16, [3, 1], 32), "block-diagonal"),

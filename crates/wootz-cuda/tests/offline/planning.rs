@@ -49,6 +49,17 @@ fn shapes_get_the_plans_that_suit_them() {
 }
 
 #[test]
+fn unaligned_halves_can_be_read_in_place_by_the_widest_copies_that_fit() {
+    for (length, width) in [(197, 1), (198, 2), (196, 4)] {
+        let kernel = Problem { batch: 384, ..Problem::new(BF16, [length, 64, length], "nn") }.kernel();
+        let plan = Gpu::H100.plans(&kernel).iter().position(|plan| !plan.contains("repacked")).unwrap();
+        let source = &Gpu::H100.programs(&kernel, plan).unwrap()[0].source;
+        assert!(source.contains(&format!("Copies<bf16, true, {width},")), "{source}");
+        assert!(source.contains("Copies<bf16, false, 8,"), "{source}");
+    }
+}
+
+#[test]
 fn plans_follow_the_constants_that_they_are_given() {
     let (kernel, mut costs) = (Problem::new(BF16, [64, 64, 65_536], "nn").kernel(), Costs::FITTED);
     let (_, sum_launch) =

@@ -14,7 +14,6 @@ use crate::plan::matmul::epilogue::{Epilogue, EpilogueType};
 use crate::plan::render::type_name;
 use crate::plan::space::NARROW_LIMIT;
 
-const MOST_CHANNELS: usize = 4;
 /// The rows and columns of pixels that a block may take at a time.
 const TILES: [[usize; 2]; 8] = [[8, 16], [16, 16], [32, 16], [16, 32], [8, 64], [8, 128], [4, 128], [1, 512]];
 /// How many of them are offered.
@@ -95,8 +94,10 @@ pub(super) fn offer_plans(problem: &Problem, gpu: &Gpu, offer: &mut impl FnMut(C
             && axis.stride.max(axis.taps * axis.kernel_dilation) <= MOST_REACH
             && axis.inputs.max(axis.outputs * axis.stride).max(axis.padding.unsigned_abs()) <= most_length
     });
+    // Beyond 4 channels other paths come close, and are ahead where the outputs are stored one by one.
+    let most_channels = if shape.filters.is_multiple_of(8) { 16 } else { 4 };
     let is_narrow = shape.groups == 1
-        && shape.channels <= MOST_CHANNELS
+        && shape.channels <= most_channels
         && shape.filters <= 1 << 20
         && problem.weight.layout.span().len() < NARROW_LIMIT;
     if !(suits && is_narrow && problem.dtype.is_half() && gpu.has_mma()) {

@@ -43,8 +43,9 @@ impl Step {
         if !(has_vectors(w, true) && has_vectors(x, true) && w.depth.is_multiple_of(width)) {
             smallvec![Step::Dots { rows, width: 1, unroll: if dtype.size() < 8 { 4 } else { 1 } }]
         } else {
-            // Its wider strips also spread the cost of reading a mask.
-            let has_tensor = dtype.is_half() && gpu.has_mma() && (rows > 2 || is_masked);
+            // Its wider strips also spread the cost of reading a mask, and keep all lanes busy on a short K.
+            let has_tensor =
+                dtype.is_half() && gpu.has_mma() && (rows > 2 || is_masked || w.depth < 32 * width);
             let tensor =
                 [1, 2, 4].into_iter().filter(|_| has_tensor).map(|unroll| Step::TensorDots { unroll });
             tensor
@@ -194,12 +195,10 @@ impl Gemv {
         let (per_sm, columns) = (blocks.div_ceil(gpu.sms), self.step.shape()[1]);
         let trips = depth.div_ceil(self.warps * self.step.depth());
         let waves = per_sm.div_ceil(self.step.resident_warps() / self.warps);
-        let each_trip = costs.round_trip
-            + costs.each_row
-                * self.step.shape()[0] as f64
-                * f64::from(!matches!(self.step, Step::TensorDots { .. }))
-            + costs.tensor_trip
-                * if let Step::TensorDots { unroll } = self.step { unroll as f64 } else { 0.0 };
+        let each_trip = match self.step {
+            Step::TensorDots { unroll } => costs.round_trip + unroll as f64 * costs.tensor_trip,
+            step => costs.round_trip + step.shape()[0] as f64 * costs.each_row,
+        };
         let lifetime = trips as f64 * each_trip
             + costs.each_block
             + self.warps as f64 * costs.each_warp

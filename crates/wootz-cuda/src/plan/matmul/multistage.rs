@@ -5,7 +5,7 @@ use std::fmt;
 use wootz_kernel::{DType, Result};
 
 use super::epilogue::{Epilogue, EpilogueType};
-use super::product::{Matrix, Product};
+use super::product::{Lines, Matrix, Product};
 use super::schedule::{Splits, TileOrder};
 use super::{MatmulPlan, Path, cost};
 use crate::Gpu;
@@ -49,6 +49,9 @@ const HALF_TILES: &[Multistage] = &[
     tile(Step::Mma, [32, 32, 128], [2, 2], 4, 3),
     tile(Step::Mma, [16, 32, 256], [1, 2], 4, 2),
 ];
+/// For half types whose lines are not aligned, and are read in copies of less than 16 bytes.
+const NARROW_COPY_TILES: &[Multistage] =
+    &[tile(Step::Mma, [128, 64, 32], [4, 1], 4, 2), tile(Step::Mma, [64, 64, 32], [2, 2], 4, 4)];
 const TF32_TILES: &[Multistage] = &[
     tile(Step::Mma, [128, 128, 16], [2, 2], 4, 2),
     tile(Step::Mma, [64, 64, 32], [2, 2], 3, 3),
@@ -86,28 +89,53 @@ pub(super) fn offer_plans(
     offer: &mut impl FnMut(MatmulPlan),
 ) {
     let ([m, n, _], memory) = (product.sizes(), cost::of_memory(product, gpu));
-    for tile in tiles_for(product, gpu) {
+    let operands = product.operands(false);
+    let usual =
+        tiles_for(product, gpu).iter().filter(|tile| if tile.m == 16 { m <= 16 } else { !only_small });
+    let usual = usual.map(|tile| (tile, operands.map(|matrix| !tile.reads(product, matrix)), 0.0));
+    let in_place = NARROW_COPY_TILES
+        .iter()
+        .filter_map(|tile| Some((tile, [false; 2], tile.narrow_copies(product, gpu)?)));
+    for (tile, repacks, narrow_copies) in usual.chain(in_place) {
         let is_small = tile.m <= 64;
-        let is_mostly_empty = tile.m >= 2 * m.max(17) || tile.n >= 2 * n.max(17);
-        if is_mostly_empty || only_small && tile.m > 16 || tile.m == 16 && m > 16 {
+        if tile.m >= 2 * m.max(17) || tile.n >= 2 * n.max(17) {
             continue;
         }
-        let repacks = product.operands(false).map(|matrix| !tile.reads(product, matrix));
         let tiles = m.div_ceil(tile.m) * n.div_ceil(tile.n) * product.batch.size();
         let resident = tile.resident_on(product, gpu);
         for splits in Splits::candidates(product, tiles, gpu.sms * resident, tile.k) {
             if is_small || 2 * tiles * splits.count >= gpu.sms {
-                let cycles = cost::with_memory(
-                    tile.cycles(product, tiles * splits.count, splits.depth, resident, gpu),
-                    memory,
-                );
+                let blocks = tiles * splits.count;
+                let copies = blocks.div_ceil(gpu.sms) as f64 * splits.depth as f64 * narrow_copies;
+                let work = tile.cycles(product, blocks, splits.depth, resident, gpu)
+                    + gpu.costs.multistage.each_narrow_copy * copies;
+                let cycles = cost::with_memory(work, memory);
                 offer(MatmulPlan { path: Path::Multistage(*tile), splits, repacks, cycles });
             }
         }
     }
 }
 
+/// The most elements that `mma.sync`'s loader can copy at once from `matrix`. Only 16 bytes may reach beyond K.
+fn copy_width(dtype: DType, matrix: &Matrix) -> Option<usize> {
+    let vector = 16 / dtype.size();
+    let fits =
+        |width: usize, lines: Lines| width == vector || !lines.k_major || lines.length.is_multiple_of(width);
+    (0..=vector.ilog2())
+        .map(|halvings| vector >> halvings)
+        .find(|&width| matrix.aligned_lines(width).is_some_and(|lines| fits(width, lines)))
+}
+
 impl Multistage {
+    /// The copies of less than 16 bytes for each k of a tile, if such are needed and can read the operands in place.
+    fn narrow_copies(self, product: &Product, gpu: &Gpu) -> Option<f64> {
+        let copies = |matrix, rows: usize| {
+            copy_width(product.dtype, matrix).map(|width| if width < 8 { rows / width } else { 0 })
+        };
+        let all = copies(&product.a, self.m)? + copies(&product.b, self.n)?;
+        (all > 0 && product.dtype.is_half() && gpu.has_mma()).then_some(all as f64)
+    }
+
     pub fn threads(self) -> usize {
         32 * self.warps[0] * self.warps[1]
     }
@@ -172,7 +200,7 @@ impl Multistage {
         cost::overlapped(work, waves * stages as f64 * costs.each_stage) + waves * costs.first_stages
     }
 
-    /// Whether its loaders can read `matrix` where it is.
+    /// Whether its loaders can read `matrix` where it is, at their full speed.
     pub fn reads(self, product: &Product, matrix: &Matrix) -> bool {
         match self.step {
             Step::Fma => matrix.lines().is_some(),
@@ -190,19 +218,21 @@ impl Multistage {
         args: &mut Args,
     ) -> Loader {
         let (lines, size) = (matrix.lines().expect("other operands are repacked"), product.dtype.size());
-        let has_vectors = match self.step {
-            Step::Mma => true,
-            Step::Fma => {
-                product.dtype == DType::F32
-                    && gpu.has_mma()
-                    && !lines.k_major
-                    && matrix.aligned_lines(4).is_some()
+        let has_float_vectors = product.dtype == DType::F32
+            && gpu.has_mma()
+            && !lines.k_major
+            && matrix.aligned_lines(4).is_some();
+        // Enough lanes to a line that they take a cache line, but only eight where the copies transpose it.
+        let (width, least_lanes) = match self.step {
+            Step::Mma => {
+                let width = copy_width(product.dtype, matrix).expect("it has lines");
+                (width, (128 / (width * size)).min(32))
             }
+            Step::Fma if has_float_vectors => (4, 8),
+            Step::Fma => (1, if lines.k_major { 8 } else { 32 }),
         };
-        let width = if has_vectors { 16 / size } else { 1 };
         let (length, count) = if lines.k_major { (self.k, rows) } else { (rows, self.k) };
-        // Eight lanes to a line, or a warp where that takes less than a cache line; and enough for all to have one.
-        let least_lanes = if has_vectors || lines.k_major { 8 } else { 32 };
+        // More if some threads would have no line.
         let lanes = least_lanes.max(self.threads() / count).min(length / width);
         let line_bytes = lines.pitch * size as isize;
         let wide = i32::try_from(line_bytes).is_err();
