@@ -61,6 +61,7 @@ const STRIP_TILES: &[Wgmma] = &[
     swapped(64, 64),
     swapped(64, 32),
     tile(128, 128, ALONE),
+    pingpong(128, 96, ALONE),
     tile(256, 64, ALONE),
     pingpong(128, 64, ALONE),
     pingpong(64, 64, ALONE),
