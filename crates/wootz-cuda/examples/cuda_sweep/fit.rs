@@ -23,10 +23,10 @@ const MOST_PASSES: usize = 8;
 #[derive(Args)]
 pub struct Options {
     /// The weight of the estimates' errors, beside the loss of the picks
-    #[arg(long, default_value_t = 1.0)]
+    #[arg(long, default_value_t = 0.5)]
     accuracy: f64,
     /// The weight of the constants' moves
-    #[arg(long, default_value_t = 0.0003)]
+    #[arg(long, default_value_t = 0.002)]
     caution: f64,
     /// Put the new constants into src/plan/costs.rs
     #[arg(long)]
