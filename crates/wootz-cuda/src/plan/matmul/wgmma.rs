@@ -54,7 +54,6 @@ const TILES: &[Wgmma] = &[
     tile(128, 96, ALONE),
     tile(128, 80, ALONE),
     tile(128, 64, ALONE),
-    pingpong(128, 192, [2, 1]),
     pingpong(128, 128, [2, 1]),
     pingpong(128, 128, ALONE),
     pingpong(64, 192, [2, 1]),
