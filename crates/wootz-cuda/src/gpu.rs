@@ -2,7 +2,7 @@
 
 use wootz_kernel::{Kernel, Result};
 
-use crate::launch::DryRun;
+use crate::launch::{DryRun, Launch};
 use crate::{Costs, Program, plan};
 
 /// A device as the planners see it. Rates are per clock cycle.
@@ -70,17 +70,16 @@ impl Gpu {
 
     /// The programs that one of those plans launches, in order.
     pub fn programs(&self, kernel: &Kernel, plan: usize) -> Result<Vec<Program>> {
-        self.dry_run(kernel, plan).map(|run| run.programs)
+        let mut programs = Vec::new();
+        let visit = |launch: Launch| programs.push((launch.program)(self));
+        plan::enqueue(kernel, self, plan, &mut DryRun { visit, scratch: 0 })?;
+        Ok(programs)
     }
 
     /// The bytes of scratch memory that it asks for.
     pub fn scratch(&self, kernel: &Kernel, plan: usize) -> Result<usize> {
-        self.dry_run(kernel, plan).map(|run| run.scratch)
-    }
-
-    fn dry_run(&self, kernel: &Kernel, plan: usize) -> Result<DryRun<'_>> {
-        let mut queue = DryRun { gpu: self, programs: Vec::new(), scratch: 0 };
-        plan::enqueue(kernel, self, plan, &mut queue).map(|()| queue)
+        let mut queue = DryRun { visit: |_: Launch| (), scratch: 0 };
+        plan::enqueue(kernel, self, plan, &mut queue).map(|()| queue.scratch)
     }
 
     /// `wgmma` exists on Hopper alone: later cards replaced it.

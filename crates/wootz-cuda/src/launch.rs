@@ -208,14 +208,13 @@ impl dyn Queue + '_ {
     }
 }
 
-/// A queue that only collects programs, and counts the bytes of scratch memory.
-pub struct DryRun<'a> {
-    pub gpu: &'a Gpu,
-    pub programs: Vec<Program>,
+/// A queue that only shows each launch to `visit`, and counts the bytes of scratch memory.
+pub struct DryRun<Visit> {
+    pub visit: Visit,
     pub scratch: usize,
 }
 
-impl Queue for DryRun<'_> {
+impl<Visit: FnMut(Launch)> Queue for DryRun<Visit> {
     fn base(&self, _: usize) -> u64 {
         0
     }
@@ -234,7 +233,7 @@ impl Queue for DryRun<'_> {
     }
 
     fn submit(&mut self, launch: Launch) -> Result<()> {
-        self.programs.push((launch.program)(self.gpu));
+        (self.visit)(launch);
         Ok(())
     }
 }

@@ -4,11 +4,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{PoisonError, RwLock};
 use std::thread;
 
-use wootz_kernel::{Bounds, DType, Kernel, Result};
+use wootz_kernel::{Kernel, Result};
 
 use super::Cuda;
 use super::driver::{Function, is_forked};
-use crate::launch::{Launch, Queue, TensorMap};
+use crate::launch::{DryRun, Launch};
 use crate::{Program, plan};
 
 /// More threads than this only wait for NVRTC's locks.
@@ -66,21 +66,27 @@ impl Cuda {
         }
         self.functions.was_missed.store(false, Relaxed);
         let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_COMPILERS);
-        let mut survey = Survey { cuda: self, missing: Vec::new() };
+        let mut missing = Vec::<Missing>::new();
         for kernel in upcoming.filter(|kernel| !matches!(kernel, Kernel::Exchange(_))) {
-            let is_planned = plan::enqueue(kernel, &self.gpu, 0, &mut survey).is_ok();
-            if !is_planned || survey.missing.len() >= threads * AHEAD_FOR_EACH {
+            let visit = |launch: Launch| {
+                let is_listed = missing.iter().any(|listed| *listed.key == *launch.key.words());
+                if !is_listed && self.functions.get(&launch).is_none() {
+                    missing.push(Missing::new(&launch, self));
+                }
+            };
+            let is_planned = plan::enqueue(kernel, &self.gpu, 0, &mut DryRun { visit, scratch: 0 }).is_ok();
+            if !is_planned || missing.len() >= threads * AHEAD_FOR_EACH {
                 break;
             }
         }
         let next = AtomicUsize::new(0);
         let work = || {
-            while let Some(missing) = survey.missing.get(next.fetch_add(1, Relaxed)) {
+            while let Some(missing) = missing.get(next.fetch_add(1, Relaxed)) {
                 _ = self.load(missing);
             }
         };
         thread::scope(|scope| {
-            for _ in 1..threads.min(survey.missing.len()) {
+            for _ in 1..threads.min(missing.len()) {
                 _ = thread::Builder::new().name("wootz-compile".into()).spawn_scoped(scope, work);
             }
             work();
@@ -93,38 +99,6 @@ impl Cuda {
         let function =
             self.persistently(|| unsafe { self.driver.load(&cubin, &program.name, *shared_bytes) })?;
         Ok(self.functions.keep(key, function))
-    }
-}
-
-/// A queue that only lists the variants that plans would have to wait for.
-struct Survey<'a> {
-    cuda: &'a Cuda,
-    missing: Vec<Missing>,
-}
-
-impl Queue for Survey<'_> {
-    fn base(&self, _: usize) -> u64 {
-        0
-    }
-
-    fn scratch(&mut self, _: usize) -> Result<usize> {
-        Ok(0)
-    }
-
-    fn index_report(&mut self, _: &[(DType, Bounds)]) -> Result<u64> {
-        Ok(0)
-    }
-
-    fn encode(&self, _: &TensorMap) -> Result<[u64; 16]> {
-        Ok([0; 16])
-    }
-
-    fn submit(&mut self, launch: Launch) -> Result<()> {
-        let is_listed = self.missing.iter().any(|missing| *missing.key == *launch.key.words());
-        if !is_listed && self.cuda.functions.get(&launch).is_none() {
-            self.missing.push(Missing::new(&launch, self.cuda));
-        }
-        Ok(())
     }
 }
 
