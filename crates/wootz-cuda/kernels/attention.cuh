@@ -235,23 +235,35 @@ template <class A> struct Softmax {
   // Turns scores into weights, and returns by how much the earlier weights have shrunk.
   template <int COUNT> __forceinline__ Vector<Real, 2> absorb(Real (&scores)[COUNT]) {
     const auto larger = [](Real x, Real y) { return fmax(x, y); };
-    return make_vector<2>([&](int half) {
-      Real* const mine = scores + 2 * half;
-      Real even = maxima[half], odd = mine[1];
+    Real shifts[2];
+    const auto factors = make_vector<2>([&](int half) {
+      const Real* const mine = scores + 2 * half;
+      const Real before = maxima[half];
+      Real even = before, odd = mine[1];
 #pragma unroll
       for (int i = 0; i < COUNT; i += 4) even = larger(even, mine[i]), odd = larger(odd, mine[i + 1]);
-      const Real before = attended.shift(maxima[half]);
       maxima[half] = across_line(larger(even, odd), larger);
-      const Real shift = attended.shift(maxima[half]);
-      const Real factor = A::FOLDS ? approximate_exp2(before - shift) : attended.weight(before, shift);
-      totals[half] *= factor;
+      shifts[half] = attended.shift(maxima[half]);
+      return attended.weight(before - maxima[half], 0);
+    });
+    // A vast shift is rounded so coarsely that the weights would overflow, so the maximum is then subtracted first.
+    if constexpr (A::FOLDS)
+      if (__builtin_expect(__any_sync(ALL_LANES, fmaxf(fabsf(shifts[0]), fabsf(shifts[1])) > 0x1p10f), 0)) {
+#pragma unroll
+        for (int i = 0; i < COUNT; ++i) scores[i] -= maxima[half_of(i)];
+        shifts[0] = shifts[1] = 0;
+      }
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      Real* const mine = scores + 2 * half;
+      totals[half] *= factors[half];
 #pragma unroll
       for (int i = 0; i < COUNT; i += 4) {
-        mine[i] = attended.weight(mine[i], shift), mine[i + 1] = attended.weight(mine[i + 1], shift);
+        mine[i] = attended.weight(mine[i], shifts[half]), mine[i + 1] = attended.weight(mine[i + 1], shifts[half]);
         totals[half] += mine[i] + mine[i + 1];
       }
-      return factor;
-    });
+    }
+    return factors;
   }
 
   template <int COUNT> __forceinline__ void finish(Real (&sums)[COUNT], const auto& outputs, Plane plane, int line) const {

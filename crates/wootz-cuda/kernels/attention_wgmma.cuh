@@ -1,18 +1,9 @@
 // The two products of attention by wgmma, and the engine of attention_tiled.cuh that uses them.
 // Requires: blocks that lie as [feature / 64][line][feature % 64] under the 128-byte swizzle, on 1024-byte boundaries.
-//           `Multiply` has the instruction for each number of sums: from_shared() and from_registers().
+//           `Multiply` has the instruction for each number of sums (see multiply.rs).
 #pragma once
 #include "attention.cuh"
 #include "ptx_hopper.cuh"
-
-// Keeps the compiler from moving the work on these registers across a fence or a wait.
-template <class Word, int COUNT> __forceinline__ void pin(Word (&registers)[COUNT]) {
-#pragma unroll
-  for (Word& word : registers) {
-    if constexpr (is_same<Word, float>) asm volatile("" : "+f"(word)::"memory");
-    else asm volatile("" : "+r"(word)::"memory");
-  }
-}
 
 template <int PENDING, int COUNT> __forceinline__ void await_sums(float (&sums)[COUNT]) {
   wgmma_wait<PENDING>();
@@ -27,7 +18,8 @@ __forceinline__ void start_dot(float (&scores)[COUNT], u32 own, u32 other) {
 #pragma unroll
   for (int k = 0; k < FEATURES; k += 16) {
     const int panel = k / 64 * 128, along = k % 64 * 2;
-    Multiply::from_shared(scores, advance(a, panel * OWN_LINES + along), advance(b, panel * 2 * COUNT + along), k > 0);
+    Multiply::template issue<0, 0>(scores, advance(a, panel * OWN_LINES + along), advance(b, panel * 2 * COUNT + along),
+                                   k > 0);
   }
   wgmma_commit();
 }
@@ -40,7 +32,7 @@ __forceinline__ void start_accumulating(float (&sums)[COUNT], Packed<WEIGHTS>& w
   pin(sums), pin(weights.words);
   wgmma_fence();
 #pragma unroll
-  for (int k = 0; k < LINES; k += 16) Multiply::from_registers(sums, weights.at(k), advance(b, k * 128));
+  for (int k = 0; k < LINES; k += 16) Multiply::template issue<0, 1>(sums, weights.at(k), advance(b, k * 128), true);
   wgmma_commit();
 }
 
@@ -50,7 +42,7 @@ template <class Mma, class Multiply> struct WgmmaEngine : Mma {
 
   template <int PENDING> static void publish() {
     wait_for_copies<PENDING>();
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");  // wgmma reads through another proxy
+    publish_to_wgmma();
     __syncthreads();
   }
   template <int PENDING> static __forceinline__ void await(auto& sums) { await_sums<PENDING>(sums); }

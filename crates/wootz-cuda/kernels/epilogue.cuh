@@ -12,6 +12,7 @@ template <class T, class Formula, bool SCALED> struct Epilogue {
   using Factor = Either<is_same<T, f64>, f64, f32>;
   static constexpr int WIDTH = Formula::WIDTH;
   static constexpr bool ADDS = requires(Formula formula) { formula.addend; };
+  static constexpr bool ADDS_MATRIX = requires { requires decltype(Formula::addend)::IS_PACKED; };
   // The registers that a thread needs for one vector's inputs, and whether it needs few besides.
   static constexpr int INPUT_WORDS = sizeof(typename Formula::template Inputs<WIDTH>) / 4;
   static constexpr bool LIGHT = Formula::LIGHT;
@@ -57,31 +58,41 @@ template <class T, class Formula, bool SCALED> struct Epilogue {
   }
 };
 
-// A warp stores the first `wanted` columns (or rows, if CUTS_ROWS) of a ROWS x COLUMNS patch, its lanes along the rows.
-// product(row, column, place) gives the rounded values from there on, out of shared memory.
+// How a warp shares a ROWS x COLUMNS patch: each lane has COUNT vectors of WIDTH, and the lanes run along the rows.
+template <int ROWS_, int COLUMNS_, int WIDTH> struct PatchShare {
+  static constexpr int ROWS = ROWS_, COLUMNS = COLUMNS_, LANES = lesser(32, COLUMNS / WIDTH), DOWN = 32 / LANES;
+  static constexpr int PER_ROW = COLUMNS / WIDTH / LANES, COUNT = ROWS / DOWN * PER_ROW;
+  static_assert((COLUMNS & (COLUMNS - 1)) == 0 && ROWS % DOWN == 0);
+
+  static int row(u32 i) { return i / PER_ROW * DOWN + u32(lane_id()) / LANES; }
+  static int column(u32 i) { return (i % PER_ROW * LANES + u32(lane_id()) % LANES) * WIDTH; }
+};
+
+// A warp stores the first `wanted` columns (or rows, if CUTS_ROWS) of a patch. product(i, place) is a lane's vector i.
 // The reads of up to AHEAD vectors are in flight together: none can be moved above a store by the compiler.
-template <int ROWS, int COLUMNS, int AHEAD, bool CUTS_ROWS = false, class Epilogue>
+template <class Share, int AHEAD, bool CUTS_ROWS = false, class Epilogue>
 __forceinline__ void store_patch(const Epilogue& epilogue, Place corner, int wanted, auto product) {
-  constexpr int WIDTH = Epilogue::WIDTH, LANES = lesser(32, COLUMNS / WIDTH), DOWN = 32 / LANES;
-  constexpr int PER_ROW = COLUMNS / WIDTH / LANES, COUNT = ROWS / DOWN * PER_ROW;
+  constexpr int WIDTH = Epilogue::WIDTH, COUNT = Share::COUNT;
   constexpr int BATCH = Epilogue::LIGHT ? lesser(COUNT, WIDTH == 1 ? 2 * AHEAD : AHEAD) : 1;
-  static_assert((COLUMNS & (COLUMNS - 1)) == 0 && ROWS % DOWN == 0 && COUNT % BATCH == 0);
+  static_assert(COUNT % BATCH == 0);
+  const auto place = [&](u32 i) {
+    return Place{corner.plane, corner.row + Share::row(i), corner.column + Share::column(i)};
+  };
+  const auto is_wanted = [&](u32 i) {
+    return wanted >= (CUTS_ROWS ? Share::ROWS : Share::COLUMNS) ||
+           (CUTS_ROWS ? Share::row(i) : Share::column(i)) < wanted;
+  };
 
 #pragma unroll(Epilogue::LIGHT ? COUNT : 1)
   for (u32 first = 0; first < COUNT; first += BATCH) {
-    const auto row = [&](u32 i) -> int { return (first + i) / PER_ROW * DOWN + u32(lane_id()) / LANES; };
-    const auto column = [&](u32 i) -> int { return ((first + i) % PER_ROW * LANES + u32(lane_id()) % LANES) * WIDTH; };
-    const auto place = [&](u32 i) { return Place{corner.plane, corner.row + row(i), corner.column + column(i)}; };
     decltype(epilogue.template inputs<WIDTH>({})) inputs[BATCH];
     Vector<typename Epilogue::Value, WIDTH> products[BATCH];
 #pragma unroll
-    for (int i = 0; i < BATCH; ++i) inputs[i] = epilogue.template inputs<WIDTH>(place(i));
+    for (int i = 0; i < BATCH; ++i) inputs[i] = epilogue.template inputs<WIDTH>(place(first + i));
 #pragma unroll
-    for (int i = 0; i < BATCH; ++i) products[i] = product(row(i), column(i), place(i));
+    for (int i = 0; i < BATCH; ++i) products[i] = product(first + i, place(first + i));
 #pragma unroll
-    for (int i = 0; i < BATCH; ++i)
-      epilogue.store(place(i), inputs[i], products[i], wanted >= (CUTS_ROWS ? ROWS : COLUMNS) ||
-                                                       (CUTS_ROWS ? row(i) : column(i)) < wanted);
+    for (int i = 0; i < BATCH; ++i) epilogue.store(place(first + i), inputs[i], products[i], is_wanted(first + i));
   }
 }
 

@@ -6,8 +6,8 @@
 #pragma once
 #include "indices.cuh"
 
-template <class T, int WIDTH, int ITEMS, class Indices> struct Gather {
-  static constexpr int THREADS = 512, RESIDENT = 0;
+template <class T, int WIDTH, int THREADS_, int ITEMS, class Indices> struct Gather {
+  static constexpr int THREADS = THREADS_, RESIDENT = 0;
   using Index = typename Indices::Index;
   using Count = Unsigned<Index>;
   using Word = Vector<T, WIDTH>;

@@ -11,8 +11,6 @@ template <class T> __forceinline__ T load_global(const T* from) {
   return bit_cast<T>(*reinterpret_cast<const Word*>(from));
 }
 
-inline void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
-
 // Four words of host memory that start as all ones. Each takes the index's rank in its high bits and a quarter of its
 // value in the low ones, so that all four minima come from the same index.
 struct Report {

@@ -98,16 +98,6 @@ template <class Indices> struct MarkRuns {
   }
 };
 
-__forceinline__ u32 sum_of_earlier_lanes(u32 value) {
-  u32 sum = value;
-#pragma unroll
-  for (int distance = 1; distance < 32; distance *= 2) {
-    const u32 earlier = __shfl_up_sync(ALL_LANES, sum, distance);
-    if (lane_id() >= distance) sum += earlier;
-  }
-  return sum - value;
-}
-
 // A block of 32 warps gives each of `count` entries room(i) places in a row, and calls fill(i, its first place).
 // Returns the number of places, once all are filled.
 __forceinline__ u32 deal_places(u32 count, auto room, auto fill) {
@@ -177,7 +167,7 @@ struct OrderItems {
 
   __forceinline__ void run() const {
     __shared__ float greatest_of_warp[32];
-    __shared__ u32 counts[DEAD + 1][32];
+    __shared__ u32 counts[DEAD + 1][33], totals[DEAD + 1];
     const u32 warp = warp_id(), stretch = (size + 1023) / 1024 * 32;
     const u32 first = warp * stretch, end = min(first + stretch, size);
     const auto greatest_of_lanes = [](float cost) {
@@ -200,12 +190,15 @@ struct OrderItems {
         int rank = i < end ? cost == 0 : 2;
 #pragma unroll
         for (int halvings = 1; halvings < DEAD; ++halvings) rank += cost * (1 << halvings) < top || cost == 0;
+        u32 like_mine = ALL_LANES, like_lane = ALL_LANES;
 #pragma unroll
-        for (int r = 0; r <= DEAD; ++r) {
-          const u32 alike = __ballot_sync(ALL_LANES, rank == r), next = shuffle_from(place, r);
-          if (rank == r) found(i, next + count_before(alike));
-          if (lane_id() == r) place += __popc(alike);
+        for (int bit = 0; bit < 3; ++bit) {
+          const u32 lanes = __ballot_sync(ALL_LANES, rank >> bit & 1);
+          like_mine &= lanes ^ (rank >> bit & 1) - 1, like_lane &= lanes ^ (lane_id() >> bit & 1) - 1;
         }
+        const u32 next = shuffle_from(place, rank);
+        if (i < end) found(i, next + count_before(like_mine));
+        place += __popc(like_lane);
       }
       return place;
     };
@@ -213,14 +206,14 @@ struct OrderItems {
     if (lane_id() <= DEAD) counts[lane_id()][warp] = count;
     __syncthreads();
 
-    u32 place = 0, before = 0;
-#pragma unroll
-    for (int r = 0; r <= DEAD; ++r) {
-      const u32 of_warp = counts[r][lane_id()], earlier = sum_of_earlier_lanes(of_warp);
-      const u32 mine = before + shuffle_from(earlier, warp);
-      if (lane_id() == r) place = mine;
-      before += shuffle_from(earlier + of_warp, 31);
+    if (warp <= DEAD) {
+      const u32 of_warp = counts[warp][lane_id()], earlier = sum_of_earlier_lanes(of_warp);
+      counts[warp][lane_id()] = earlier;
+      if (lane_id() == 31) totals[warp] = earlier + of_warp;
     }
+    __syncthreads();
+    const int rank = min(lane_id(), DEAD);
+    const u32 place = sum_of_earlier_lanes(totals[rank]) + counts[rank][warp];
     if (threadIdx.x == DEAD) list.tally->live = place;
     sweep(place, [&](u32 i, u32 to) { list.order[to] = i; });
   }

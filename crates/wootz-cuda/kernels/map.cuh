@@ -18,8 +18,8 @@ template <class Formula, int ITEMS, bool TILED> struct Map {
 
   struct Place { Count line, column; };
 
-  __forceinline__ Place place(int item) const {
-    Count index = TILED ? blockIdx.x : (Count(blockIdx.x) * ITEMS + item) * THREADS + threadIdx.x;
+  __forceinline__ Place place(u32 block, int item) const {
+    Count index = TILED ? block : (Count(block) * ITEMS + item) * THREADS + threadIdx.x;
     if constexpr (Formula::RANK == 1) return {index * WIDTH >= Count(length), index * WIDTH};
     const Count across = per_line.peel(index);
     if constexpr (TILED) return {index * 64 + threadIdx.x / 4, (across * 4 + threadIdx.x % 4) * WIDTH};
@@ -31,19 +31,19 @@ template <class Formula, int ITEMS, bool TILED> struct Map {
     formula.template apply<N>(at, formula.template load<N>(at));
   }
 
-  __forceinline__ void run() const {
-    Place first = place(0);
+  __forceinline__ void run(u32 block = blockIdx.x) const {
+    Place first = place(block, 0);
     if (first.line >= Count(lines)) return;
     if constexpr (ITEMS > 1) {
       typename Formula::template Inputs<1> inputs[ITEMS];
 #pragma unroll
       for (int i = 0; i < ITEMS; ++i) {
-        const Place from = place(i).line < Count(lines) ? place(i) : first;
+        const Place from = place(block, i).line < Count(lines) ? place(block, i) : first;
         inputs[i] = formula.template load<1>(formula.axes.locate(from.line, from.column));
       }
 #pragma unroll
       for (int i = 0; i < ITEMS; ++i)
-        if (const Place to = place(i); to.line < Count(lines))
+        if (const Place to = place(block, i); to.line < Count(lines))
           formula.template apply<1>(formula.axes.locate(to.line, to.column), inputs[i]);
     } else if (first.column + WIDTH <= Count(length)) {
       apply<WIDTH>(first);
@@ -51,5 +51,18 @@ template <class Formula, int ITEMS, bool TILED> struct Map {
 #pragma unroll 1
       for (; first.column < Count(length); ++first.column) apply<1>(first);
     }
+  }
+};
+
+// Two maps in one launch, which spares them the time in which the card runs dry and fills again.
+template <class First, class Second> struct TwoMaps {
+  static constexpr int THREADS = First::THREADS, RESIDENT = 0;
+  First first;
+  Second second;
+  u64 first_blocks;
+
+  __forceinline__ void run() const {
+    if (blockIdx.x < first_blocks) first.run();
+    else second.run(blockIdx.x - first_blocks);
   }
 };

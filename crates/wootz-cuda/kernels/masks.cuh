@@ -3,7 +3,8 @@
 #include "items.cuh"
 
 // T is bool, or the type of a mask that multiplies. Along K, an operand's mask has its columns.
-template <class T, int BLOCK, int BATCH_RANK> struct Mask {
+template <class T, int BLOCK_, int BATCH_RANK> struct Mask {
+  static constexpr int BLOCK = BLOCK_;
   static constexpr bool EXISTS = true, SCALES = !is_same<T, bool>;
   const T* data;
   Batches<BATCH_RANK> batches;
@@ -57,23 +58,33 @@ template <class Cut, class MaskA, class MaskB, class MaskOut> struct ListMasked 
   __forceinline__ u32 packed_strip(Tile tile, u32 place) const {
     constexpr int CHUNKS = 8, WINDOW = 32 * CHUNKS;  // strips stay within their window
     const u32 first = place / WINDOW * WINDOW;
+    constexpr int DOWN = lesser(MaskOut::BLOCK, Cut::BAND), ALL = (1 << Cut::BANDS) - 1;
     u32 bands[CHUNKS] = {};
 #pragma unroll
-    for (int i = 0; i < CHUNKS * (Cut::M / CELL); ++i) {
-      const u32 down = i / CHUNKS * CELL, column = (first + i % CHUNKS * 32 + lane_id()) * Cut::STRIP;
+    for (int i = 0; i < CHUNKS * (Cut::M / DOWN); ++i) {
+      const u32 down = i / CHUNKS * DOWN, column = (first + i % CHUNKS * 32 + lane_id()) * Cut::STRIP;
       const u32 row = tile.m * Cut::M + down;
       if (output.is_on(tile.batch, row, column) & (row < rows) & (column < columns))
         bands[i % CHUNKS] |= 1 << down / Cut::BAND;
     }
-    static_assert(Cut::BANDS <= 2);
-    int before = place - first;
-    u32 found = 0, chunk = 0, skipped = 0;
+    // Lane i stands for one kind of strip in one chunk, the fullest kinds first.
+    static_assert(CHUNKS << Cut::BANDS <= 32);
+    const u32 kind = ALL - lane_id() / CHUNKS;
+    u32 alike = 0;
 #pragma unroll
-    for (int i = 0; i < CHUNKS << Cut::BANDS; ++i) {
-      const u32 alike = __ballot_sync(ALL_LANES, bands[i % CHUNKS] == (1 << Cut::BANDS) - 1 - i / CHUNKS);
-      if (before >= 0) found = alike, chunk = i % CHUNKS, skipped = before;
-      before -= __popc(alike);
+    for (int chunk = 0; chunk < CHUNKS; ++chunk) {
+      u32 lanes = ALL_LANES;
+#pragma unroll
+      for (int band = 0; band < Cut::BANDS; ++band)
+        lanes &= __ballot_sync(ALL_LANES, bands[chunk] >> band & 1) ^ (kind >> band & 1) - 1;
+      if (lane_id() % CHUNKS == chunk && kind <= ALL) alike = lanes;
     }
+    const u32 start = first + sum_of_earlier_lanes(__popc(alike));
+    u32 holder = 0;  // the last lane that starts at or before the place
+#pragma unroll
+    for (int half = 16; half > 0; half /= 2) holder += shuffle_from(start, holder + half) <= place ? half : 0;
+    const u32 chunk = holder % CHUNKS;
+    u32 found = shuffle_from(alike, holder), skipped = place - shuffle_from(start, holder);
     for (; skipped > 0; --skipped) found &= found - 1;
     return first + 32 * chunk + __ffs(found) - 1;
   }

@@ -64,12 +64,14 @@ template <class Step, class Epilogue>
 __forceinline__ void write_out(const Step& step, typename Step::Slab& slab, const Epilogue& epilogue, Place corner) {
   constexpr int SLABS = Step::WARP_M / 16, WIDTH = Epilogue::WIDTH;
   using Sums = Vector<Wide<typename Step::T>, WIDTH>;
+  using Patch = PatchShare<16, Step::WARP_N, WIDTH>;
 #pragma unroll 1
   for (int index = 0; index < SLABS; ++index, corner.row += 16) {
     unrolled<SLABS>([&]<int i>() { if (i == index) step.unload(i, slab); });
     __syncwarp();
-    store_patch<16, Step::WARP_N, 4>(epilogue, corner, Step::WARP_N, [&](int row, int column, Place place) {
-      return epilogue.round(reinterpret_cast<Sums&>(slab[row][column]), epilogue.template addend<WIDTH>(place));
+    store_patch<Patch, 4>(epilogue, corner, Step::WARP_N, [&](u32 i, Place place) {
+      const Sums sums = reinterpret_cast<Sums&>(slab[Patch::row(i)][Patch::column(i)]);
+      return epilogue.round(sums, epilogue.template addend<WIDTH>(place));
     });
     __syncwarp();
   }
@@ -89,9 +91,11 @@ __forceinline__ void compute_tile(const A& a, Origin in_a, const B& b, Origin in
   Fetcher<B, typename Step::TileB, Step::THREADS> fetch_b(b, in_b.matrix, in_b.row);
   if constexpr (requires { fetch_b.prime(depths); }) fetch_b.prime(depths);  // one that loads a stage ahead
   const u32 shared = dynamic_shared();
+  // Through a shuffle, or ptxas keeps what the row is computed from, and spills that.
+  corner.row = shuffle_from(corner.row + Step::warp_row(), 0);
   accumulate(step, fetch_a, fetch_b, shared, depths);
-  write_out(step, shared_at<Slab>(shared + threadIdx.x / 32 * sizeof(Slab)), epilogue,
-            {corner.plane, corner.row + Step::warp_row(), corner.column + Step::warp_column()});
+  corner.column += Step::warp_column();
+  write_out(step, shared_at<Slab>(shared + threadIdx.x / 32 * sizeof(Slab)), epilogue, corner);
 }
 
 template <class Step, class A, class B, class Epilogue, int SHARED_BYTES, class Walk = DenseWalk> struct Multistage {

@@ -77,6 +77,7 @@ __forceinline__ uint4 load_shifted(const void* from) {
 
 // An array in memory. A load or a store covers N neighbours along the last axis, from a multiple of N on.
 template <class T, Access ACCESS, class Index, int RANK> struct Operand {
+  static constexpr bool IS_PACKED = ACCESS == Access::Packed;
   T* data;
   Strides<Index, RANK> strides;
 

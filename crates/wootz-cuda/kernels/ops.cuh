@@ -76,9 +76,18 @@ struct Not {
 struct Tanh {
   template <class T> static T of(T x) { return tanh(x); }
   // Below 1/16 the tanh of a bf16 rounds to that bf16. Above, this is within 4e-7, and none lies so near a tie.
-  template <class T> requires is_same<T, bf16> static float rough(float x) {
+  static float of_large(float x) {
     constexpr float TWO_LOG2_E = 2.88539008f;
-    return fabsf(x) < 0.0625f ? x : fmaf(approximate_reciprocal(approximate_exp2(TWO_LOG2_E * x) + 1), -2, 1);
+    return fmaf(approximate_reciprocal(approximate_exp2(TWO_LOG2_E * x) + 1), -2, 1);
+  }
+  template <class T> requires is_same<T, bf16> static float rough(float x) {
+    return fabsf(x) < 0.0625f ? x : of_large(x);
+  }
+  template <class T> requires is_same<T, bf16> static u32 pairs(u32 x) {
+    constexpr u32 PAIR_OF_SIXTEENTHS = 0x3d803d80;
+    const u32 large = pack<T>(of_large(__uint_as_float(x << 16)), of_large(__uint_as_float(x & 0xffff0000)));
+    const u32 is_small = are_smaller(x, PAIR_OF_SIXTEENTHS);
+    return x & is_small | large & ~is_small;
   }
 };
 // By way of exp(-|x|), which cannot overflow.
@@ -147,7 +156,7 @@ struct FloorDiv {
 struct Rem {
   template <Floating T> static T of(T x, T y) {
     const T rest = fmod(x, y);
-    return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;
+    return rest == 0 ? copysign(rest, y) : (rest < 0) != (y < 0) ? rest + y : rest;
   }
   template <Integer T> static T of(T x, T y) { return Sub::of(x, Mul::of(FloorDiv::of(x, y), y)); }
 };
@@ -164,11 +173,13 @@ struct Max {
   template <class T> static T identity() { return least<T>(); }
   template <class T> static bool prefers(T x, T y) { return x > y || x != x; }
   template <class T> static T of(T x, T y) { return prefers(x, y) ? x : y; }
+  template <Half T> requires(ARCH >= 80) static u32 pairs(u32 x, u32 y) { return extreme_of_pairs<T, true>(x, y); }
 };
 struct Min {
   template <class T> static T identity() { return greatest<T>(); }
   template <class T> static bool prefers(T x, T y) { return x < y || x != x; }
   template <class T> static T of(T x, T y) { return prefers(x, y) ? x : y; }
+  template <Half T> requires(ARCH >= 80) static u32 pairs(u32 x, u32 y) { return extreme_of_pairs<T, false>(x, y); }
 };
 struct LogAddExp {
   template <class T> static T identity() { return least<T>(); }
@@ -231,8 +242,8 @@ template <class Op, class T, class... W> __forceinline__ auto compute(W... x) {
 
 // Applies an operation to each element of one vector, or of two.
 template <class Op, class T, int N, class... Rest> __forceinline__ auto each(Vector<T, N> x, Rest... y) {
-  constexpr bool HAS_PAIRS = N > 1 && (ARCH >= 80 || is_same<T, f16>) && requires { Op::template pairs<T>(0, 0); };
-  if constexpr (HAS_PAIRS) {
+  constexpr bool HAS_PAIRS = requires { Op::template pairs<T>(0, sizeof(y)...); };
+  if constexpr (HAS_PAIRS && N > 1 && (ARCH >= 80 || is_same<T, f16>)) {
     const auto pair = [&](int i) { return Op::template pairs<T>(x.words[i], y.words[i]...); };
     return bit_cast<Vector<T, N>>(make_vector<N / 2>(pair));
   } else {

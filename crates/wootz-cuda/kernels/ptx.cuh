@@ -36,6 +36,16 @@ template <class V> __forceinline__ V shuffle_from(V value, int lane) {
   return shuffled(value, [=](u32 word) { return __shfl_sync(ALL_LANES, word, lane); });
 }
 
+__forceinline__ u32 sum_of_earlier_lanes(u32 value) {
+  u32 sum = value;
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    const u32 earlier = __shfl_up_sync(ALL_LANES, sum, distance);
+    if (lane_id() >= distance) sum += earlier;
+  }
+  return sum - value;
+}
+
 // ---- Arithmetic
 
 // a * b + c on two pairs of halves, rounded once.
@@ -49,6 +59,26 @@ template <Half T> u32 multiply_add_pairs(u32 a, u32 b, u32 c) {
 inline u32 rectified_multiply_add_pairs(u32 a, u32 b, u32 c) {
   asm("fma.rn.relu.bf16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
   return c;
+}
+
+// The greater or the lesser in each of two pairs of halves: NaN if either is, and `b` if they are equal.
+template <Half T, bool GREATER> u32 extreme_of_pairs(u32 a, u32 b) {
+  u32 extreme, equal;
+#define EXTREME(NAME) asm(NAME " %0, %1, %2;" : "=r"(extreme) : "r"(a), "r"(b))
+  if constexpr (is_same<T, bf16> && GREATER) EXTREME("max.NaN.bf16x2");
+  else if constexpr (is_same<T, bf16>) EXTREME("min.NaN.bf16x2");
+  else if constexpr (GREATER) EXTREME("max.NaN.f16x2");
+  else EXTREME("min.NaN.f16x2");
+#undef EXTREME
+  // Only two zeros can be equal and yet differ, and both types have the same ones.
+  asm("set.eq.u32.f16x2 %0, %1, %2;" : "=r"(equal) : "r"(a), "r"(b));
+  return b & equal | extreme & ~equal;
+}
+
+// Sets each half whose magnitude is less in `a` than in `b`. It serves both types while `b` is finite as a float16.
+inline u32 are_smaller(u32 a, u32 b) {
+  asm("{ .reg .b32 size; abs.f16x2 size, %0; set.lt.u32.f16x2 %0, size, %1; }" : "+r"(a) : "r"(b));
+  return a;
 }
 
 // a & b | c in one instruction. With two constants, the compiler takes two.
@@ -146,6 +176,8 @@ template <class V> __forceinline__ void store_if(void* to, V value, bool wanted)
 #undef STORE
 }
 
+inline void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 // With REUSED, other blocks will soon want the same bytes from L1.
 template <int BYTES, bool REUSED = false> void copy_async(u32 to, const void* from, bool wanted) {
   if constexpr (BYTES == 16 && !REUSED)  // the only size that may bypass L1
@@ -156,9 +188,13 @@ template <int BYTES, bool REUSED = false> void copy_async(u32 to, const void* fr
                  ::"r"(to), "l"(from), "r"(u32(wanted)), "n"(BYTES) : "memory");
 }
 
-// Copies `bytes`, and fills the rest of 16 with zeros.
-inline void copy_async_part(u32 to, const void* from, u32 bytes) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+// Copies `bytes`, and fills the rest of BYTES with zeros.
+template <int BYTES = 16> void copy_async_part(u32 to, const void* from, u32 bytes) {
+  if constexpr (BYTES == 16)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+  else
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;"
+                 ::"r"(to), "l"(from), "r"(bytes), "n"(BYTES) : "memory");
 }
 
 inline void commit_copies() {

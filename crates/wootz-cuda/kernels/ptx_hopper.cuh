@@ -116,23 +116,30 @@ template <int PENDING> void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
-// Keeps the compiler from moving uses of the accumulators above a wgmma_wait.
-template <int SLABS, int N> __forceinline__ void pin_registers(float (&sums)[SLABS][N]) {
+// wgmma reads shared memory through another proxy. Each thread that wrote there calls this before the barrier.
+inline void publish_to_wgmma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// Keeps the compiler from moving the work on these registers across a fence or a wait.
+inline void pin(float& word) { asm volatile("" : "+f"(word)::"memory"); }
+inline void pin(u32& word) { asm volatile("" : "+r"(word)::"memory"); }
+inline void pin(uint4& words) { pin(words.x), pin(words.y), pin(words.z), pin(words.w); }
+template <class Part, int COUNT> __forceinline__ void pin(Part (&parts)[COUNT]) {
 #pragma unroll
-  for (int i = 0; i < SLABS * N; ++i) asm volatile("" : "+f"(sums[i / N][i % N])::"memory");
+  for (Part& part : parts) pin(part);
 }
 
 template <int SLABS, int N> __forceinline__ void clear_registers(float (&sums)[SLABS][N]) {
 #pragma unroll
   for (int i = 0; i < SLABS * N; ++i) sums[i / N][i % N] = 0;
-  pin_registers(sums);
+  pin(sums);
 }
 
 // Describes an operand in shared memory. Before swizzle<SPAN> of the whole address, element (row, k) lies at
+//   SPAN 16:   row / 8 * stride + row % 8 * SPAN + k / 8 * leading + k % 8 * 2, and there is no swizzle
 //   K-major:   row / 8 * stride + row % 8 * SPAN + 2 * k
 //   MN-major:  row / (SPAN / 2) * leading + k / 8 * stride + k % 8 * SPAN + row % (SPAN / 2) * 2
 template <int SPAN> u64 matrix_descriptor(u32 address, u32 leading, u32 stride) {
-  constexpr u64 mode = SPAN == 128 ? 1 : SPAN == 64 ? 2 : 3;
+  constexpr u64 mode = SPAN == 128 ? 1 : SPAN == 64 ? 2 : SPAN == 32 ? 3 : 0;
   return (address & 0x3ffff) >> 4 | u64(leading >> 4) << 16 | u64(stride >> 4) << 32 | mode << 62;
 }
 

@@ -1,4 +1,4 @@
-// Stable sorts of each row of a source (entries.cuh): by digits, the lowest first, or by counting ranks.
+// Stable sorts of each row of a source (entries.cuh) by digits, the lowest first.
 // Work:     a pass over one digit is CountDigits, ScanCounts and MoveEntries. A block owns one tile of one row, and
 //           waits for no other block. If rows have few tiles, MoveEntries adds up their counts in place of ScanCounts.
 // Cost:     a pass reads the entries twice and writes them once.
@@ -55,7 +55,8 @@ template <int BITS_, int THREADS_, int ITEMS_> struct Pass {
 };
 
 template <class Pass, class Source> struct CountDigits {
-  static constexpr int THREADS = Pass::THREADS, RESIDENT = 1024 / THREADS, ITEMS = Pass::ITEMS, DIGITS = Pass::DIGITS;
+  static constexpr int THREADS = Pass::THREADS, ITEMS = Pass::ITEMS, DIGITS = Pass::DIGITS;
+  static constexpr int RESIDENT = (ARCH >= 80 ? 1536 : 1024) / THREADS;
   Pass pass;
   Source source;
 
@@ -218,36 +219,5 @@ template <class Pass, class Source, class Out> struct MoveEntries {
       const Entry entry = shared.sorted[slot];
       store_entry(line + (displacements[pass.digit_of(entry)] + slot), entry, tile * Pass::TILE + slot < pass.length);
     }
-  }
-};
-
-// The whole sort in one launch, for rows of up to 4096 entries: a warp counts the entries that go before its own.
-template <class Source, class Out> struct CountRanks {
-  static constexpr int THREADS = 1024, RESIDENT = 1, LONGEST = 4096;
-  Source source;
-  Out* output;
-  Divisor blocks;  // of a row
-  u64 length;
-
-  __forceinline__ void run() const {
-    u32 row = blockIdx.x;
-    const u32 mine = blocks.peel(row) * 32 + threadIdx.x / 32, last = length - 1;
-    const auto entry = source.load(row, min(mine, last));
-    const auto key = ordered(entry.key);
-    __shared__ Unsigned<decltype(key)> keys[LONGEST];
-#pragma unroll
-    for (u32 i = 0; i < LONGEST; i += THREADS)
-      keys[i + threadIdx.x] = ordered(source.load(row, min(i + threadIdx.x, last)).key);
-    __syncthreads();
-    u32 rank = 0;
-#pragma unroll 8
-    for (u32 i = lane_id(); i < min(mine, last); i += 32) rank += keys[i] <= key;
-#pragma unroll 8
-    for (u32 i = mine + lane_id(); i <= last; i += 32) rank += keys[i] < key;
-#pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2) rank += shuffle_xor(rank, distance);
-    if (mine > last || lane_id() > 0) return;
-    store_entry(output + row * length + rank, entry, true);
-    if (source.is_bad(entry)) source.report(mine);
   }
 };

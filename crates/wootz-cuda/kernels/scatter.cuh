@@ -9,6 +9,19 @@ namespace op {
 struct Set { template <class T> static T of(T, T y) { return y; } };
 }  // namespace op
 
+// Where a range of `count` sorted entries begins and ends: the first i that is not before(i, false), and the first that
+// is not before(i, true). Each half of a warp searches for one of those, 16 ways at a step.
+__forceinline__ uint2 search_both(u32 count, auto before) {
+  u32 low = 0, high = count;
+  for (u32 span = count; span > 0; span /= 16) {
+    const u32 step = (high - low) / 16 + 1, probe = low + (lane_id() % 16 + 1) * step - 1;
+    const bool is_before = (probe < high) & before(min(probe, count - 1), lane_id() >= 16);
+    low += step * __popc(u16(__ballot_sync(ALL_LANES, is_before) >> (lane_id() & 16)));
+    high = min(high, low + step - 1);
+  }
+  return {shuffle_from(low, 0), shuffle_from(low, 16)};
+}
+
 // The old values, which are contiguous or all one element, and the contiguous output.
 template <class T> struct Table {
   const T* source;

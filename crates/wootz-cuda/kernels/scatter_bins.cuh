@@ -40,6 +40,7 @@ template <class Op, class T, class Source_, int BITS_> struct Bins {
   __forceinline__ u32 bins_of(u32 bucket) const { return min(elements - (bucket << BITS), 1u << BITS); }
 
   // Writes the elements `first`, `first + stride`, .. that lie before `end`. Those with a neutral sum keep their bits.
+  // For more than one, the whole warp calls it.
   template <int N> __forceinline__ void finish(const Sum (&sums)[N], u32 first, u32 stride, u32 end) const {
     T values[N];
     bool is_updated[N], is_written[N];
@@ -49,6 +50,7 @@ template <class Op, class T, class Source_, int BITS_> struct Bins {
       is_written[i] = first + i * stride < end && (is_updated[i] || !table.is_in_place());
       values[i] = table.template old<1>(first + i * stride, is_written[i] && !(SETS && is_updated[i]))[0];
     }
+    if constexpr (N > 1) __syncwarp();  // keeps ptxas from moving each load down to its use
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       T updated;
@@ -78,17 +80,10 @@ template <class Bins, int COPIES, bool IS_SORTED> struct FillBins : Bins {
 
   __forceinline__ u32 bucket_at(u32 i) const { return IS_SORTED ? (source.load(0, i).key & ~SKIPPED) >> BITS : 0; }
 
-  // Where a bucket's entries begin and end. Each half of a warp searches for one of those, 16 ways at a step.
+  // Where a bucket's entries begin and end.
   __forceinline__ uint2 entries_of(u32 bucket) const {
     if (!IS_SORTED) return {0, count};
-    u32 low = 0, high = count;
-    for (u32 span = count; span > 0; span /= 16) {
-      const u32 step = (high - low) / 16 + 1, probe = low + (lane_id() % 16 + 1) * step - 1;
-      const bool is_before = (probe < high) & (bucket_at(min(probe, count - 1)) < bucket + lane_id() / 16);
-      low += step * __popc(u16(__ballot_sync(ALL_LANES, is_before) >> (lane_id() & 16)));
-      high = min(high, low + step - 1);
-    }
-    return {shuffle_from(low, 0), shuffle_from(low, 16)};
+    return search_both(count, [&](u32 i, bool is_end) { return bucket_at(i) < bucket + is_end; });
   }
 
   // Pieces are aligned runs of entries. A bucket's own block goes to the end of the first piece that starts in the
@@ -182,7 +177,7 @@ template <class Bins, int COPIES, bool IS_SORTED> struct FillBins : Bins {
   }
 
   __forceinline__ void run() const {
-    constexpr int BATCH = BY_LANE ? 1 : lesser((1 << BITS) / THREADS, 8);
+    constexpr int BATCH = BY_LANE ? 1 : lesser((1 << BITS) / THREADS, 64 / sizeof(Sum));
     const u32 shared = dynamic_shared();
     u32* const claims = &shared_at<u32>(shared) + threadIdx.x / 32 * CLAIMS;
     Sum* const sums = &shared_at<Sum>(shared + (BY_LANE ? 0 : THREADS / 32 * CLAIMS * 4));
@@ -195,7 +190,7 @@ template <class Bins, int COPIES, bool IS_SORTED> struct FillBins : Bins {
     fill(share.begin, share.end, sums, claims);
     __syncthreads();
 
-    for (u32 first = threadIdx.x; first < bins; first += BATCH * THREADS) {
+    for (u32 first = threadIdx.x; first - threadIdx.x < bins; first += BATCH * THREADS) {
       Sum totals[BATCH];
 #pragma unroll
       for (int i = 0; i < BATCH; ++i) {

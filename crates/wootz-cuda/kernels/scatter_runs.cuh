@@ -116,27 +116,16 @@ template <class Op, class Key, class Updates, int BATCH> struct Runs {
     *node(level, i, column) = sum;
   }
 
-  // A thread for each vector of the table, so the copy comes free. Without `starts` it finds its run itself.
-  __forceinline__ void apply_by_target(Table<T> table, const u32* starts) const {
-    const auto [target, column] = my_cell();
-    if (target >= Count(sorted.targets)) return;
+  __forceinline__ void apply(Table<T> table, Count target, Count column, u32 begin, u32 end) const {
     const Count at = offset(target, column) * N;
-    const u32 begin = starts ? __ldg(starts + target) : sorted.lower_bound(0, sorted.count, target);
-    const u32 end = starts ? __ldg(starts + target + 1) : sorted.end_of_run(begin, target);
-    if (begin == end && table.is_in_place()) return;
     store_if(table.output + at, result(table.template old<N>(at, !SETS || begin == end), begin, end, column), true);
   }
 
-  // A thread for each vector of the updates, of which the first of a run does the work. In place.
-  __forceinline__ void apply_by_run(Table<T> table) const {
-    const auto [entry, column] = my_cell();
-    if (entry >= Count(sorted.count)) return;
-    const u32 begin = entry;
+  // Applies the run that starts with this entry, if one does.
+  __forceinline__ void apply_from(Table<T> table, u32 begin, Count column) const {
     const Key target = sorted.key(begin), previous = sorted.key(max(begin, 1u) - 1);
     if ((target == Key(sorted.targets)) | (begin > 0 && target == previous)) return;
-    const Count at = offset(target, column) * N;
-    const Data old = load_if<N>(table.output + at, !SETS);
-    store_if(table.output + at, result(old, begin, sorted.end_of_run(begin + 1, target), column), true);
+    apply(table, target, column, begin, sorted.end_of_run(begin + 1, target));
   }
 };
 
@@ -145,12 +134,82 @@ template <class Runs> struct FoldLevel : Runs {
   __forceinline__ void run() const { this->fold_level(level); }
 };
 
-template <class Runs, bool BY_TARGET> struct ApplyRuns : Runs {
+// The three ways to apply the runs give the same bits.
+
+// A thread for each vector of the table, so the copy comes free. Without `starts` it finds its run itself.
+template <class Runs> struct ApplyByTarget : Runs {
+  using Runs::sorted;
   Table<typename Runs::T> table;
   const u32* starts;
 
   __forceinline__ void run() const {
-    if constexpr (BY_TARGET) this->apply_by_target(table, starts);
-    else this->apply_by_run(table);
+    const auto [target, column] = this->my_cell();
+    if (target >= typename Runs::Count(sorted.targets)) return;
+    const u32 begin = starts ? __ldg(starts + target) : sorted.lower_bound(0, sorted.count, target);
+    const u32 end = starts ? __ldg(starts + target + 1) : sorted.end_of_run(begin, target);
+    if (begin < end || !table.is_in_place()) this->apply(table, target, column, begin, end);
+  }
+};
+
+// A thread for each vector of the updates, of which the first of a run does the work. In place.
+template <class Runs> struct ApplyByRun : Runs {
+  Table<typename Runs::T> table;
+
+  __forceinline__ void run() const {
+    const auto [entry, column] = this->my_cell();
+    if (entry < typename Runs::Count(this->sorted.count)) this->apply_from(table, entry, column);
+  }
+};
+
+// A block copies a stretch of the table, and applies its runs while that is in the cache. For few updates.
+// Requires: every stretch starts on 16 bytes.
+template <class Runs> struct ApplyByStretch : Runs {
+  using Runs::sorted, Runs::THREADS;
+  using T = typename Runs::T;
+  using Count = typename Runs::Count;
+  static constexpr int WIDTH = 16 / sizeof(T), BATCH = 4;
+  Table<T> table;
+  u64 stretch;  // in rows
+
+  // The first warp searches meanwhile.
+  __forceinline__ void copy(Count first, u32 elements) const {
+    constexpr int STEP = (THREADS - 32) * WIDTH;
+    const u32 mine = threadIdx.x - 32, whole = elements / WIDTH * WIDTH;
+#pragma unroll 1
+    for (u32 at = mine * WIDTH; at < whole; at += BATCH * STEP) {
+      Vector<T, WIDTH> values[BATCH];
+#pragma unroll
+      for (int i = 0; i < BATCH; ++i)
+        values[i] = table.template old<WIDTH>(first + at + i * STEP, at + i * STEP < whole);
+#pragma unroll
+      for (int i = 0; i < BATCH; ++i)
+        store_if(table.output + (first + at + i * STEP), values[i], at + i * STEP < whole);
+    }
+    const bool is_left = whole + mine < elements;
+    store_if(table.output + (first + whole + mine), table.template old<1>(first + whole + mine, is_left), is_left);
+  }
+
+  __forceinline__ void run() const {
+    __shared__ uint2 entries;
+    const Count first = blockIdx.x * Count(stretch);
+    const u32 rows = min(Count(stretch), Count(sorted.targets) - first), columns = this->updates.columns.value;
+    if (warp_id() > 0) {
+      copy(this->offset(first, 0) * Runs::N, rows * columns * Runs::N);
+    } else {
+      const auto is_before = [&](u32 i, bool is_end) { return sorted.key(i) < first + is_end * rows; };
+      const uint2 found = search_both(sorted.count, is_before);
+      if (lane_id() == 0) entries = found;
+    }
+    __syncthreads();
+    // Where the updates crowd, it is the targets that are few.
+    const auto [begin, end] = entries;
+    const bool is_crowded = end - begin > 4 * rows;
+#pragma unroll 1
+    for (u32 cell = threadIdx.x; cell < (is_crowded ? rows : end - begin) * columns; cell += THREADS) {
+      u32 row = cell;
+      const u32 column = this->updates.columns.peel(row);
+      const u32 entry = is_crowded ? sorted.lower_bound(begin, end, first + row) : begin + row;
+      if (entry < end && (!is_crowded || sorted.key(entry) == first + row)) this->apply_from(table, entry, column);
+    }
   }
 };

@@ -39,6 +39,7 @@ template <class T> using Bits = Either<sizeof(T) == 4, u32, Either<sizeof(T) == 
 
 constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 constexpr int lesser(int a, int b) { return a < b ? a : b; }
+constexpr int power_of_two_from(int least) { return least > 1 ? 2 * power_of_two_from(ceil_div(least, 2)) : 1; }
 
 template <class To, class From> To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From));

@@ -19,10 +19,12 @@ struct Tiling {
   static constexpr bool PINGPONG = PINGPONG_, SWAP = SWAP_;
   static constexpr int CLUSTER_M = CLUSTER_M_, CLUSTER_N = CLUSTER_N_, CLUSTER = CLUSTER_M * CLUSTER_N;
 
+  static constexpr int WARPS = 4 * (CONSUMERS + 1);
   static constexpr int TEAM = PINGPONG ? 1 : CONSUMERS;  // warpgroups working on one tile
   static constexpr int SLABS = M / 64 / TEAM;            // 64-row slabs per warpgroup
   static constexpr bool MOVES_REGISTERS = CONSUMERS == 2 && SLABS * N >= 160;
   static constexpr bool ROOMY = SLABS * N <= 256;  // the registers hold a rounded tile beside the sums
+  static constexpr int FOR_PRODUCER = PINGPONG && !ROOMY ? 24 : 40;  // of the 504 registers that three threads share
 
   // Blocks side by side along N need the same A tile, and along M the same B tile.
   using SliceA = Slice<M, K, CLUSTER_N>;
@@ -60,9 +62,10 @@ template <class C> struct Pipeline {
   u32 tile_b(int stage) const { return tile_a(stage) + C::SliceA::BYTES; }
   u32 staging(int warp) const { return tile_a(C::STAGES) + warp * STAGING_BYTES; }
 
-  void init() const {
-    for (int s = 0; s < C::STAGES; ++s) full[s].init(1), empty[s].init(4 * C::TEAM * C::CLUSTER);
-    if (C::PINGPONG) turn[0].init(4), turn[1].init(4);
+  // Called by one thread of each warp, as a warp's threads would take turns.
+  void init(int warp) const {
+    for (int s = warp; s < C::STAGES; s += C::WARPS) full[s].init(1), empty[s].init(4 * C::TEAM * C::CLUSTER);
+    if (C::PINGPONG && warp < 2) turn[warp].init(4);
     Barrier::publish_inits();
   }
 
@@ -101,7 +104,8 @@ __forceinline__ void consume(const Pipeline<C>& pipe, const Schedule& schedule, 
   constexpr bool DEFERS =
       C::TEAM == 2 && C::ROOMY && !Schedule::CROWDS && Half<typename Epilogue::Value> && Epilogue::LIGHT && WORDS <= 8;
   // Beside the sums there is room for the inputs of fewer vectors.
-  constexpr int AHEAD = WORDS <= (DEFERS ? 0 : 8) ? 4 : WORDS <= (DEFERS ? 4 : 16) ? 2 : 1;
+  constexpr bool IS_TIGHT = DEFERS || !C::ROOMY;
+  constexpr int AHEAD = WORDS <= (IS_TIGHT ? 0 : 8) ? 4 : WORDS <= (IS_TIGHT ? 4 : 16) ? 2 : 1;
   const int me = warp / 4, first_row = C::PINGPONG ? 0 : me * C::SLABS * 64;
   const u64 first_a = A::template descriptor<C::K>(pipe.tile_a(0) + A::template offset<C::K>(first_row, 0));
   const u64 first_b = B::template descriptor<C::K>(pipe.tile_b(0));
@@ -123,19 +127,26 @@ __forceinline__ void consume(const Pipeline<C>& pipe, const Schedule& schedule, 
     if constexpr (C::PINGPONG) pipe.turn[me].wait((index / 2 + me + 1) % 2);
 
     u32 previous = 0;
-#pragma unroll 1
-    for (int step = 0; step < steps; ++step, ring.next()) {
+    int step = 0;
+    const auto take_step = [&] {
       pipe.full[ring.stage].wait(ring.parity);
       const u32 stage = ring.stage * C::STAGE_BYTES;
       stepper.multiply(sums, advance(first_a, stage), advance(first_b, stage), ring.stage, warp, step > 0);
       if constexpr (!Stepper::DRAINS) wgmma_wait<1>();
       if (Stepper::DRAINS || step > 0) pipe.release(Stepper::DRAINS ? ring.stage : previous);
-      previous = ring.stage;
-      if constexpr (DEFERS)
-        if (results.stored < results.CHUNKS) results.template store_chunk<AHEAD>();
+      previous = ring.stage, ++step, ring.next();
+    };
+    if constexpr (DEFERS) {
+#pragma unroll 1
+      while (results.stored < results.CHUNKS) {
+        if (step < steps) take_step();
+        results.template store_chunk<AHEAD>();
+      }
+      results.open(corner);
     }
+#pragma unroll 1
+    while (step < steps) take_step();
     if (C::PINGPONG && lane_id() == 0) pipe.turn[1 - me].arrive();
-    if constexpr (DEFERS) results.template store_rest<AHEAD>(), results.open(corner);
     results.take(sums, [&] { if (!Stepper::DRAINS) pipe.release(previous); });
     if constexpr (!DEFERS) results.template store_rest<AHEAD>();
   });
@@ -147,23 +158,23 @@ template <class C, class A, class B>
 __forceinline__ void run_roles(const Pipeline<C>& pipe, const A& a, const B& b, const auto& schedule,
                                const auto& epilogue, auto assist) {
   const int warp = warp_id();
-  if (threadIdx.x == 0) pipe.init();
-  if (threadIdx.x == 32) a.map.prefetch(), b.map.prefetch();
+  if (threadIdx.x == 32 * C::WARPS - 32) a.map.prefetch(), b.map.prefetch();
+  if (elect_one()) pipe.init(warp);
   if constexpr (C::CLUSTER > 1) cluster_sync();
   else __syncthreads();
 
   if (warp >= 4 * C::CONSUMERS) {
-    if constexpr (C::MOVES_REGISTERS) shrink_registers<40>();
+    if constexpr (C::MOVES_REGISTERS) shrink_registers<C::FOR_PRODUCER>();
     assist(warp - 4 * C::CONSUMERS);
   } else {
-    if constexpr (C::MOVES_REGISTERS) grow_registers<232>();
+    if constexpr (C::MOVES_REGISTERS) grow_registers<(504 - C::FOR_PRODUCER) / 2>();
     consume<C, A, B>(pipe, schedule, epilogue, warp);
   }
 }
 
 // The schedule of a dense product: tiles in a fixed order, and all of each. wgmma_items.cuh has the sparse one.
 template <class C, class A, class B, class Walk, class Epilogue, int SHARED_BYTES> struct Wgmma {
-  static constexpr int THREADS = 128 * (C::CONSUMERS + 1), RESIDENT = 1;
+  static constexpr int THREADS = 32 * C::WARPS, RESIDENT = 1;
   static constexpr bool SKIPS = false, CROWDS = false, DRAINS = false;
   static_assert(SHARED_BYTES >= Pipeline<C>::BYTES);
 

@@ -134,7 +134,7 @@ template <class C, class A, class B, class Cut, class OneStrip, int PRODUCERS> s
 
 template <class C, class A, class B, class Cut, class OneStrip, class Mask, class Epilogue, int SHARED_BYTES>
 struct WgmmaItems {
-  static constexpr int THREADS = 128 * (C::CONSUMERS + 1), RESIDENT = 1;
+  static constexpr int THREADS = 32 * C::WARPS, RESIDENT = 1;
   // An output mask makes many zeros, which then get warps of their own.
   static constexpr int PRODUCERS = Mask::EXISTS ? 2 : 4, ZEROERS = PRODUCERS;
   static_assert(SHARED_BYTES >= Pipeline<C>::BYTES + sizeof(Board));
@@ -169,7 +169,8 @@ struct WgmmaItems {
     Board& board = shared_at<Board>(pipe.base + Pipeline<C>::BYTES);
     const ItemSchedule<C, A, B, Cut, OneStrip, PRODUCERS> schedule = {pipe, board};
     const ItemEpilogue<Epilogue, Cut, Mask, C::SWAP> ending = {epilogue, mask, board.items};
-    if (threadIdx.x < Board::SLOTS) schedule.posted(threadIdx.x).init(schedule.PIECES);
+    for (int slot = warp_id(); slot < Board::SLOTS; slot += C::WARPS)
+      if (elect_one()) schedule.posted(slot).init(schedule.PIECES);
     run_roles(pipe, a, b, schedule, ending, [&](int warp) {
       if (warp < PRODUCERS) schedule.produce(a, b, list, claimed, warp);
       if (warp >= 4 - ZEROERS) write_zeros(warp - (4 - ZEROERS));

@@ -74,7 +74,7 @@ template <class S> struct WholeOrStrips : S {
       float product[S::SLABS][S::PER_STRIP];
       S::template issue_strip<strip, 0>(product, a, b, false);
       wgmma_wait<0>();
-      pin_registers(product);
+      pin(product);
 #pragma unroll
       for (int slab = 0; slab < S::SLABS; ++slab) {
         if (S::BANDS > 1 && !(parts & Cut::band_at(64 * slab + warp % 4 * 16))) continue;

@@ -172,7 +172,7 @@ fn binary_float(op: BinaryOp, x: f64, y: f64, dtype: DType) -> Estimate {
         Div => exact(x / y),
         FloorDiv => exact(Float(x / y).cast(dtype.widened()).real().floor()),
         Rem => match x % y {
-            0.0 => Estimate::equal_to(Float(0.0)),
+            0.0 => exact(0.0_f64.copysign(y)),
             rest => exact(if (rest < 0.0) == (y < 0.0) { rest } else { rest + y }),
         },
         Pow => approximately(Float(x.powf(y)), FUNCTION_ERROR, dtype),

@@ -110,6 +110,10 @@ costs! {
         lone_store: 1.22,
         /// The share of the stores that competes with the other consumer's multiplies, in pingpong.
         pingpong_stores: 0.741,
+        /// What memory loses to pingpong, whose tiles are written by half as many warps.
+        pingpong_memory: 0.04,
+        /// What a whole `c` adds there for 128 outputs, which the multiplies do not hide.
+        pingpong_addend: 17.0,
         /// What deferring cannot hide: rounding 128 outputs, and this share of the epilogue's effort.
         rounding: 2.8,
         undeferred: 0.727,
@@ -189,11 +193,37 @@ costs! {
     }
     small_channel: SmallChannelCosts {
         /// The first patch, and the barrier between two tiles.
-        start: 2580.0,
-        each_tile: 100.0,
+        start: 3150.0,
+        each_tile: 206.0,
+        /// What a warp takes around the segments that it multiplies together.
+        each_pass: 15.5,
         /// The bytes that one multiprocessor can fetch in a cycle.
-        sm_bandwidth: 31.3,
+        sm_bandwidth: 20.3,
         /// How many warps' worth of work goes into waiting.
-        idle_warps: 2.17,
+        idle_warps: 1.07,
+        /// For 16 pixels: reading one step of them in pairs or else in elements, and storing one filter's outputs from
+        /// registers or else by way of shared memory.
+        paired_step: 4.93,
+        unpaired_step: 9.7,
+        direct_store: 0.554,
+        staged_store: 2.23,
+        /// Reading one step of one filter, for a warp's segments by `mma.sync` and for one of them by `wgmma`.
+        mma_filter: 0.29,
+        wgmma_filter: 0.103,
+        /// Bringing that into shared memory, as each block does.
+        staging: 2.06,
+        /// How many warps' worth of memory's speed is lost, as few warps keep few stores in flight.
+        idle_stores: 0.4,
+        /// What memory loses as persistent blocks drift apart, and no longer write neighbouring lines together.
+        drift: 0.097,
+    }
+    few_filters: FewFiltersCosts {
+        start: 2440.0,
+        round_trip: 1830.0,
+        /// For each pixel of a patch: fetching 64 of its channels, and as many of a tap that 32 pixels share.
+        each_line: 2.62,
+        each_tap_line: 0.114,
+        /// Passing one product through shared memory.
+        each_product: 0.0895,
     }
 }

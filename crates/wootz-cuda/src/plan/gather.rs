@@ -9,8 +9,6 @@ use super::{Job, Plans};
 use crate::Gpu;
 use crate::launch::{Args, Grid, Queue, Variant};
 
-const THREADS: usize = 512;
-
 pub struct GatherJob<'a> {
     gather: &'a Gather,
     indexed: IndexedSpace<'a>,
@@ -56,10 +54,10 @@ impl Job for GatherJob<'_> {
         self.indexed.write(&mut args, queue, report);
         space.write_operand(&mut args, queue.start_of(source), &space.layouts[0].strides);
         args.pointer(queue.start_of(output)).wide(words);
-        // Narrow words need more loads in flight.
-        let items = if bytes * width < 16 { 4 } else { 2 };
-        let variant = GatherVariant { bytes, width, items, indices: self.indexed.signature() };
-        queue.launch(&variant, Grid::new(words.div_ceil(THREADS * items), THREADS), &mut args)
+        // Narrow words need more loads in flight, and large blocks find more of them in L1.
+        let [threads, items] = if bytes * width < 16 { [512, 4] } else { [128, 2] };
+        let variant = GatherVariant { bytes, width, threads, items, indices: self.indexed.signature() };
+        queue.launch(&variant, Grid::new(words.div_ceil(threads * items), threads), &mut args)
     }
 }
 
@@ -76,6 +74,7 @@ impl fmt::Display for GatherPlan {
 struct GatherVariant {
     bytes: usize,
     width: usize,
+    threads: usize,
     items: usize,
     indices: IndicesType,
 }
@@ -85,7 +84,7 @@ impl Variant for GatherVariant {
     const HEADER: &'static str = "gather.cuh";
 
     fn source(&self) -> String {
-        let Self { bytes, width, items, indices } = self;
-        format!("using Kernel = Gather<u{}, {width}, {items}, {indices}>;", 8 * bytes)
+        let Self { bytes, width, threads, items, indices } = self;
+        format!("using Kernel = Gather<u{}, {width}, {threads}, {items}, {indices}>;", 8 * bytes)
     }
 }

@@ -57,6 +57,19 @@ impl<'a> MapJob<'a> {
         }
         MapJob { formula, transposes: across.is_some() }
     }
+
+    /// Writes the `Map`, and returns its type and its blocks.
+    fn write(&self, plan: MapPlan, args: &mut Args, queue: &dyn Queue) -> (MapVariant<'a>, usize) {
+        let (MapPlan { width, items, tiled }, length) = (plan, self.formula.space.line_length());
+        let (lines, vectors) = (self.formula.space.shape.size() / length, length.div_ceil(width));
+        let (per_line, blocks) = match tiled {
+            true => (vectors.div_ceil(TILE[1]), vectors.div_ceil(TILE[1]) * lines.div_ceil(TILE[0])),
+            false => (vectors, (lines * vectors).div_ceil(THREADS * items)),
+        };
+        self.formula.write(args, queue);
+        args.divisor(per_line).wide(lines).wide(length);
+        (MapVariant { formula: self.formula.signature(width), items, tiled }, blocks)
+    }
 }
 
 impl Job for MapJob<'_> {
@@ -77,24 +90,20 @@ impl Job for MapJob<'_> {
         }
     }
 
-    fn enqueue(
-        self,
-        &MapPlan { width, items, tiled }: &MapPlan,
-        _: &Gpu,
-        queue: &mut dyn Queue,
-    ) -> Result<()> {
-        let length = self.formula.space.line_length();
-        let (lines, vectors) = (self.formula.space.shape.size() / length, length.div_ceil(width));
-        let (per_line, blocks) = match tiled {
-            true => (vectors.div_ceil(TILE[1]), vectors.div_ceil(TILE[1]) * lines.div_ceil(TILE[0])),
-            false => (vectors, (lines * vectors).div_ceil(THREADS * items)),
-        };
+    fn enqueue(self, &plan: &MapPlan, _: &Gpu, queue: &mut dyn Queue) -> Result<()> {
         let mut args = Args::default();
-        self.formula.write(&mut args, queue);
-        args.divisor(per_line).wide(lines).wide(length);
-        let variant = MapVariant { formula: self.formula.signature(width), items, tiled };
+        let (variant, blocks) = self.write(plan, &mut args, queue);
         queue.launch(&variant, Grid::new(blocks, THREADS), &mut args)
     }
+}
+
+/// Enqueues two maps that do not depend on each other as one launch.
+pub fn enqueue_both(maps: &[Map; 2], gpu: &Gpu, queue: &mut dyn Queue) -> Result<()> {
+    let mut args = Args::default();
+    let [(first, first_blocks), (second, second_blocks)] =
+        maps.each_ref().map(MapJob::new).map(|job| job.write(job.best(gpu), &mut args, queue));
+    let grid = Grid::new(first_blocks + second_blocks, THREADS);
+    queue.launch(&TwoMapsVariant([first, second]), grid, args.wide(first_blocks))
 }
 
 impl fmt::Display for MapPlan {
@@ -120,5 +129,21 @@ impl Variant for MapVariant<'_> {
 
     fn source(&self) -> String {
         format!("{}using Kernel = Map<Formula, {}, {}>;", self.formula.render(), self.items, self.tiled)
+    }
+}
+
+#[derive(Hash)]
+struct TwoMapsVariant<'a>([MapVariant<'a>; 2]);
+
+impl Variant for TwoMapsVariant<'_> {
+    const NAME: &'static str = "two_maps";
+    const HEADER: &'static str = "map.cuh";
+
+    fn source(&self) -> String {
+        let [first, second] = self.0.each_ref().map(Variant::source);
+        format!(
+            "namespace first {{\n{first}\n}}\nnamespace second {{\n{second}\n}}\n\
+             using Kernel = TwoMaps<first::Kernel, second::Kernel>;"
+        )
     }
 }

@@ -9,6 +9,7 @@ mod gather;
 mod indices;
 mod map;
 mod matmul;
+mod multiply;
 mod radix;
 mod reduce;
 mod render;

@@ -1,14 +1,16 @@
-//! Launches of radix.cuh, which sorts and scatters share.
+//! Launches of radix.cuh and ranks.cuh, which sorts and scatters share.
 
 use std::fmt;
 use std::ops::Range;
 
 use super::entries::{Source, SourceType};
+use crate::Gpu;
 use crate::launch::{Args, Grid, Queue, Variant};
 use wootz_kernel::Result;
 
 /// The longest row of `CountRanks`.
-pub const MOST_RANKED: usize = 4096;
+pub const MOST_RANKED: usize = 32 * RANKING_THREADS;
+const RANKING_THREADS: usize = 512;
 /// Above this many entries in all, large tiles fill an H200.
 const MOST_IN_SMALL_TILES: usize = 1 << 19;
 /// Up to this many tiles in a row, each adds up their counts for itself sooner than another launch would.
@@ -40,13 +42,15 @@ impl Sorting {
     }
 
     /// Writes the sorted rows at `output`, once it has all its scratch memory.
-    pub fn enqueue(self, unsorted: Unsorted, output: u64, queue: &mut dyn Queue) -> Result<()> {
+    pub fn enqueue(self, unsorted: Unsorted, output: u64, gpu: &Gpu, queue: &mut dyn Queue) -> Result<()> {
         let Unsorted { mut source, rows, length, drops_keys } = unsorted;
         let Sorting::Digits { shift, bits, passes } = self else {
-            let (blocks, mut args) = (length.div_ceil(32), Args::default());
-            args.nested(&source.fields).pointer(output).divisor(blocks).wide(length);
+            // Every block reads its whole row, so there are no more of them than run at once.
+            let spacing = length.div_ceil((2 * gpu.sms / rows).clamp(1, RANKING_THREADS)).max(16);
+            let (blocks, mut args) = (length.div_ceil(spacing), Args::default());
+            args.nested(&source.fields).pointer(output).divisor(blocks).narrow(length).narrow(spacing);
             let variant = RanksVariant { source: source.signature, drops_keys };
-            return queue.launch(&variant, Grid::new(rows * blocks, 1024), &mut args);
+            return queue.launch(&variant, Grid::new(rows * blocks, RANKING_THREADS), &mut args);
         };
 
         let entry = source.signature.entry();
@@ -176,7 +180,7 @@ struct RanksVariant {
 
 impl Variant for RanksVariant {
     const NAME: &'static str = "count_ranks";
-    const HEADER: &'static str = "radix.cuh";
+    const HEADER: &'static str = "ranks.cuh";
 
     fn source(&self) -> String {
         format!("using Kernel = CountRanks<{}, {}>;", self.source, output_type(&self.source, self.drops_keys))

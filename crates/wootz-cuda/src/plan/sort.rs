@@ -1,4 +1,4 @@
-//! Plans for sorting, by bitonic.cuh or radix.cuh. All of them sort in full, whatever the pivot.
+//! Plans for sorting, by bitonic.cuh, ranks.cuh or radix.cuh. All of them sort in full, whatever the pivot.
 
 use std::fmt;
 
@@ -38,23 +38,27 @@ impl Job for &Sort {
 
     fn plans(&self, gpu: &Gpu) -> Plans<SortPlan> {
         let [rows, length] = extents(self);
-        // Counting is quadratic, but spreads a single row over the whole card.
-        let is_few = length <= MOST_RANKED && rows * length.div_ceil(32) <= gpu.sms;
+        // Counting is quadratic, but spreads a single row over the whole card. Beyond the network, its rival takes
+        // several launches.
+        let fits_network = length <= NETWORK_BYTES / ranked_bytes(self).max(8);
+        let most_blocks = gpu.sms * if fits_network { 1 } else { 4 };
+        let is_few = length <= MOST_RANKED && rows * length.div_ceil(32) <= most_blocks;
         let plans = [
             (SortPlan::Entries(Sorting::Ranks), is_few && length > SHORT),
-            (SortPlan::Network, length <= NETWORK_BYTES / ranked_bytes(self).max(8)),
+            (SortPlan::Network, fits_network),
             (SortPlan::Entries(Sorting::by_digits(0..8 * self.input.dtype.size(), 8)), length > 4 * SHORT),
         ];
         plans.into_iter().filter_map(|(plan, is_offered)| is_offered.then_some(plan)).collect()
     }
 
-    fn enqueue(self, plan: &SortPlan, _: &Gpu, queue: &mut dyn Queue) -> Result<()> {
+    fn enqueue(self, plan: &SortPlan, gpu: &Gpu, queue: &mut dyn Queue) -> Result<()> {
         let ([rows, length], output) = (extents(self), queue.start_of(&self.output));
         let source = Source::lines(&self.input, self.gives_places, queue);
         if let SortPlan::Entries(sorting) = plan {
             return sorting.enqueue(
                 Unsorted { source, rows, length, drops_keys: self.gives_places },
                 output,
+                gpu,
                 queue,
             );
         }

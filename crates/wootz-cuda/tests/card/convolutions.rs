@@ -1,6 +1,6 @@
 //! Convolutions of many waves, which get the tiles that small ones never do.
 
-use wootz_cuda::Cuda;
+use wootz_cuda::{Cuda, Gpu};
 use wootz_kernel::BinaryOp::{Rem, Sub};
 use wootz_kernel::DType::{BF16, F16, F32};
 use wootz_kernel::{Backend, Buffer, Conv, ConvShape, DType, Layout, Scalar};
@@ -93,6 +93,34 @@ fn conv_with_few_filters() {
         [64, 24],
     );
     check(&[NEWEST, 80], &[Convolution::square(BF16, [9, 75], [3, 1], [80, 3]), deep]);
+}
+
+#[test]
+fn conv_with_taps_for_filters() {
+    let spaced = Convolution::new(F16, 5, &[axis(61, 2, 3, 0, 2), axis(83, 5, 2, 7, 3)], [136, 7]);
+    let line = Convolution::new(BF16, 3, &[axis(9001, 7, 1, 3, 1)], [8, 1]);
+    let turned = Convolution::square(BF16, [4, 50], [3, 1], [3, 40]).input_gradient();
+    let problems = [Convolution { is_normalised: true, ..spaced }, line, turned];
+    for problem in problems {
+        assert!(Gpu::H100.plans(&problem.kernel()).iter().any(|plan| plan.contains("few filters")));
+    }
+    check(&[NEWEST, 80], &problems);
+}
+
+/// Their rows start on 16, 8, 4 and 2 bytes.
+#[test]
+fn conv_with_few_channels() {
+    let stem = Convolution::square(BF16, [9, 200], [7, 2], [3, 72]);
+    let odd = Convolution::square(F16, [7, 100], [3, 1], [13, 27]);
+    let volume = Convolution::new(
+        BF16,
+        2,
+        &[axis(9, 3, 1, 1, 1), axis(41, 3, 2, 1, 1), axis(70, 3, 1, 2, 2)],
+        [1, 133],
+    );
+    let problems = [stem, odd, volume, Convolution::square(BF16, [20, 151], [3, 1], [3, 64])];
+    check(&[NEWEST], &problems.map(|problem| Convolution { is_normalised: true, ..problem }));
+    check(&[80], &[stem, odd]);
 }
 
 #[test]

@@ -1,8 +1,9 @@
 //! The functions that have a cheaper form for the half types, at every value that those can hold.
 
-use wootz_kernel::{Backend, DType, Formula, Kernel, Map, Op, Scalar, UnaryOp};
+use wootz_kernel::BinaryOp::{Max, Min};
+use wootz_kernel::{Backend, DType, Formula, Input, Kernel, Map, Op, Scalar, UnaryOp};
 
-use crate::common::{dense, launch};
+use crate::common::{binary, dense, launch};
 use crate::{NEWEST, on_card};
 
 /// Each result must be the rounding of a number within `error` of the function's value, relatively.
@@ -33,6 +34,36 @@ fn check(op: UnaryOp, dtype: DType, function: fn(f64) -> f64, error: f64) {
 #[test]
 fn tanh_of_bfloat16_is_correctly_rounded() {
     check(UnaryOp::Tanh, DType::BF16, f64::tanh, 0.0);
+}
+
+/// Vectors take these two at a time, by other instructions than single elements.
+#[test]
+fn maxima_and_minima_have_the_same_bits_in_any_vector() {
+    const COUNT: usize = 1 << 19;
+    let others = |x: u16| [x, x ^ 0x8000, x.wrapping_add(1), 0, 0x8000, 1, 0x7f80, 0xffff];
+    let pairs = Vec::from_iter((0..=u16::MAX).flat_map(|x| others(x).map(|y| [x, y])));
+    on_card(NEWEST, |cuda| {
+        for (dtype, op) in
+            [DType::F16, DType::BF16].into_iter().flat_map(|dtype| [(dtype, Max), (dtype, Min)])
+        {
+            let mut formula = Formula::default();
+            let [x, y] = [0, 1].map(|buffer| formula.input(Input::Array(dense(buffer, dtype, &[COUNT]))));
+            let result = binary(&mut formula, op, x, y);
+            formula.expr.results.push(result);
+            let kernel = Kernel::Map(Map { formula, outputs: vec![dense(2, dtype, &[COUNT])] });
+            let [vectors, elements] = [0, 1].map(|plan| {
+                let sides = [0, 1, 0]
+                    .map(|side| Vec::from_iter(pairs.iter().flat_map(|pair| pair[side].to_ne_bytes())));
+                let (buffers, mut results) =
+                    (sides.map(|bytes| cuda.upload(&bytes).unwrap()), vec![0; 2 * COUNT]);
+                launch(cuda, &kernel, &buffers, plan);
+                cuda.download(&buffers[2], 0, &mut results).unwrap();
+                results
+            });
+            let first_difference = vectors.iter().zip(&elements).position(|(x, y)| x != y);
+            assert_eq!(first_difference.map(|byte| pairs[byte / 2]), None, "{op:?} of {dtype}");
+        }
+    });
 }
 
 #[test]

@@ -1,14 +1,14 @@
 //! Scatters and sorts that are too large for the reference: they reach every level of each method.
 
 use bytemuck::Pod;
-use wootz_cuda::Cuda;
+use wootz_cuda::{Cuda, Gpu};
 use wootz_kernel::DType::{self, BF16, F32, F64, I16};
 use wootz_kernel::ScatterOp::{self, Max, Set, Sum};
 use wootz_kernel::{Backend, Buffer, Kernel, Scalar};
 
 use crate::common::indexing::{Rows, sort};
 use crate::common::{launch, random};
-use crate::{NEWEST, on_card};
+use crate::{NEWEST, on_card, open};
 
 fn hash(number: usize) -> usize {
     let mixed = (number + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
@@ -43,40 +43,38 @@ fn output<T: Pod>(cuda: &Cuda, kernel: &Kernel, inputs: &[Buffer], plan: usize) 
 }
 
 /// Sums are of whole numbers around zero, and so exact in any order.
-fn every_plan_is_exact(op: ScatterOp, table: [usize; 2], count: usize) {
-    on_card(NEWEST, |cuda| {
-        let (rows, [targets, width]) = (Rows::new(F32, table, count), table);
-        let value = |i| if op == Sum { (hash(i) % 7) as f32 - 3.0 } else { hash(i) as f32 };
-        let indices = skewed_indices(rows);
-        let mut want: Vec<_> = (0..targets * width).map(|i| value(7 * i)).collect();
-        let updates: Vec<_> = (0..count * width).map(value).collect();
-        let inputs = [upload(cuda, &want), upload(cuda, &indices), upload(cuda, &updates)];
-        for (&index, row) in indices.iter().zip(updates.chunks(width)) {
-            for (old, &update) in want[index as usize * width..].iter_mut().zip(row) {
-                *old = match op {
-                    Sum => *old + update,
-                    Max => old.max(update),
-                    _ => update,
-                };
-            }
+fn every_plan_is_exact(cuda: &Cuda, op: ScatterOp, table: [usize; 2], count: usize) {
+    let (rows, [targets, width]) = (Rows::new(F32, table, count), table);
+    let value = |i| if op == Sum { (hash(i) % 7) as f32 - 3.0 } else { hash(i) as f32 };
+    let indices = skewed_indices(rows);
+    let mut want: Vec<_> = (0..targets * width).map(|i| value(7 * i)).collect();
+    let updates: Vec<_> = (0..count * width).map(value).collect();
+    let inputs = [upload(cuda, &want), upload(cuda, &indices), upload(cuda, &updates)];
+    for (&index, row) in indices.iter().zip(updates.chunks(width)) {
+        for (old, &update) in want[index as usize * width..].iter_mut().zip(row) {
+            *old = match op {
+                Sum => *old + update,
+                Max => old.max(update),
+                _ => update,
+            };
         }
-        let kernel = Kernel::Scatter(rows.scatter(op));
-        for (plan, name) in cuda.plans(&kernel).iter().enumerate() {
-            let got: Vec<f32> = output(cuda, &kernel, &inputs, plan);
-            assert_eq!(got.iter().zip(&want).position(|(got, want)| got != want), None, "{op:?}, {name}");
-        }
-    });
+    }
+    let kernel = Kernel::Scatter(rows.scatter(op));
+    for (plan, name) in cuda.plans(&kernel).iter().enumerate() {
+        let got: Vec<f32> = output(cuda, &kernel, &inputs, plan);
+        assert_eq!(got.iter().zip(&want).position(|(got, want)| got != want), None, "{op:?}, {name}");
+    }
 }
 
 #[test]
 fn a_scatter_of_one_run_of_35_million_reaches_the_fourth_level_of_nodes() {
-    every_plan_is_exact(Sum, [100_000, 1], 70_000_000);
+    on_card(NEWEST, |cuda| every_plan_is_exact(cuda, Sum, [100_000, 1], 70_000_000));
 }
 
 #[test]
 fn skewed_scatters_of_elements_are_exact() {
     for (op, targets) in [(Sum, 250), (Sum, 5000), (Sum, 8_000_000), (Set, 3_000_000), (Max, 1 << 24)] {
-        every_plan_is_exact(op, [targets, 1], 5_000_000);
+        on_card(NEWEST, |cuda| every_plan_is_exact(cuda, op, [targets, 1], 5_000_000));
     }
 }
 
@@ -85,7 +83,25 @@ fn skewed_scatters_of_rows_are_exact() {
     for (op, table, count) in
         [(Sum, [200_000, 12], 1_500_000), (Max, [3000, 301], 40_000), (Set, [9000, 64], 600_000)]
     {
-        every_plan_is_exact(op, table, count);
+        on_card(NEWEST, |cuda| every_plan_is_exact(cuda, op, table, count));
+    }
+}
+
+/// With two multiprocessors, the blocks that count ranks have more entries than threads.
+#[test]
+fn skewed_scatters_of_few_updates_are_exact() {
+    let problems = [
+        (Sum, [1001, 64], 4096),
+        (Set, [1001, 200], 3000),
+        (Max, [100, 1], 1000),
+        (Sum, [200_001, 12], 16_384),
+        (Set, [30_000, 301], 10_000),
+        (Sum, [5_000_003, 1], 200_000),
+    ];
+    for cuda in [open(|gpu| gpu), open(|gpu| Gpu { sms: 2, ..gpu })].iter().flatten() {
+        for (op, table, count) in problems {
+            every_plan_is_exact(cuda, op, table, count);
+        }
     }
 }
 
@@ -131,6 +147,13 @@ fn check_sort(dtype: DType, shape @ [rows, length]: [usize; 2]) {
 #[test]
 fn a_sort_of_one_row_of_a_hundred_million_is_stable() {
     check_sort(F32, [1, 100_000_000]);
+}
+
+#[test]
+fn sorts_of_few_rows_are_stable() {
+    for (dtype, shape) in [(F32, [1, 16_384]), (BF16, [3, 5001]), (F64, [2, 8000]), (I16, [1, 257])] {
+        check_sort(dtype, shape);
+    }
 }
 
 #[test]

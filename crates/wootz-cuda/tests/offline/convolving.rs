@@ -23,9 +23,9 @@ fn convolutions_get_the_plans_that_suit_them() {
     picks(90, layer(BF16, 14, 1, 256), &["wgmma", "windows"], &["splits", "repacked"]);
     picks(90, layer(BF16, 56, 1, 64), &["strips"], &["repacked"]);
     picks(90, layer(BF16, 56, 2, 128).input_gradient(), &["wgmma"], &["repacked"]);
-    picks(90, Convolution::square(BF16, [8, 256], [3, 1], [64, 3]), &["x16", "strips"], &[]);
+    picks(90, Convolution::square(BF16, [8, 256], [3, 1], [64, 12]), &["x16", "strips"], &[]);
     picks(90, Convolution::square(BF16, [1, 7], [3, 1], [2048, 512]), &["splits"], &[]);
-    picks(90, Convolution::square(BF16, [32, 100], [3, 1], [13, 27]), &["padded"], &[]);
+    picks(90, Convolution::square(BF16, [32, 100], [3, 1], [29, 27]), &["padded"], &[]);
     picks(80, layer(F16, 28, 1, 128), &["mma.sync"], &["repacked"]);
     picks(90, layer(F32, 28, 1, 128), &["multiply-add"], &["repacked"]);
 }

@@ -47,8 +47,8 @@ const SCATTERS: [([usize; 2], usize, &str); 9] = [
     ([4096, 1], 16_000_000, "4096 bins"),
     ([8_000_000, 1], 8_000_000, "buckets by a digit"),
     ([200_000, 64], 4_000_000, "2 digits of 9 bits, then applied by target"),
-    ([200_000, 64], 10_000, "applied by run"),
-    ([1 << 28, 1], 1 << 20, "applied by run"),
+    ([200_000, 64], 10_000, "counting ranks, then applied by stretch"),
+    ([1 << 28, 1], 1 << 20, "applied by stretch"),
 ];
 
 #[test]
@@ -62,7 +62,7 @@ fn scatters_get_the_methods_that_suit_them() {
 fn neither_layouts_nor_donation_change_how_a_scatter_groups_its_sums() {
     let method = |scatter| {
         let plan = Gpu::H100.plans(&Kernel::Scatter(scatter)).swap_remove(0);
-        ["target", "position", "run"].iter().fold(plan, |plan, form| plan.replace(form, ""))
+        ["target", "position", "run", "stretch"].iter().fold(plan, |plan, form| plan.replace(form, ""))
     };
     let lengths = [1, 7, 300, 4096, 70_000, 5_000_000];
     for (targets, count) in lengths.iter().flat_map(|&targets| lengths.map(|count| (targets, count))) {

@@ -4,12 +4,22 @@ use wootz_cuda::Gpu;
 use wootz_kernel::DType::{self, BF16, F16, F32, F64};
 
 use crate::common::conv::{Convolution, axis};
-use crate::compiling::{assert_tuned, compile};
+use crate::compiling::{EVERY_PLAN, assert_tuned, compile};
 use crate::planning::assert_picks;
 use crate::programs;
 
 fn stem(dtype: DType, size: usize) -> Convolution {
     Convolution { is_normalised: true, ..Convolution::square(dtype, [64, size], [7, 2], [3, 64]) }
+}
+
+/// Neither its pixels nor its rows nor its outputs start on 16 bytes.
+fn odd(dtype: DType) -> Convolution {
+    Convolution::square(dtype, [32, 100], [3, 1], [13, 27])
+}
+
+/// The last layer of an image decoder.
+fn head(dtype: DType) -> Convolution {
+    Convolution::square(dtype, [8, 256], [3, 1], [64, 3])
 }
 
 /// A layer of 128 channels.
@@ -33,7 +43,9 @@ fn few_channels_and_narrow_groups_get_kernels_of_their_own() {
         (80, stem(F16, 224), "small-channel"),
         (90, Convolution::square(BF16, [16, 512], [5, 1], [1, 32]), "small-channel"),
         (90, Convolution::square(BF16, [8, 160], [3, 1], [16, 16]), "small-channel"),
+        (80, odd(F16), "small-channel"),
         (75, stem(F16, 224), "multiply-add"),
+        (90, head(BF16), "few filters"),
         (90, grouped(BF16, [7, 1], 128), "block-diagonal"),
         (80, grouped(F16, [3, 1], 32), "block-diagonal"),
         (90, grouped(BF16, [3, 2], 128), "depthwise"),
@@ -46,8 +58,9 @@ fn few_channels_and_narrow_groups_get_kernels_of_their_own() {
 }
 
 #[test]
-fn only_rows_that_are_not_aligned_are_copied() {
+fn only_rows_of_an_odd_length_are_copied() {
     assert_eq!(launches(stem(BF16, 224)), ["wootz_small_channel"]);
+    assert_eq!(launches(stem(BF16, 226)), ["wootz_small_channel"]);
     assert_eq!(launches(stem(BF16, 225)), ["wootz_pad_channels", "wootz_small_channel"]);
 }
 
@@ -72,6 +85,7 @@ fn they_compile_and_the_tuned_ones_do_not_spill() {
     let tuned =
         [stem(BF16, 224), grouped(BF16, [7, 1], 128), grouped(BF16, [3, 1], 32), grouped(F32, [7, 1], 128)];
     assert_tuned(90, tuned.map(|conv| conv.kernel()), 1);
+    assert_tuned(90, [odd(BF16), head(BF16)].map(|conv| conv.kernel()), EVERY_PLAN);
     assert_tuned(90, [volume(BF16).input_gradient().kernel(), volume(BF16).weight_gradient()], 1);
     let volume = Convolution::new(F16, 8, &[axis(64, 3, 1, 2, 2); 3], [1, 21]);
     compile(80, [volume, grouped(F64, [3, 2], 64)].map(|conv| conv.kernel()), 1);

@@ -5,9 +5,9 @@ use std::fmt;
 use wootz_kernel::{Attended, Attention, AttentionShape, Result, View};
 
 use super::operands::{Division, Operands, Signature, has_vectors, write_heads};
-use super::tile::render_multiply;
 use crate::Gpu;
 use crate::launch::{Args, Copies, Grid, Queue, TensorMap, Variant};
+use crate::plan::multiply::render_multiply;
 
 /// The queries of a tile.
 const LINES: usize = 128;
@@ -103,7 +103,7 @@ impl Variant for Pipelined {
         let &Pipelined { signature, n, stages, depth, width } = self;
         format!(
             "{}using Kernel = Pipelined<Multiply, {}, {n}, {depth}, {width}, {stages}, {}>;",
-            render_multiply(signature.dtype, n, [width; 2]),
+            render_multiply("Multiply", signature.dtype, &[n], &[width]),
             signature.render(),
             self.shared_bytes()
         )

@@ -7,6 +7,7 @@ use wootz_kernel::{Attended, DType};
 use super::operands::Signature;
 use crate::Gpu;
 use crate::launch::Grid;
+use crate::plan::multiply::render_multiply;
 use crate::plan::render::type_name;
 
 #[derive(Clone, Copy, Hash, PartialEq)]
@@ -134,48 +135,16 @@ impl Tile {
             Engine::Mma => format!("using Engine = MmaEngine<{blocking}>;"),
             Engine::Wgmma => format!(
                 "#include \"attention_wgmma.cuh\"\n{}using Engine = WgmmaEngine<MmaEngine<{blocking}>, Multiply>;",
-                render_multiply(signature.dtype, n, [depth, width])
+                render_multiply(
+                    "Multiply",
+                    signature.dtype,
+                    &[n],
+                    &[depth, width][usize::from(depth == width)..]
+                )
             ),
         };
         format!("{engine}\nusing Operands = {};\n", signature.render())
     }
-}
-
-/// Defines the `Multiply` of attention_wgmma.cuh, for `n` scores in a line and sums of these `features`.
-pub fn render_multiply(dtype: DType, n: usize, features: [usize; 2]) -> String {
-    let element = type_name(dtype);
-    // The instruction names every sum. `rest` numbers the operands that follow those.
-    let method = |head: &str, columns: usize, rest: fn(usize) -> [String; 2], inputs: &str| {
-        let count = columns / 2;
-        let (names, sums): (Vec<_>, Vec<_>) =
-            (0..count).map(|i| (format!("%{i}"), format!("\"+f\"(d[{i}])"))).unzip();
-        let ([accumulates, operands], head) = (rest(count), head.replace('#', &count.to_string()));
-        format!(
-            r#"  static __forceinline__ void {head} {{
-    asm volatile("{{ .reg .pred p; setp.ne.u32 p, {accumulates}, 0;"
-                 "  wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.{element}.{element} {{{}}}, {operands}; }}"
-                 : {} : {inputs});
-  }}
-"#,
-            names.join(","),
-            sums.join(",")
-        )
-    };
-    let mut methods = method(
-        "from_shared(float (&d)[#], u64 a, u64 b, bool accumulates)",
-        n,
-        |i| [format!("%{i}"), format!("%{}, %{}, p, 1, 1, 0, 0", i + 1, i + 2)],
-        r#""r"(u32(accumulates)), "l"(a), "l"(b)"#,
-    );
-    for &columns in &features[usize::from(features[0] == features[1])..] {
-        methods += &method(
-            "from_registers(float (&d)[#], uint4 a, u64 b)",
-            columns,
-            |i| ["1".into(), format!("{{%{i},%{},%{},%{}}}, %{}, p, 1, 1, 1", i + 1, i + 2, i + 3, i + 4)],
-            r#""r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b)"#,
-        );
-    }
-    format!("struct Multiply {{\n{methods}}};\n")
 }
 
 impl fmt::Display for Tile {

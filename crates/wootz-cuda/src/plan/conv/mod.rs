@@ -5,6 +5,7 @@
 mod block_diagonal;
 mod channelwise;
 mod depthwise;
+mod few_filters;
 mod gathered;
 mod gradient;
 mod loaders;
@@ -24,6 +25,7 @@ use wootz_kernel::{Conv, Result};
 use self::block_diagonal::BlockDiagonal;
 use self::channelwise::Channelwise;
 use self::depthwise::Depthwise;
+use self::few_filters::FewFilters;
 use self::gathered::Gathered;
 pub use self::gradient::GradientJob;
 use self::problem::{Problem, Repacks};
@@ -40,6 +42,7 @@ enum Path {
     Multistage(Gathered, Splits),
     Wgmma(Mapped, Splits),
     SmallChannel(SmallChannel),
+    FewFilters(FewFilters),
     Depthwise(Depthwise),
     BlockDiagonal(BlockDiagonal),
     Channelwise(Channelwise),
@@ -75,6 +78,7 @@ impl Job for ConvJob<'_> {
         let has_wgmma = wgmma::offer_plans(problem, gpu, &mut offer);
         multistage::offer_plans(problem, has_wgmma, gpu, &mut offer);
         small_channel::offer_plans(problem, gpu, &mut offer);
+        few_filters::offer_plans(problem, gpu, &mut offer);
         if !depthwise::offer_plans(problem, gpu, &mut offer) {
             channelwise::offer_plans(problem, gpu, &mut offer);
         }
@@ -104,6 +108,7 @@ impl Job for ConvJob<'_> {
             }
             Path::Wgmma(tile, splits) => tile.enqueue(&problem, splits, &by_groups(), gpu, queue),
             Path::SmallChannel(tile) => tile.enqueue(&problem, &whole(), gpu, queue),
+            Path::FewFilters(tile) => tile.enqueue(&problem, &whole(), gpu, queue),
             Path::Depthwise(strips) => strips.enqueue(&problem, &whole(), queue),
             Path::Channelwise(plan) => plan.enqueue(&problem, &whole(), gpu, queue),
             Path::BlockDiagonal(tile) => tile.enqueue(&problem, &whole(), gpu, queue),
@@ -117,6 +122,7 @@ impl fmt::Display for ConvPlan {
             Path::Multistage(tile, splits) => write!(f, "{tile}{splits}")?,
             Path::Wgmma(tile, splits) => write!(f, "{tile}{splits}")?,
             Path::SmallChannel(tile) => tile.fmt(f)?,
+            Path::FewFilters(tile) => tile.fmt(f)?,
             Path::Depthwise(strips) => strips.fmt(f)?,
             Path::Channelwise(plan) => plan.fmt(f)?,
             Path::BlockDiagonal(tile) => tile.fmt(f)?,

@@ -48,8 +48,7 @@ pub(super) fn offer_plans(problem: &Problem, only_narrow: bool, gpu: &Gpu, offer
         for (index, &tile) in tiles.iter().enumerate() {
             let count = m.div_ceil(tile.m) * n.div_ceil(tile.n) * product.batch.size();
             let (is_last, resident) = (index + 1 == tiles.len(), tile.resident_on(&product, gpu));
-            let fits = tile.m < 2 * m && (n.div_ceil(4)..2 * n.max(17)).contains(&tile.n)
-                || tile.n >= 128 && n > 128;
+            let fits = tile.m < 2 * m && tile.n < 2 * n.max(17);
             for splits in problem.splits(&phases, &product, repacks, count, gpu.sms * resident, tile.k) {
                 let blocks = count * splits.count;
                 let is_useful = fits && 2 * blocks >= gpu.sms && (!only_narrow || tile.n <= 64);

@@ -31,8 +31,8 @@ pub fn with_memory(work: f64, memory: f64) -> f64 {
 /// The time of the launches around the product itself: repacking, and the sum of splits.
 pub fn of_helpers(product: &Product, plan: &MatmulPlan, gpu: &Gpu) -> f64 {
     let repacked = product.operands(false).into_iter().zip(plan.repacks).filter(|&(_, repacks)| repacks);
-    let repacking: f64 = repacked.map(|(matrix, _)| of_repacking(product.bytes_of(matrix), gpu)).sum();
-    repacking + of_summing(product, plan.splits.count, gpu)
+    let bytes = repacked.map(|(matrix, _)| product.bytes_of(matrix)).reduce(|a, b| a + b);
+    bytes.map_or(0.0, |bytes| of_repacking(bytes, gpu)) + of_summing(product, plan.splits.count, gpu)
 }
 
 pub fn of_repacking(bytes: f64, gpu: &Gpu) -> f64 {

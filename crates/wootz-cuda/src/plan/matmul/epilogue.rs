@@ -4,7 +4,7 @@ use wootz_kernel::{Addend, DType, Formula, Layout, Matmul, Result, Scalar, View}
 
 use super::product::Product;
 use crate::launch::{Args, Grid, Queue, Variant};
-use crate::plan::formula::{Bound, Signature};
+use crate::plan::formula::{Bound, Role, Signature};
 use crate::plan::render::{HEAVY, type_name, weight};
 use crate::plan::space::{Space, vector_width};
 use crate::plan::team::Team;
@@ -79,7 +79,9 @@ impl<'a> Epilogue<'a> {
         let matrices =
             self.formula.arrays().filter(|(.., layout)| is_matrix(layout)).count().saturating_sub(1);
         let (is_vectorised, operations) = (self.width(8) > 1, weight(self.formula.expr()).min(4 * HEAVY));
-        Effort { is_vectorised, operations, matrices, vectors: read_or_written - matrices }
+        let adds_matrix =
+            self.formula.arrays().any(|(role, _, layout)| role == Role::Addend && is_matrix(layout));
+        Effort { is_vectorised, operations, matrices, vectors: read_or_written - matrices, adds_matrix }
     }
 
     /// Writes the `Epilogue`, for vectors of at most `most_width`.
@@ -158,13 +160,15 @@ pub struct Effort {
     /// The operands beyond the one output: whole ones, and those that repeat along an axis.
     pub matrices: usize,
     pub vectors: usize,
+    /// Whether one of the whole ones is `c`, which is needed before the sums are rounded.
+    pub adds_matrix: bool,
 }
 
 impl Effort {
     /// That of storing the product densely, which depends on its operands alone.
     pub fn plain(product: &Product) -> Effort {
         let is_vectorised = product.b.rows.is_multiple_of(vector_width(product.dtype));
-        Effort { is_vectorised, operations: 0, matrices: 0, vectors: 0 }
+        Effort { is_vectorised, operations: 0, matrices: 0, vectors: 0, adds_matrix: false }
     }
 }
 

@@ -110,12 +110,7 @@ impl Job for MatmulJob<'_> {
 
     fn enqueue(self, plan: &MatmulPlan, gpu: &Gpu, queue: &mut dyn Queue) -> Result<()> {
         let MatmulJob { mut product, epilogue } = self;
-        if plan.repacks[0] {
-            product.a = product.repack(&product.a, gpu, queue)?;
-        }
-        if plan.repacks[1] {
-            product.b = product.repack(&product.b, gpu, queue)?;
-        }
+        product.repack_operands(plan.repacks, gpu, queue)?;
         let multiply = |epilogue: &Epilogue, queue: &mut dyn Queue| match plan.path {
             Path::Gemv(gemv) => gemv.enqueue(&product, plan.splits, epilogue, queue),
             Path::Multistage(tile) => tile.enqueue(&product, plan.splits, epilogue, gpu, queue),

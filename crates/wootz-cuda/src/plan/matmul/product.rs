@@ -7,7 +7,7 @@ use wootz_kernel::{DType, Formula, Layout, Map, Matmul, Result, Shape, Strides, 
 use crate::Gpu;
 use crate::launch::{Args, Queue};
 use crate::plan::Job;
-use crate::plan::map::MapJob;
+use crate::plan::map::{MapJob, enqueue_both};
 use crate::plan::space::Space;
 
 /// An operand. Its rows run along M for `a` and along N for `b`.
@@ -213,6 +213,28 @@ impl Product {
         gpu: &Gpu,
         queue: &mut dyn Queue,
     ) -> Result<Matrix> {
+        let (copy, map) = self.prepare_copy(matrix, k_major, queue)?;
+        MapJob::new(&map).run(0, gpu, queue).map(|()| copy)
+    }
+
+    /// Replaces the operands that `repacks` names by copies as [`repack`](Self::repack) makes them, in one launch.
+    pub fn repack_operands(&mut self, repacks: [bool; 2], gpu: &Gpu, queue: &mut dyn Queue) -> Result<()> {
+        match repacks {
+            [false, false] => {}
+            [true, false] => self.a = self.repack(&self.a, gpu, queue)?,
+            [false, true] => self.b = self.repack(&self.b, gpu, queue)?,
+            [true, true] => {
+                let (a, of_a) = self.prepare_copy(&self.a, self.a.is_k_major(), queue)?;
+                let (b, of_b) = self.prepare_copy(&self.b, self.b.is_k_major(), queue)?;
+                enqueue_both(&[of_a, of_b], gpu, queue)?;
+                (self.a, self.b) = (a, b);
+            }
+        }
+        Ok(())
+    }
+
+    /// A copy of `matrix` in scratch memory, and the map that writes it.
+    fn prepare_copy(&self, matrix: &Matrix, k_major: bool, queue: &mut dyn Queue) -> Result<(Matrix, Map)> {
         let copy = self.allocate_like(matrix, k_major, queue)?;
         let [from, to] = [matrix, &copy].map(|matrix| {
             let Matrix { buffer, offset, rows, depth, row_stride, k_stride, batch_strides } =
@@ -221,7 +243,6 @@ impl Product {
             let strides = batch_strides.into_iter().chain([row_stride, k_stride]).collect();
             View { buffer, dtype: self.dtype, layout: Layout { shape, strides, offset } }
         });
-        MapJob::new(&Map { formula: Formula::copy_of(from), outputs: vec![to] }).run(0, gpu, queue)?;
-        Ok(copy)
+        Ok((copy, Map { formula: Formula::copy_of(from), outputs: vec![to] }))
     }
 }

@@ -10,7 +10,8 @@ use super::schedule::{Splits, TileOrder};
 use super::{MatmulPlan, Path, cost};
 use crate::Gpu;
 use crate::launch::{Args, Copies, Grid, Queue, TensorMap, Variant};
-use crate::plan::render::{HEAVY, type_name};
+use crate::plan::multiply::render_multiply;
+use crate::plan::render::HEAVY;
 
 /// The depth of a stage: one line of the 128-byte swizzle.
 pub const DEPTH: usize = 64;
@@ -54,6 +55,7 @@ const TILES: &[Wgmma] = &[
     tile(128, 96, ALONE),
     tile(128, 80, ALONE),
     tile(128, 64, ALONE),
+    pingpong(128, 192, [2, 1]),
     pingpong(128, 128, [2, 1]),
     pingpong(128, 128, ALONE),
     pingpong(64, 192, [2, 1]),
@@ -271,7 +273,8 @@ impl Wgmma {
             && order.splits == 1
             && effort.operations < HEAVY;
         let work = if self.pingpong {
-            waves * cost::overlapped(multiplying, costs.pingpong_stores * storing) + storing
+            let adding = outputs * costs.pingpong_addend * f64::from(effort.adds_matrix);
+            waves * (cost::overlapped(multiplying, costs.pingpong_stores * storing) + adding) + storing
         } else if defers {
             waves
                 * (cost::overlapped(multiplying, storing)
@@ -280,6 +283,7 @@ impl Wgmma {
         } else {
             waves * (multiplying + storing)
         };
+        let memory = memory * (1.0 + costs.pingpong_memory * f64::from(self.pingpong));
         costs.first_stage
             + costs.cluster_start * f64::from(self.cluster != ALONE)
             + cost::with_memory(work, memory + costs.exposed_tile * work / waves)
@@ -337,7 +341,7 @@ impl Wgmma {
         let (Wgmma { m, n, pingpong, cluster: [high, wide], swap }, consumers) = (self, self.consumers());
         format!(
             "{}using Shape = Tiling<Multiply, {m}, {n}, {depth}, {stages}, {consumers}, {pingpong}, {high}, {wide}, {swap}>;\n",
-            render_multiply("Multiply", dtype, n)
+            render_multiply("Multiply", dtype, &[n], &[])
         )
     }
 }
@@ -366,27 +370,6 @@ struct WgmmaVariant<'a> {
     epilogue: EpilogueType<'a>,
     stages: usize,
     shared_bytes: usize,
-}
-
-/// Defines the instruction as `name`. It names every accumulator register, so each N needs its own text.
-pub fn render_multiply(name: &str, dtype: DType, n: usize) -> String {
-    let (element, count) = (type_name(dtype), n / 2);
-    let list = |item: fn(usize) -> String| (0..count).map(item).collect::<Vec<_>>().join(",");
-    let (registers, operands) = (list(|i| format!("%{i}")), list(|i| format!("\"+f\"(d[{i}])")));
-    let [accumulate, a, b, transpose_a, transpose_b] = [0, 1, 2, 3, 4].map(|i| count + i);
-    format!(
-        r#"struct {name} {{
-  template <int TRANSPOSE_A, int TRANSPOSE_B>
-  static __forceinline__ void issue(float (&d)[{count}], u64 a, u64 b, bool accumulate) {{
-    asm volatile("{{ .reg .pred p; setp.ne.u32 p, %{accumulate}, 0;"
-                 "  wgmma.mma_async.sync.aligned.m64n{n}k16.f32.{element}.{element} {{{registers}}},"
-                 "  %{a}, %{b}, p, 1, 1, %{transpose_a}, %{transpose_b}; }}"
-                 : {operands}
-                 : "r"(u32(accumulate)), "l"(a), "l"(b), "n"(TRANSPOSE_A), "n"(TRANSPOSE_B));
-  }}
-}};
-"#
-    )
 }
 
 impl Variant for WgmmaVariant<'_> {

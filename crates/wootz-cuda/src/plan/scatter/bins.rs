@@ -114,6 +114,7 @@ impl BinsPlan {
             sorting.enqueue(
                 Unsorted { source, rows: 1, length: count, drops_keys: false },
                 entries,
+                gpu,
                 queue,
             )?;
             source = Source::stored(entry, entries, count);

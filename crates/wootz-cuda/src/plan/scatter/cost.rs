@@ -20,7 +20,7 @@ pub fn scattered_rows(rows: usize, row_bytes: usize, gpu: &Gpu) -> f64 {
 
 pub fn sorting(sorting: Sorting, entries: usize, gpu: &Gpu) -> f64 {
     match sorting {
-        Sorting::Ranks => LAUNCH + 1.5 * entries as f64,
+        Sorting::Ranks => 1.25 * LAUNCH + 0.6 * entries as f64 + spread(entries, 66.0, gpu),
         Sorting::Digits { bits, passes, .. } => {
             passes as f64 * (3.0 * LAUNCH + spread(entries, PASS * 1.2f64.powi(bits as i32 - 8), gpu))
         }

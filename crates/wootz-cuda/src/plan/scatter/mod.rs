@@ -75,9 +75,10 @@ impl Job for &Scatter {
 
     fn plans(&self, gpu: &Gpu) -> Plans<ScatterPlan> {
         let (sizes, in_place) = (Sizes::of(self), self.is_in_place());
-        let search = SearchPlan::new(sizes, in_place).map(|p| (p.cycles(sizes, gpu), ScatterPlan::Search(p)));
+        let search =
+            SearchPlan::new(sizes, in_place, gpu).map(|p| (p.cycles(sizes, gpu), ScatterPlan::Search(p)));
         let bins = BinsPlan::all(sizes).map(|p| (p.cycles(sizes, gpu), ScatterPlan::Bins(p)));
-        let runs = RunsPlan::all(sizes, in_place).map(|p| (p.cycles(sizes, gpu), ScatterPlan::Runs(p)));
+        let runs = RunsPlan::all(self, sizes, gpu).map(|p| (p.cycles(sizes, gpu), ScatterPlan::Runs(p)));
         let mut plans: SmallVec<[_; 8]> = search.into_iter().chain(bins).chain(runs).collect();
         // The forms of a method cost the same, and keep their order.
         plans.sort_by(|x, y| x.0.total_cmp(&y.0));

@@ -59,6 +59,14 @@ fn source_step(scatter: &Scatter) -> Option<usize> {
     if layout.is_contiguous() { Some(1) } else { (reach(layout) == 0).then_some(0) }
 }
 
+/// Whether a `Table` can copy the old values from where they are, in aligned vectors of 16 bytes.
+pub fn copies_vectors(scatter: &Scatter) -> bool {
+    source_step(scatter).is_some_and(|step| {
+        let offsets = (step * scatter.source.layout.offset) | scatter.output.layout.offset;
+        (offsets * scatter.output.dtype.size()).is_multiple_of(16)
+    })
+}
+
 /// Writes the `Table`. The old values are first copied to the output if the kernel `needs_copy`, or cannot read them.
 /// So all scratch memory must have been allocated by now.
 pub fn write_table(

@@ -6,21 +6,33 @@ use smallvec::SmallVec;
 use wootz_kernel::{DType, Result, Scatter, ScatterOp};
 
 use super::cost::{self, LAUNCH};
-use super::operands::{Updates, UpdatesType, row_targets, write_table};
+use super::operands::{Updates, UpdatesType, copies_vectors, row_targets, write_table};
 use super::{Rule, Sizes};
 use crate::Gpu;
 use crate::launch::{Args, Grid, Queue, Variant};
+use crate::plan::matmul::wgmma::gcd;
 use crate::plan::radix::{MOST_RANKED, Sorting, Unsorted};
 use crate::plan::render::type_name;
 
 const THREADS: usize = 256;
 const FAN_BITS: usize = 6;
+/// Up to this many entries, each thread finds its run sooner than another launch would.
+const MOST_SEARCHED: usize = 4096;
+/// What a block of `ApplyByStretch` copies in one trip to memory.
+const STRETCH_BYTES: usize = 14 << 10;
+
+/// What the threads that apply the runs stand for. It prints as the end of the C++ name.
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+enum Owner {
+    Target,
+    Run,
+    Stretch,
+}
 
 #[derive(Clone, Copy)]
 pub struct RunsPlan {
     sorting: Sorting,
-    /// Whether there are threads for every target, which copy as they go, or else for every update.
-    is_by_target: bool,
+    owner: Owner,
 }
 
 /// The nodes of each level from 1 on. A level is worth its launch once it has four.
@@ -29,16 +41,34 @@ fn levels(sizes: Sizes) -> SmallVec<[usize; 5]> {
     nodes.take_while(|&nodes| nodes >= 4 && sizes.rule.op != ScatterOp::Set).collect()
 }
 
+/// The rows of a stretch, which is a multiple of 16 bytes. None if rows are too long for that.
+fn stretch(sizes: Sizes) -> usize {
+    let unit = 16 / gcd(sizes.row_bytes(), 16);
+    STRETCH_BYTES / sizes.row_bytes() / unit * unit
+}
+
 impl RunsPlan {
-    pub(super) fn all(sizes: Sizes, in_place: bool) -> impl Iterator<Item = RunsPlan> {
-        let Sizes { count, targets, .. } = sizes;
+    pub(super) fn all(scatter: &Scatter, sizes: Sizes, gpu: &Gpu) -> impl Iterator<Item = RunsPlan> {
+        let (Sizes { count, targets, .. }, in_place) = (sizes, scatter.is_in_place());
         // Two passes of 9 bits beat three of 6 on an H200. The greatest key is `targets`, for a skipped position.
         let by_digits = Sorting::by_digits(0..targets.ilog2() as usize + 1, 9);
-        let sorting = if count <= MOST_RANKED { Sorting::Ranks } else { by_digits };
+        let cycles = |sorting| cost::sorting(sorting, count, gpu);
+        let sorting = if count <= MOST_RANKED && cycles(Sorting::Ranks) < cycles(by_digits) {
+            Sorting::Ranks
+        } else {
+            by_digits
+        };
         let is_sparse = count < targets / 8;
         let is_by_target = count > 2 * targets || (!in_place && sizes.row_bytes() >= 128 && !is_sparse);
-        let forms = [is_by_target].into_iter().chain((!is_sparse).then_some(!is_by_target));
-        forms.map(move |is_by_target| RunsPlan { sorting, is_by_target })
+        let owners = [
+            (Owner::Target, is_by_target),
+            (Owner::Stretch, !in_place && stretch(sizes) > 0 && copies_vectors(scatter)),
+            (Owner::Run, true),
+            (Owner::Target, !is_by_target && !is_sparse),
+        ];
+        owners
+            .into_iter()
+            .filter_map(move |(owner, is_offered)| is_offered.then_some(RunsPlan { sorting, owner }))
     }
 
     pub(super) fn cycles(self, sizes: Sizes, gpu: &Gpu) -> f64 {
@@ -57,19 +87,23 @@ impl RunsPlan {
         gpu: &Gpu,
         queue: &mut dyn Queue,
     ) -> Result<()> {
-        let (RunsPlan { sorting, is_by_target }, Sizes { rule, count, targets, width }) = (self, sizes);
+        let (RunsPlan { sorting, owner }, Sizes { rule, count, targets, width }) = (self, sizes);
         let (source, updates) = (row_targets(scatter, queue)?, Updates::new(scatter, sizes, queue));
         let (entry, levels) = (source.signature.entry(), levels(sizes));
         let entries = queue.scratch_address(count * entry.size())?;
         let nodes =
             queue.scratch_address(levels.iter().sum::<usize>() * width * rule.dtype.widened().size())?;
-        sorting.enqueue(Unsorted { source, rows: 1, length: count, drops_keys: false }, entries, queue)?;
+        sorting.enqueue(
+            Unsorted { source, rows: 1, length: count, drops_keys: false },
+            entries,
+            gpu,
+            queue,
+        )?;
 
         let mut sorted = Args::default();
         sorted.pointer(entries).wide(targets).wide(count);
         let mut starts = 0;
-        // In a small problem, each thread finds its run sooner than another launch would.
-        if is_by_target && (count > MOST_RANKED || targets * updates.columns > 1 << 17) {
+        if owner == Owner::Target && (count > MOST_SEARCHED || targets * updates.columns > 1 << 17) {
             starts = queue.scratch_address(4 * (targets + 1))?;
             let grid = Grid::new(targets / THREADS + 1, THREADS);
             queue.launch(&StartsVariant { key: entry.key }, grid, sorted.clone().pointer(starts))?;
@@ -87,15 +121,21 @@ impl RunsPlan {
                 args.clone().wide(level),
             )?;
         }
-        write_table(scatter, !is_by_target, &mut args, gpu, queue)?;
-        let grid = grid(if is_by_target { targets } else { count });
-        queue.launch(&ApplyVariant { runs, is_by_target }, grid, args.pointer(starts))
+        write_table(scatter, owner == Owner::Run, &mut args, gpu, queue)?;
+        let (grid, args) = match owner {
+            Owner::Target => (grid(targets), args.pointer(starts)),
+            Owner::Run => (grid(count), &mut args),
+            Owner::Stretch => {
+                (Grid::new(targets.div_ceil(stretch(sizes)), THREADS), args.wide(stretch(sizes)))
+            }
+        };
+        queue.launch(&ApplyVariant { runs, owner }, grid, args)
     }
 }
 
 impl fmt::Display for RunsPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let owner = if self.is_by_target { "target" } else { "run" };
+        let owner = format!("{:?}", self.owner).to_lowercase();
         write!(f, "sorted {}, then applied by {owner}", self.sorting)
     }
 }
@@ -144,7 +184,7 @@ impl Variant for FoldVariant {
 #[derive(Hash)]
 struct ApplyVariant {
     runs: RunsType,
-    is_by_target: bool,
+    owner: Owner,
 }
 
 impl Variant for ApplyVariant {
@@ -152,6 +192,6 @@ impl Variant for ApplyVariant {
     const HEADER: &'static str = "scatter_runs.cuh";
 
     fn source(&self) -> String {
-        format!("using Kernel = ApplyRuns<{}, {}>;", self.runs, self.is_by_target)
+        format!("using Kernel = ApplyBy{:?}<{}>;", self.owner, self.runs)
     }
 }

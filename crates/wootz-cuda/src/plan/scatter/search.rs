@@ -13,8 +13,12 @@ use crate::plan::entries::SourceType;
 
 /// If all of them have one target, one block folds them. More would take it longer than a sort.
 const MOST_POSITIONS: usize = 4096;
-/// The most positions that a warp searches.
+/// The most positions that a warp searches, and the fewest that make another warp worth having.
 const SEGMENT: usize = 512;
+const SHORT_SEGMENT: usize = 128;
+/// The most targets that share a search, and the warps of a multiprocessor that then run at once.
+const GROUP: usize = 4;
+const RESIDENT_WARPS: usize = 16;
 /// A multiprocessor's cycles to search one position, and to start and end a warp, on an H200.
 const PER_POSITION: f64 = 0.17;
 const PER_WARP: f64 = 60.0;
@@ -32,12 +36,16 @@ fn blocks_per_row(sizes: Sizes) -> usize {
 }
 
 impl SearchPlan {
-    pub(super) fn new(sizes: Sizes, in_place: bool) -> Option<SearchPlan> {
+    pub(super) fn new(sizes: Sizes, in_place: bool, gpu: &Gpu) -> Option<SearchPlan> {
         let Sizes { count, targets, .. } = sizes;
         // Idle blocks are cheaper than a launch for the copy, as long as all run at once.
         let is_by_target = targets <= count
             || (!in_place && (targets * blocks_per_row(sizes)).saturating_mul(count) <= 1 << 21);
-        let warps = count.div_ceil(SEGMENT).next_power_of_two();
+        // While the card has room for them, more warps are done sooner.
+        let room = gpu.sms * RESIDENT_WARPS / (targets.min(count) * blocks_per_row(sizes));
+        let fewest = count.div_ceil(SEGMENT).next_power_of_two();
+        let most = count.div_ceil(SHORT_SEGMENT).next_power_of_two().min(MOST_POSITIONS / SEGMENT);
+        let warps = fewest.max(most.min(1 << room.max(1).ilog2()));
         (count <= MOST_POSITIONS).then_some(SearchPlan { warps, is_by_target })
     }
 
@@ -72,9 +80,19 @@ impl SearchPlan {
             .narrow(count)
             .narrow(count.div_ceil(32 * warps) * 32)
             .narrow(is_by_target.into());
+        let is_crowded = sizes.targets * per_row * warps > gpu.sms * RESIDENT_WARPS;
+        let group = if is_by_target && is_crowded { warps.min(GROUP) } else { 1 };
         let (owners, checkers) =
-            (if is_by_target { sizes.targets } else { count }, count.div_ceil(32 * warps));
-        let variant = SearchVariant { rule, targets: targets.signature, updates: updates.signature, warps };
+            (if is_by_target { sizes.targets.div_ceil(group) } else { count }, count.div_ceil(32 * warps));
+        let longest = if count <= warps * SHORT_SEGMENT { SHORT_SEGMENT } else { SEGMENT };
+        let variant = SearchVariant {
+            rule,
+            targets: targets.signature,
+            updates: updates.signature,
+            warps,
+            longest,
+            group,
+        };
         queue.launch(&variant, Grid::new(owners * per_row + checkers, 32 * warps), &mut args)
     }
 }
@@ -92,6 +110,8 @@ struct SearchVariant {
     targets: SourceType,
     updates: UpdatesType,
     warps: usize,
+    longest: usize,
+    group: usize,
 }
 
 impl Variant for SearchVariant {
@@ -99,7 +119,7 @@ impl Variant for SearchVariant {
     const HEADER: &'static str = "scatter_search.cuh";
 
     fn source(&self) -> String {
-        let Self { rule, targets, updates, warps } = self;
-        format!("using Kernel = Search<{rule}, {targets}, {updates}, {warps}>;")
+        let Self { rule, targets, updates, warps, longest, group } = self;
+        format!("using Kernel = Search<{rule}, {targets}, {updates}, {warps}, {longest}, {group}>;")
     }
 }

@@ -14,6 +14,7 @@ use super::blocks::{Mask, MaskType};
 use super::items::{Cut, ITEM_BYTES, Items};
 use crate::Gpu;
 use crate::launch::{Args, Copies, Grid, Queue, TensorMap, Variant};
+use crate::plan::multiply::render_multiply;
 
 #[derive(Clone, Copy, Hash)]
 pub enum Loop {
@@ -311,7 +312,7 @@ impl Variant for WgmmaVariant<'_> {
             TmaLoader::Segmented => "SegmentedMatrix".into(),
         });
         let one_strip = match self.by_strips {
-            true => wgmma::render_multiply("OneStrip", dtype, cut.strip),
+            true => render_multiply("OneStrip", dtype, &[cut.strip], &[]),
             false => "using OneStrip = void;\n".into(),
         };
         format!(
