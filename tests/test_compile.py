@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import wootz.core as mx
 from wootz import nn, optimizers
-from wootz.utils import tree_flatten
+from wootz.utils import tree_flatten, tree_unflatten
 
 
 def same(a, b):
@@ -193,6 +193,31 @@ def test_training_has_the_bits_of_the_plain_steps(dtype):
         return losses, model.parameters()
 
     assert same(train(mx.compile), train(lambda step, *_: step))
+
+
+@pytest.mark.parametrize("steps_before", [0, 2])
+@pytest.mark.parametrize("is_multi", [False, True])
+def test_a_compiled_step_resumes_from_an_assigned_state(is_multi, steps_before):
+    def trainer(wrap):
+        model, optimizer = nn.Linear(4, 4), optimizers.Adam(optimizers.cosine_decay(0.1, 10))
+        if is_multi:
+            optimizer = optimizers.MultiOptimizer([optimizer, optimizers.SGD(0.1, 0.9)], [lambda _, a: a.ndim == 2])
+        both = nn.value_and_grad(model, lambda: model(mx.ones(4)).square().sum())
+        state = [model.state, optimizer.state]
+        return model, optimizer, wrap(lambda: optimizer.update(model, both()[1]), state, state)
+
+    def after(count, model, optimizer, step):
+        for _ in range(count):
+            step()
+        return tree_unflatten(tree_flatten({"model": model.parameters(), "optimizer": optimizer.state}))
+
+    unbroken, (model, optimizer, step) = trainer(lambda step, *_: step), trainer(mx.compile)
+    saved, want = after(3, *unbroken), after(3, *unbroken)
+    after(steps_before, model, optimizer, step)
+    for _ in range(2):  # training leaves the saved tree as it was
+        model.update(saved["model"])
+        optimizer.state = saved["optimizer"]
+        assert same(after(3, model, optimizer, step), want) and optimizer.step.item() == 6
 
 
 def test_a_captured_module_follows_its_mode():

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 from .. import core as mx
 from .._precision import rounded_like, widened
 from ..nn.layers.base import Module
+from ..utils import tree_map
 from .schedulers import Schedule
 
 __all__ = ["Optimizer"]
@@ -80,12 +81,17 @@ class Optimizer:
 
     @property
     def state(self) -> State:
-        """The step, the learning rate, and a tree with the state of each parameter. Assign a saved one to resume."""
+        """The step, the learning rate, and a tree with the state of each parameter. Assign a saved one to resume.
+
+        It is always the same dict, so a compiled function that has captured it sees what is assigned.
+        """
         return self._state
 
     @state.setter
     def state(self, state: State) -> None:
-        self._state = state
+        own = tree_map(lambda leaf: leaf, state)  # so that later steps leave the caller's tree alone
+        self._state.clear()
+        self._state.update(own)
 
     @property
     def step(self) -> mx.array:
