@@ -17,6 +17,21 @@ def test_numpy_and_wootz_read_each_other(tmp_path):
     assert (loaded.dtype, loaded.tolist()) == (mx.float64, VALUES.tolist())
 
 
+def test_a_dtype_may_be_spelt_in_any_way_that_numpy_reads():
+    codes = [order + code for code in {*np.typecodes["All"], "b1", "u2", "f8", "c8"} for order in ["", *"<>=|"]]
+    for spelling in [*codes, *(name for name in np.sctypeDict if name != "a")]:  # which is deprecated
+        dtype, file = np.dtype(spelling), io.BytesIO()
+        np.lib.format.write_array_header_1_0(file, {"descr": spelling, "fortran_order": False, "shape": (2, 3)})
+        file.write(VALUES.astype(dtype).tobytes())
+        file.seek(0)
+        if dtype.kind in "biufc" and dtype.itemsize <= 8:
+            want = VALUES.astype(dtype.newbyteorder("="))
+            np.testing.assert_array_equal(np.array(mx.load(file, "npy")), want, spelling, strict=True)
+        else:
+            with pytest.raises(RuntimeError, match="not supported"):
+                mx.load(file, "npy")
+
+
 def test_archives_name_their_arrays_and_compress_on_request(tmp_path):
     for save in mx.savez, mx.savez_compressed:
         save(tmp_path / save.__name__, mx.zeros(10_000), named=mx.array(VALUES))

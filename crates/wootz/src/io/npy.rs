@@ -1,5 +1,6 @@
 //! NumPy's format for one array: a magic string, a version, a Python dict, and the elements.
 
+use std::ffi::c_long;
 use std::io::{Read, Take, Write};
 
 use serde_json::Value;
@@ -14,6 +15,26 @@ const ALIGNMENT: usize = 64;
 /// But for these, the dict is JSON5. Python 2 wrote `3L` for a long integer, and `u'a'` for Unicode.
 const TO_JSON5: [(&str, &str); 7] =
     [("(", "["), (")", "]"), ("True", "true"), ("False", "false"), ("L,", ","), ("L]", "]"), ("u'", "'")];
+/// NumPy's letters and names for C's types, with the kind and the size that each has on this machine.
+const C_TYPES: [(&[&str], char, usize); 17] = [
+    (&["?", "bool_"], 'b', 1),
+    (&["b", "byte"], 'i', 1),
+    (&["B", "ubyte"], 'u', 1),
+    (&["h", "short"], 'i', 2),
+    (&["H", "ushort"], 'u', 2),
+    (&["i", "intc"], 'i', 4),
+    (&["I", "uintc"], 'u', 4),
+    (&["l", "long"], 'i', size_of::<c_long>()),
+    (&["L", "ulong"], 'u', size_of::<c_long>()),
+    (&["q", "longlong"], 'i', 8),
+    (&["Q", "ulonglong"], 'u', 8),
+    (&["n", "p", "int", "int_", "intp"], 'i', size_of::<isize>()),
+    (&["N", "P", "uint", "uintp"], 'u', size_of::<usize>()),
+    (&["e", "half"], 'f', 2),
+    (&["f", "single"], 'f', 4),
+    (&["d", "double", "float"], 'f', 8),
+    (&["F", "csingle"], 'c', 8),
+];
 
 struct Header {
     dtype: DType,
@@ -78,11 +99,12 @@ fn parse(text: &str) -> Result<Header, Fault> {
     })
 }
 
-/// The dtype that a string such as `<f4` names, and whether it is big-endian.
+/// The dtype that a string such as `<f4`, `<f` or `float32` names, and whether it is big-endian.
 fn parse_dtype(descr: &str) -> Option<(DType, bool)> {
     let code = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr);
-    let code = if code == "?" { "b1" } else { code };
-    let dtype = DType::ALL.into_iter().find(|&dtype| type_code(dtype) == code)?;
+    let c_type = C_TYPES.iter().find(|(names, ..)| names.contains(&code));
+    let code = c_type.map_or(code.into(), |(_, letter, size)| format!("{letter}{size}"));
+    let dtype = DType::ALL.into_iter().find(|&dtype| type_code(dtype) == code || dtype.name() == code)?;
     Some((dtype, descr.starts_with('>')))
 }
 
