@@ -168,6 +168,17 @@ def test_work_in_chunks_holds_one_chunk_at_a_time():
     assert peak_of(attend) <= 3 * 128 * 4096 * 4
 
 
+@pytest.mark.parametrize("wrap", [plain, mx.compile])
+@pytest.mark.parametrize("join", [mx.stack, mx.concatenate, sum])
+@pytest.mark.parametrize("part", [lambda big: big[1], lambda big: big[1] * 2, lambda big: (big * 2)[1]])
+def test_small_parts_of_many_arrays_do_not_keep_them_all(part, join, wrap):
+    x = mx.eye(256)
+    mx.eval(x)
+    joined = wrap(lambda x: join([part(mx.cumsum(x * i, 1)) for i in range(40)]))
+    assert peak_of(lambda: mx.eval(joined(x))) <= 6 * x.nbytes
+    assert joined(x).sum().item() == sum(range(40)) * 255 * part(np.ones(2))
+
+
 @pytest.mark.parametrize("place", [int, mx.array])
 def test_the_gradient_of_filling_rows_keeps_no_array_for_each(place):
     def loss(x):

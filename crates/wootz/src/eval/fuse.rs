@@ -4,6 +4,7 @@
 //! It joins the *earliest* of them or starts a step of its own. Every other use then comes later, so the
 //! steps can never form a cycle; and as it joins only one, nothing is computed twice.
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use wootz_kernel::{Layout, Limits, Op};
 
@@ -18,8 +19,11 @@ pub(super) type Route = SmallVec<[NodeId; 2]>;
 /// Past this many views, a node is stored: every input of the group would have to be taken through them all.
 const LONGEST_ROUTE: usize = 8;
 
-/// A step with up to this many inputs holds too few operands of their products for that to matter.
-const FEW_PARTS: usize = 4;
+/// A step may wait for this many arrays that are larger than what it takes from them.
+pub(crate) const FEW_PARTS: usize = 4;
+
+/// Keeping this many more elements of an array alive costs less than another kernel does.
+pub(crate) const NEGLIGIBLE_SURPLUS: usize = 1 << 12;
 
 pub(super) type GroupId = usize;
 
@@ -67,12 +71,15 @@ struct Fuser<'a> {
     first_use: Vec<Option<Use>>,
     /// See [`updates`].
     updates: Vec<bool>,
+    /// For each step, the [large arrays](Self::large_bases) that it waits for so far.
+    awaited: FxHashMap<NodeId, SmallVec<[NodeId; FEW_PARTS]>>,
     fusion: Fusion,
 }
 
 pub(super) fn fuse(roles: &Roles) -> Result<Fusion> {
     let fusion = Fusion { steps: Vec::new(), groups: Vec::new(), stored: vec![false; roles.len()] };
-    let mut fuser = Fuser { roles, first_use: vec![None; roles.len()], updates: updates(roles), fusion };
+    let (first_use, awaited) = (vec![None; roles.len()], FxHashMap::default());
+    let mut fuser = Fuser { roles, first_use, updates: updates(roles), awaited, fusion };
     for node in (0..roles.len()).rev() {
         fuser.place(node)?;
     }
@@ -174,7 +181,8 @@ impl Fuser<'_> {
                 // Through a broadcast, an op is repeated for every copy. Only a cast costs too little to matter.
                 let affordable = matches!(op, Op::Cast(_)) || !self.repeats(route);
                 let reads = roles.snapshot.inputs(node).iter().filter(|&&input| !self.is_constant(input));
-                (affordable && self.takes_any_layout(route) && (!stored || whole()), reads.count())
+                let is_thrifty = affordable && !self.would_await_too_many(node, group.step);
+                (is_thrifty && self.takes_any_layout(route) && (!stored || whole()), reads.count())
             }
             _ => {
                 let is_update = self.updates.get(group.step) == Some(&true);
@@ -198,6 +206,23 @@ impl Fuser<'_> {
             && operands.any(|operand| operand.ready.is_none() && operand.size > size)
     }
 
+    /// The same goes for ops on a small part of each of many arrays, be they joined or added up.
+    fn would_await_too_many(&self, node: NodeId, step: NodeId) -> bool {
+        let awaited = self.awaited.get(&step).map_or(&[][..], |awaited| awaited);
+        awaited.len() + self.large_bases(node).filter(|base| !awaited.contains(base)).count() > FEW_PARTS
+    }
+
+    /// The arrays of which `node` reads only a part, and which this evaluation computes and then frees.
+    fn large_bases(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
+        let (roles, size) = (self.roles, self.roles.entry(node).size);
+        roles.snapshot.inputs(node).iter().map(|&input| roles.base(input)).filter(move |&base| {
+            let entry = roles.entry(base);
+            entry.size > size + NEGLIGIBLE_SURPLUS
+                && !entry.held
+                && !matches!(roles.role(base), Role::Ready | Role::Source(_))
+        })
+    }
+
     fn join(&mut self, node: NodeId, id: GroupId, route: Route) {
         let (roles, group) = (self.roles, &mut self.fusion.groups[id]);
         let (step, is_product) = (group.step, matches!(roles.role(node), Role::Product(_)));
@@ -208,6 +233,14 @@ impl Fuser<'_> {
             if is_product { self.need_in_memory(step, input) } else { self.read(id, input, &route) }
         }
         self.fusion.groups[id].members.push((node, route));
+        if !is_product {
+            for base in self.large_bases(node).collect::<SmallVec<[_; 3]>>() {
+                let awaited = self.awaited.entry(step).or_default();
+                if !awaited.contains(&base) {
+                    awaited.push(base);
+                }
+            }
+        }
     }
 
     /// Notes that a member of `group`, itself seen through `outer`, has `input` as an operand.

@@ -26,6 +26,7 @@ mod turns;
 #[cfg(test)]
 pub(crate) use explain::descriptions;
 pub use explain::{Explanation, KernelReport, explain};
+pub(crate) use fuse::{FEW_PARTS, NEGLIGIBLE_SURPLUS};
 pub(crate) use lower::{Epilogue, StepBuilder};
 pub use pause::set_interrupt_handler;
 pub(crate) use remembered::forget_plans;

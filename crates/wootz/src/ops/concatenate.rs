@@ -1,9 +1,10 @@
 //! Joining arrays along an axis.
 
+use rustc_hash::FxHashSet;
 use wootz_kernel::Layout;
 
-use crate::eval::StepBuilder;
-use crate::graph::{Absorbs, Call, Inputs, KernelRule, Lowering, Primitive, Spec, Tangents};
+use crate::eval::{FEW_PARTS, NEGLIGIBLE_SURPLUS, StepBuilder};
+use crate::graph::{Absorbs, Call, Inputs, KernelRule, Lowering, Primitive, Spec, Tangents, lock};
 use crate::{Array, Error, Result};
 
 /// The arrays one after another along `axis`, in their promoted dtype. Their other axes must agree.
@@ -28,7 +29,33 @@ pub fn concatenate(arrays: &[Array], axis: isize) -> Result<Array> {
     match &parts[..] {
         [] => first.astype(dtype),
         [only] => Ok(only.clone()),
-        _ => Array::apply(Concatenate { axis, bounds }, parts),
+        _ => Array::apply(Concatenate { axis, bounds }, detached(parts)?),
+    }
+}
+
+/// If the parts are small views of many arrays, each is copied out, so that its array need not wait for the others.
+fn detached(parts: Inputs) -> Result<Inputs> {
+    if parts.len() <= FEW_PARTS {
+        return Ok(parts);
+    }
+    let bases: Vec<_> = parts.iter().map(large_base).collect();
+    if bases.iter().flatten().collect::<FxHashSet<_>>().len() <= FEW_PARTS {
+        return Ok(parts);
+    }
+    let copied =
+        |(part, base): (Array, Option<_>)| if base.is_some() { part.materialised() } else { Ok(part) };
+    parts.into_iter().zip(bases).map(copied).collect()
+}
+
+/// The address of the array that `part` is a view of, if that is much larger and yet to be computed.
+fn large_base(part: &Array) -> Option<usize> {
+    let (graph, mut base) = (lock(), part);
+    loop {
+        let input = base.0.inputs.get(&graph).first().filter(|_| !base.is_evaluated())?;
+        if !matches!(base.lowering(), Some(Lowering::View(_))) {
+            return (base.size() > part.size() + NEGLIGIBLE_SURPLUS).then(|| base.address());
+        }
+        base = input;
     }
 }
 
