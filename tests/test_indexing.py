@@ -104,6 +104,15 @@ def test_an_empty_list_selects_nothing():
     assert mx.ones((2, 3))[[]].shape == (0, 3)
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, mx.compile])
+@pytest.mark.parametrize("use", [lambda x, i: x[i], lambda x, i: (mx.take(x, i, 0) * 2).T, lambda x, i: x.at[i].add(1)])
+def test_an_empty_result_checks_indices_that_are_yet_to_be_computed(use, wrap):
+    f, table = wrap(use), mx.ones((3, 0))
+    mx.eval(f(table, mx.arange(3)))
+    with pytest.raises(IndexError, match="index 3"):
+        mx.eval(f(table, mx.arange(3) + 1))
+
+
 def test_division_rounds_once_and_integers_toward_zero():
     assert mx.array([7, -7, 7, 2**40 + 1]).at[[0, 1, 2, 2]].divide(2).tolist() == [3, -3, 1, 2**40 + 1]
     x = np.arange(1, 200, dtype=np.float32)
@@ -113,6 +122,26 @@ def test_division_rounds_once_and_integers_toward_zero():
 def test_divisors_keep_their_fractions_and_their_product_its_range():
     assert mx.array([100, -99, 2**60 + 1]).at[[0, 1]].divide(mx.array([0.5, 2.5])).tolist() == [200, -39, 2**60 + 1]
     assert mx.array([2.0**-100, 0]).at[[0, 1] * 200].divide(0.5).tolist() == [2.0**100, 0]
+
+
+@pytest.mark.parametrize(
+    "start, divisors",
+    [(1e-30, [0.9] * 1000), (1e38, [1.4] * 400), (1e38, [1e37] * 2), (1e-37, [-1e-37, 1e-37]), (3, [1e30] * 20)]
+    + [(3, [1e30] * 12 + [1e-30] * 12), (3, [1.4, 1.4, 0.51] * 500), (3, [0, 2]), (3, [-np.inf, 2])],
+)
+def test_a_quotient_is_right_wherever_the_product_of_its_divisors_lies(start, divisors):
+    x, divisors = np.float32([start, -np.inf]), np.float32(divisors)
+    quotient = mx.array(x).at[[0] * len(divisors)].divide(mx.array(divisors))
+    assert "float64" not in mx.explain(quotient)
+    with np.errstate(all="ignore"):
+        want = np.prod(np.sign(divisors[divisors != 0])) * x[0] / 2 ** np.log2(np.abs(np.float64(divisors))).sum()
+    np.testing.assert_allclose(quotient, np.float32([want, -np.inf]), rtol=len(divisors) * 2.0**-23)
+
+
+@pytest.mark.parametrize("key", [slice(1, 2), [1], [1, 1]])
+def test_a_complex_division_leaves_infinities_elsewhere_alone(key):
+    x = [complex("inf+1j"), 8j, complex("2-infj")]
+    assert mx.array(x).at[key].divide(2).tolist() == [x[0], 2j if key == [1, 1] else 4j, x[2]]
 
 
 def test_a_list_of_divisors_keeps_its_fractions():

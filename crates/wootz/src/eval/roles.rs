@@ -122,12 +122,13 @@ impl<'a> Roles<'a> {
     }
 }
 
-/// An array with no elements needs no kernel.
+/// An array with no elements needs no kernel, but it inherits the index checks of what it waits for.
 #[derive(Hash)]
 struct Empty;
 
 impl KernelRule for Empty {
     fn lower(&self, step: &mut super::StepBuilder) {
+        step.views_from(0);
         step.output();
     }
 }

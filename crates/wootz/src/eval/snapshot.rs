@@ -128,7 +128,8 @@ impl Snapshot {
     fn walk<'a>(graph: &'a Graph, walk: u64, arrays: &'a [Array]) -> Result<Option<Snapshot>> {
         let mark = |array: &Array| array.0.mark.get(graph).get();
         let needed = |array: &'a Array| match (array.operation(), array.0.inputs.get(graph)) {
-            _ if array.is_evaluated() || array.size() == 0 => &[],
+            _ if array.is_evaluated() => &[],
+            (_, inputs) if array.size() == 0 && !array.waits_while_empty(inputs) => &[],
             (Operation::Part(Part { forwards: Some(at), .. }), bundle) => {
                 &bundle[0].0.inputs.get(graph)[at..=at]
             }

@@ -1,7 +1,7 @@
 //! Making one array wait for others.
 
 use crate::eval::StepBuilder;
-use crate::graph::{Absorbs, Call, KernelRule, Lowering, Primitive, Spec, Tangents};
+use crate::graph::{Absorbs, Call, KernelRule, Lowering, Operation, Primitive, Spec, Tangents};
 use crate::{Array, Result};
 
 impl Array {
@@ -13,6 +13,17 @@ impl Array {
     /// The same values in memory of their own, from a kernel that does not fuse with their uses.
     pub(super) fn materialised(&self) -> Result<Array> {
         self.depends_on(&[])
+    }
+
+    /// Whether it comes from [`depends_on`](Self::depends_on).
+    pub(crate) fn is_dependent(&self) -> bool {
+        self.primitive::<Depends>().is_some()
+    }
+
+    /// Whether an empty array with these inputs waits for them, though it needs no element of theirs.
+    pub(crate) fn waits_while_empty(&self, inputs: &[Array]) -> bool {
+        let is_single = matches!(self.operation(), Operation::Single(_));
+        self.is_dependent() || is_single && inputs.iter().all(|input| input.size() == 0)
     }
 }
 

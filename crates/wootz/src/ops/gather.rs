@@ -68,7 +68,9 @@ impl Selection {
         if self.indices.is_empty() {
             return table.window(self.plain_window())?.reshape(self.shape());
         }
-        Array::apply(Gather(self.addressing.clone()), [table].into_iter().chain(&self.indices).cloned())
+        let inputs = [table].into_iter().chain(&self.indices).cloned();
+        let selected = Array::apply(Gather(self.addressing.clone()), inputs)?;
+        if selected.size() == 0 { self.after_checks(selected) } else { Ok(selected) }
     }
 
     /// The transpose of [`read`](Self::read): the sum of `values` at each element of an array like `table`.

@@ -5,7 +5,7 @@ use wootz_kernel::{Bounds, ScatterOp};
 use super::broadcast::with_rank;
 use super::selection::Selection;
 use super::subscript::check_mask;
-use crate::{Array, DType, Kind, Operand, Result, Run, Subscript, ones, select, zeros};
+use crate::{Array, DType, Operand, Result, Run, Subscript, select, zeros};
 
 impl Array {
     /// `self[subscript]`, as NumPy reads it.
@@ -100,26 +100,8 @@ impl At<'_> {
 
     /// Divides them. The quotient of integers is rounded toward zero, but a divisor keeps its fraction.
     pub fn divide(self, values: impl Into<Operand>) -> Result<Array> {
-        let (array, dtype) = (self.array, self.array.dtype());
-        let (selection, _) = self.subscript.select(&array.spec().shape)?;
-        let values = values.into().without_surplus_axes(selection.shape().len())?;
-        // A fraction that was cast to an integer would be another divisor, or zero.
-        let narrow = if dtype.is_integer() && values.dtype().is_float() { DType::F64 } else { dtype };
-        let wide = match narrow.kind() {
-            Kind::Float => DType::F64,
-            Kind::Complex => narrow,
-            Kind::Unsigned => DType::U64,
-            Kind::Signed | Kind::Bool => DType::I64,
-        };
-        if selection.indices.is_empty() {
-            let divisors = values.spread("scatter", selection.shape(), narrow)?;
-            let divisors = if narrow.is_inexact() { divisors } else { divisors.astype(wide)? };
-            return selection.update(ScatterOp::Set, array, quotient(&selection.read(array)?, &divisors)?);
-        }
-        // Dividing by the product of duplicates rounds less than multiplying by reciprocals, which integers do not
-        // have. The product may lie far outside the range of the quotient.
-        let ones = ones(array.shape(), wide)?;
-        quotient(array, &selection.update(ScatterOp::Prod, &ones, values.to_array(narrow)?)?)
+        let (selection, _) = self.subscript.select(&self.array.spec().shape)?;
+        selection.divide(self.array, values.into().without_surplus_axes(selection.shape().len())?)
     }
 
     /// Keeps the greater of each and its values, or NaN if there is one.
@@ -138,23 +120,6 @@ impl At<'_> {
             pickers.iter().try_for_each(|picker| picker.check_if_known(self.array.shape()))?;
         }
         selection.update(op, self.array, values.without_surplus_axes(selection.shape().len())?)
-    }
-}
-
-/// `x / divisors` in the dtype of `x`, with integers rounded toward zero. A divisor of 1 changes nothing.
-fn quotient(x: &Array, divisors: &Array) -> Result<Array> {
-    let (dtype, exact) = (x.dtype(), || x.div(divisors)?.astype(x.dtype()));
-    if dtype.is_float() {
-        exact()
-    } else if dtype == DType::C64 {
-        // An infinite complex number over 1 has a part that is NaN.
-        select(divisors.equal(1)? & !x.isfinite()?, x, exact()?)
-    } else if divisors.dtype().is_float() {
-        // An integer may have more digits than a float.
-        select(divisors.equal(1)?, x, exact()?)
-    } else {
-        let floor = x.floor_divide(divisors)?;
-        (&floor + (floor.less(0)? & x.remainder(divisors)?.not_equal(0)?)).astype(dtype)
     }
 }
 

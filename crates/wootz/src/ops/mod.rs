@@ -19,6 +19,7 @@ mod conv_settings;
 mod creation;
 mod cross_entropy;
 mod depends;
+mod division;
 mod einsum;
 mod einsum_plan;
 mod factors;

@@ -83,7 +83,7 @@ impl Selection {
             selection.indices.push(indices.reshape(&aligned)?);
             selection.addressing.indexed.push((axis, Bounds { window, ..Bounds::of(axis, table[axis]) }));
         }
-        // An empty array waits for nothing, so its indices are checked now or never.
+        // Not every op waits for an empty operand, so what can be checked now is.
         if selection.shape().size() == 0 && common.size() > 0 {
             pickers.iter().try_for_each(|picker| picker.check_if_known(&table))?;
         }
@@ -163,7 +163,7 @@ impl Selection {
 
     /// No kernel runs for an empty selection, so `result` is made to wait for reads that only check the indices.
     pub(super) fn after_checks(&self, result: Array) -> Result<Array> {
-        if result.size() == 0 || self.indices.is_empty() || self.indices.iter().any(|i| i.size() == 0) {
+        if self.indices.is_empty() || self.indices.iter().any(|i| i.size() == 0) {
             return Ok(result);
         }
         let checks = self.indices.iter().zip(&self.addressing.indexed).map(|(indices, &(_, bounds))| {
