@@ -72,3 +72,53 @@ fn a_trace_refuses_other_arguments() -> Result<()> {
     assert!(compiled.call(&[noise(&[3], 0)?]).is_err() && compiled.call(&[]).is_err());
     Ok(())
 }
+
+#[cfg(unix)]
+#[test]
+fn a_child_calls_what_another_thread_was_inside_at_the_fork() -> Result<()> {
+    use std::sync::Barrier;
+
+    static MEETING: Barrier = Barrier::new(2);
+    thread_local!(static LINGERS: Cell<bool> = const { Cell::new(false) });
+
+    /// A result that can keep a thread inside the call that builds it.
+    #[derive(Clone)]
+    struct Slow(Array);
+
+    impl Tree for Slow {
+        fn visit(&mut self, at: &Path, visit: &mut dyn FnMut(&Path, &mut Array)) {
+            if LINGERS.take() {
+                MEETING.wait();
+                MEETING.wait();
+            }
+            visit(at, &mut self.0);
+        }
+    }
+
+    let f = compile(|x: &Array| x.sum(..).map(Slow));
+    let total = || {
+        let _on_cpu = Device::Cpu.scope();
+        f(&ones(&[3], DType::F32)?)?.0.item::<f32>()
+    };
+    total()?;
+    let mut status = -1;
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            LINGERS.set(true);
+            total()
+        });
+        MEETING.wait();
+        // SAFETY: the child calls only this library, which prepares for forks, and exits without unwinding.
+        unsafe {
+            let child = libc::fork();
+            if child == 0 {
+                libc::alarm(20);
+                libc::_exit(i32::from(total() != Ok(3.0)));
+            }
+            libc::waitpid(child, &mut status, 0);
+        }
+        MEETING.wait();
+    });
+    assert_eq!(status, 0);
+    Ok(())
+}

@@ -1,5 +1,6 @@
 //! A program, planned once for the memory that its inputs lie in.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use wootz_kernel::{Buffer, Layout, Memory};
@@ -31,7 +32,8 @@ pub(super) struct Routine {
     pub(super) inputs: Vec<(NodeId, usize)>,
     pub(super) results: Vec<NodeId>,
     /// Set by the first run. A routine that runs only once is not worth recording.
-    has_run: OnceLock<()>,
+    has_run: AtomicBool,
+    /// Set under the lock, so that no fork finds it half set.
     recorded: OnceLock<Option<Recorded>>,
 }
 
@@ -81,18 +83,20 @@ impl Routine {
             len: snapshot.entries.len(),
             inputs: inputs.into_iter().filter_map(input).collect(),
             results,
-            has_run: OnceLock::new(),
+            has_run: AtomicBool::new(false),
             recorded: OnceLock::new(),
         })
     }
 
     /// The device's recording of the steps, if it makes any. Call it once for each run.
     pub(super) fn recorded(&self) -> Result<Option<&Recorded>> {
-        if self.has_run.set(()).is_ok() {
+        if !self.has_run.swap(true, Relaxed) {
             return Ok(None);
         }
         if self.recorded.get().is_none() {
-            _ = self.recorded.set(Recorded::new(self)?); // another thread may have been quicker
+            let (recorded, graph) = (Recorded::new(self)?, lock());
+            let _surplus = self.recorded.set(recorded); // another thread may have been quicker
+            drop(graph); // freeing a recording calls into a driver
         }
         Ok(self.recorded.get().and_then(Option::as_ref))
     }

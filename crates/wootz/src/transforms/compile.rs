@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 use std::fmt::Write;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
 
 use super::tape::Running;
 use crate::eval::{Replay, Routines};
-use crate::graph::{Inputs, Lowering, Program, Spec, next_serial};
+use crate::graph::{Inputs, Locked, Lowering, Program, Spec, lock, next_serial};
 use crate::ops::{Given, Identity};
 use crate::{Array, Device, Error, Path, Result, Tree};
 
@@ -44,7 +44,8 @@ pub fn compile_enabled() -> bool {
 /// # Ok::<(), Error>(())
 /// ```
 pub fn compile<X: Tree, Y: Tree>(f: impl Fn(&X) -> Result<Y>) -> impl Fn(&X) -> Result<Y> {
-    let traces = Mutex::new(HashMap::<(String, Signature), (Compiled, Y)>::new());
+    // A lock of their own could be left held by a fork.
+    let traces = Locked::new(HashMap::<(String, Signature), Arc<(Compiled, Y)>>::new());
     move |argument| {
         if !compile_enabled() {
             return f(argument);
@@ -55,8 +56,8 @@ pub fn compile<X: Tree, Y: Tree>(f: impl Fn(&X) -> Result<Y>) -> impl Fn(&X) -> 
             arrays.push(array.clone());
         });
         let key = (names, Signature::of(&arrays));
-        let traces = || traces.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((compiled, structure)) = traces().get(&key) {
+        let known = traces.get(&lock()).get(&key).cloned();
+        if let Some((compiled, structure)) = known.as_deref() {
             return Ok(structure.with_arrays(compiled.call(&arrays)?));
         }
         let mut structure = None;
@@ -69,7 +70,8 @@ pub fn compile<X: Tree, Y: Tree>(f: impl Fn(&X) -> Result<Y>) -> impl Fn(&X) -> 
         let structure = structure.expect("the function has returned");
         let outputs = structure.with_arrays(compiled.call(&arrays)?);
         if compiled.is_reusable() {
-            traces().insert(key, (compiled, structure));
+            let replaced = traces.get_mut(&mut lock()).insert(key, Arc::new((compiled, structure)));
+            drop(replaced); // after the lock
         }
         Ok(outputs)
     }
@@ -118,8 +120,11 @@ impl Compiled {
             )
         };
         let is_slight = program.templates().len() <= Self::MOST_INLINED && program.templates().all(fuses);
-        // Exchanges take turns with those outside the function, so they cannot hide in one step.
-        let is_inlined = is_slight || program.templates().any(|template| template.turn().is_some());
+        // Exchanges take turns with those outside the function, so they cannot hide in one step. Nor can the checks
+        // of an empty result, which would not wait for that step.
+        let must_show =
+            |template: &Array| template.turn().is_some() || template.size() == 0 && template.is_dependent();
+        let is_inlined = is_slight || program.templates().any(must_show);
         Ok(Compiled { routines: Arc::new(Routines::new(program)), captured, is_inlined })
     }
 
