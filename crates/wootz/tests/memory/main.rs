@@ -1,5 +1,6 @@
 //! Memory is given back. These tests take turns in a process of their own, as the pools' counts are global.
 
+mod attention;
 mod exhaustion;
 mod threads;
 
@@ -19,6 +20,7 @@ fn evaluation_frees_what_it_no_longer_needs() -> Result<()> {
     let usage = || Device::current().memory_usage();
     let start = || ones(&[1024, 1024], DType::F32);
 
+    Device::current().reset_peak_memory()?;
     // Each softmax needs a buffer of its own, but only two are alive at once.
     let long = (0..40).try_fold(start()?, |x, _| x.softmax(-1))?;
     long.eval()?;

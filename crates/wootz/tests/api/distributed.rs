@@ -11,7 +11,7 @@ fn job(member: &str) -> Option<(bool, String)> {
     let options = "--allow-run-as-root --oversubscribe --mca btl self,vader --timeout 60 -n 2";
     let mut mpirun = Command::new("mpirun");
     mpirun.args(options.split(' ')).arg(std::env::current_exe().unwrap());
-    match mpirun.args(["--ignored", "--nocapture", "--exact", member]).output() {
+    match mpirun.args(["--ignored", "--nocapture", "--exact", &format!("distributed::{member}")]).output() {
         Ok(Output { status, stdout, stderr }) => {
             Some((status.success(), String::from_utf8_lossy(&[stdout, stderr].concat()).into_owned()))
         }
