@@ -30,10 +30,13 @@ pub(crate) enum Standard {
     StepsFirstPlan,
 }
 
+/// Is shown a kernel, and the contents of its buffers.
+type Visit<'a> = &'a dyn Fn(&Kernel, &[Vec<u8>]);
+
 /// Whoever looks at a check's kernels in place of running them.
 struct Survey<'a> {
     limits: Limits,
-    visit: &'a dyn Fn(&Kernel),
+    visit: Visit<'a>,
 }
 
 /// A check in progress.
@@ -41,12 +44,18 @@ pub struct Trial<'a> {
     name: &'a str,
     backends: Vec<&'a dyn Backend>,
     survey: Option<Survey<'a>>,
+    /// The trial ends with the first report that holds this.
+    sought: Option<&'a str>,
     settings: Settings,
     drawn: usize,
     failures: Vec<String>,
 }
 
 impl<'a> Trial<'a> {
+    fn new(name: &'a str, backends: Vec<&'a dyn Backend>, settings: Settings) -> Self {
+        Trial { name, backends, survey: None, sought: None, settings, drawn: 0, failures: Vec::new() }
+    }
+
     /// Runs `check`, and returns a report for each case that fails on a back end.
     pub fn run(
         name: &'a str,
@@ -54,7 +63,20 @@ impl<'a> Trial<'a> {
         settings: Settings,
         check: impl FnOnce(&mut Trial),
     ) -> Vec<String> {
-        let mut trial = Trial { name, backends, survey: None, settings, drawn: 0, failures: Vec::new() };
+        let mut trial = Trial::new(name, backends, settings);
+        check(&mut trial);
+        trial.failures
+    }
+
+    /// Runs `check` until a report holds `symptom`, and returns the reports so far.
+    pub fn seek(
+        name: &'a str,
+        backend: &'a dyn Backend,
+        symptom: &'a str,
+        check: impl FnOnce(&mut Trial),
+    ) -> Vec<String> {
+        let mut trial =
+            Trial { sought: Some(symptom), ..Trial::new(name, vec![backend], Settings::default()) };
         check(&mut trial);
         trial.failures
     }
@@ -68,10 +90,10 @@ impl<'a> Trial<'a> {
         assert!(failures.is_empty(), "{} failures\n\n{}\n", failures.len(), failures.join("\n\n"));
     }
 
-    /// Shows `visit` the kernel of each case that `check` draws for a back end of these limits, and runs none.
-    pub fn survey(name: &'a str, limits: Limits, visit: &'a dyn Fn(&Kernel), check: impl FnOnce(&mut Trial)) {
-        let (survey, settings) = (Some(Survey { limits, visit }), Settings::from_env());
-        check(&mut Trial { name, backends: Vec::new(), survey, settings, drawn: 0, failures: Vec::new() });
+    /// Shows `visit` each case that `check` draws for a back end of these limits, and runs none.
+    pub fn survey(name: &'a str, limits: Limits, visit: Visit<'a>, check: impl FnOnce(&mut Trial)) {
+        let survey = Some(Survey { limits, visit });
+        check(&mut Trial { survey, ..Trial::new(name, Vec::new(), Settings::from_env()) });
     }
 
     /// The limits that all the back ends can meet.
@@ -101,14 +123,16 @@ impl<'a> Trial<'a> {
     pub(crate) fn case(&mut self, standard: Standard, draw: impl Fn(&mut Draw) -> Case) {
         let (Settings { effort, seed, only_case }, number) = (self.settings, self.drawn);
         self.drawn += 1;
-        if only_case.is_some_and(|only| only != number) {
+        let is_found =
+            self.sought.zip(self.failures.last()).is_some_and(|(sought, last)| last.contains(sought));
+        if is_found || only_case.is_some_and(|only| only != number) {
             return;
         }
         let mut hasher = DefaultHasher::new();
         (seed, self.name, number).hash(&mut hasher);
         let case = draw(&mut Draw::new(hasher.finish(), number.wrapping_add(seed as usize), effort));
         if let Some(survey) = &self.survey {
-            return (survey.visit)(&case.kernel);
+            return (survey.visit)(&case.kernel, &case.buffers);
         }
         let most_plans = match (standard, effort) {
             (Standard::StepsFirstPlan, _) => 1,

@@ -19,7 +19,7 @@ wootz_conformance::suite!(by survey);
 
 fn survey(name: &str, check: fn(&mut Trial)) {
     for gpu in [Gpu::APPLE, Gpu::APPLE.plain(), NVIDIA] {
-        Trial::survey(name, gpu.limits(), &|kernel| inspect(kernel, &gpu), check);
+        Trial::survey(name, gpu.limits(), &|kernel, _| inspect(kernel, &gpu), check);
     }
 }
 

@@ -7,7 +7,7 @@ mod sparse;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use wootz_conformance::{Settings, Trial, checks, reference};
+use wootz_conformance::{Trial, checks, reference};
 use wootz_kernel::{BinaryOp, DType, Error, Kernel, Op, Result, Scalar, View};
 
 use crate::host::{Host, Plan, changed, right};
@@ -16,7 +16,7 @@ use crate::rounding::serial;
 /// Asserts that `check` reports `symptom` of a back end with these plans.
 #[track_caller]
 fn catches(symptom: &str, plans: &[Plan], check: fn(&mut Trial)) {
-    let reports = Trial::run("faulty", vec![&Host(plans.to_vec())], Settings::default(), check);
+    let reports = Trial::seek("faulty", &Host(plans.to_vec()), symptom, check);
     assert!(reports.iter().any(|report| report.contains(symptom)), "{reports:#?}");
 }
 
