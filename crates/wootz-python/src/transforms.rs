@@ -32,6 +32,12 @@ fn arrays_in(trees: &Bound<PyTuple>) -> PyResult<Vec<Array>> {
 #[pyfunction]
 #[pyo3(signature = (*args))]
 fn eval(args: &Bound<PyTuple>) -> Result<()> {
+    // One array needs no list, whose cost a small op would notice.
+    if args.len() == 1
+        && let Some(array) = ArrayObject::value_of(&*args.get_borrowed_item(0)?)
+    {
+        return Ok(args.py().detach(|| array.eval())?);
+    }
     let arrays = arrays_in(args)?;
     Ok(args.py().detach(|| wootz::eval(&arrays))?)
 }

@@ -59,6 +59,6 @@ impl Array {
 
     /// Computes the elements. See [`eval`](crate::eval) for several arrays at once.
     pub fn eval(&self) -> Result<()> {
-        crate::eval(self)
+        crate::eval::eval_each(std::slice::from_ref(self))
     }
 }

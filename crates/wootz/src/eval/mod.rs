@@ -33,6 +33,8 @@ pub(crate) use remembered::forget_plans;
 pub(crate) use replay::Replay;
 pub(crate) use routine::Routines;
 
+use std::time::{Duration, Instant};
+
 use smallvec::SmallVec;
 
 use crate::{Array, Device, Result, Tree};
@@ -45,8 +47,11 @@ use snapshot::Snapshot;
 /// Arrays that are evaluated together share their common work. After an error, whatever was not computed can
 /// be evaluated again.
 pub fn eval(arrays: &impl Tree) -> Result<()> {
-    let arrays = arrays.arrays();
-    launch(&arrays)?;
+    eval_each(&arrays.arrays())
+}
+
+pub(crate) fn eval_each(arrays: &[Array]) -> Result<()> {
+    launch(arrays)?;
     let mut finished = SmallVec::<[Device; 2]>::new();
     let mut wait = |device: Device| {
         if !finished.contains(&device) {
@@ -55,7 +60,7 @@ pub fn eval(arrays: &impl Tree) -> Result<()> {
         }
         Ok(())
     };
-    for array in &arrays {
+    for array in arrays {
         let storage = &array.stored().expect("a plan stores what was asked for").storage;
         storage.wait_until_written(&mut wait)?;
         storage.wait_for_checks()?;
@@ -77,8 +82,12 @@ fn launch(arrays: &[Array]) -> Result<()> {
     let is_done = || arrays.iter().all(Array::is_evaluated);
     while !is_done() {
         let (snapshot, claim) = Snapshot::claim(arrays)?;
-        let mut timer = Timer::start();
-        let plan = remembered::plan(&snapshot, || timer.allow_for(|| Plan::new(&snapshot)))?;
+        let mut planning = Duration::ZERO;
+        let plan = remembered::plan(&snapshot, || {
+            let start = Instant::now();
+            Plan::new(&snapshot).inspect(|_| planning = start.elapsed())
+        })?;
+        let timer = if plan.can_pause() { Timer::after(planning) } else { Timer::NEVER };
         execute::run(&plan, snapshot, &claim, timer)?;
         drop(claim);
         if !is_done() {

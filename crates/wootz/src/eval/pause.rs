@@ -31,15 +31,12 @@ pub(super) fn handle_interrupts() -> Result<()> {
 pub(super) struct Timer(Option<Instant>);
 
 impl Timer {
-    pub(super) fn start() -> Timer {
-        Timer(HANDLER.get().map(|_| Instant::now() + PERIOD))
-    }
+    /// It does not read the clock, which a small op would notice.
+    pub(super) const NEVER: Timer = Timer(None);
 
-    /// Runs `plan`, and puts the pause off if that took long.
-    pub(super) fn allow_for<T>(&mut self, plan: impl FnOnce() -> T) -> T {
-        let (start, planned) = (Instant::now(), plan());
-        self.0 = self.0.map(|time| time.max(start + start.elapsed() * TIMES_PLANNING));
-        planned
+    /// The first pause of a plan, which is put off if `planning` took long.
+    pub(super) fn after(planning: Duration) -> Timer {
+        Timer(HANDLER.get().map(|_| Instant::now() + PERIOD.max(planning * TIMES_PLANNING)))
     }
 
     pub(super) fn restart(&mut self) {

@@ -87,6 +87,11 @@ impl Plan {
         Ok(Plan { inputs: inputs.collect(), views, steps, keeps })
     }
 
+    /// Whether it has a place between two steps, or inside a compiled function.
+    pub(super) fn can_pause(&self) -> bool {
+        !matches!(&self.steps[..], [] | [Step { invocation: None, .. }])
+    }
+
     /// The number of nodes.
     pub(super) fn len(&self) -> usize {
         self.keeps.len()
