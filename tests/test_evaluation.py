@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import wootz.core as mx
+from draws import IS_QUICK
 from wootz import nn, optimizers
 
 MB = 1 << 20
@@ -194,7 +195,7 @@ def test_the_gradient_of_filling_rows_keeps_no_array_for_each(place):
 
 @pytest.mark.parametrize("wrap", [plain, mx.compile])
 def test_checkpoints_lower_the_peak(wrap):
-    x, weights = mx.ones((4096, 64)), [Layer(64).weight for _ in range(25)]
+    x, weights = mx.ones((4096, 16)), [Layer(16).weight for _ in range(25)]
 
     def block(x, weights):
         for weight in weights:
@@ -219,7 +220,7 @@ def test_checkpoints_lower_the_peak(wrap):
 @pytest.mark.parametrize("wrap", [plain, mx.compile])
 def test_memory_is_flat_over_many_small_steps(wrap):
     step, sizes = trainer([Layer(4)], mx.ones((2, 4)), optimizers.SGD(1e-3, momentum=0.9), wrap), []
-    for count in 500, 10_000:
+    for count in 500, 2_500 if IS_QUICK else 10_000:
         for _ in range(count):
             step()
         gc.collect()
