@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import wootz.core as mx
+from draws import IS_QUICK
 from wootz import nn, optimizers
 
 MB = 1 << 20
@@ -168,6 +169,17 @@ def test_work_in_chunks_holds_one_chunk_at_a_time():
     assert peak_of(attend) <= 3 * 128 * 4096 * 4
 
 
+@pytest.mark.parametrize("wrap", [plain, mx.compile])
+@pytest.mark.parametrize("join", [mx.stack, mx.concatenate, sum])
+@pytest.mark.parametrize("part", [lambda big: big[1], lambda big: big[1] * 2, lambda big: (big * 2)[1]])
+def test_small_parts_of_many_arrays_do_not_keep_them_all(part, join, wrap):
+    x = mx.eye(256)
+    mx.eval(x)
+    joined = wrap(lambda x: join([part(mx.cumsum(x * i, 1)) for i in range(40)]))
+    assert peak_of(lambda: mx.eval(joined(x))) <= 6 * x.nbytes
+    assert joined(x).sum().item() == sum(range(40)) * 255 * part(np.ones(2))
+
+
 @pytest.mark.parametrize("place", [int, mx.array])
 def test_the_gradient_of_filling_rows_keeps_no_array_for_each(place):
     def loss(x):
@@ -183,7 +195,7 @@ def test_the_gradient_of_filling_rows_keeps_no_array_for_each(place):
 
 @pytest.mark.parametrize("wrap", [plain, mx.compile])
 def test_checkpoints_lower_the_peak(wrap):
-    x, weights = mx.ones((4096, 64)), [Layer(64).weight for _ in range(25)]
+    x, weights = mx.ones((4096, 16)), [Layer(16).weight for _ in range(25)]
 
     def block(x, weights):
         for weight in weights:
@@ -208,7 +220,7 @@ def test_checkpoints_lower_the_peak(wrap):
 @pytest.mark.parametrize("wrap", [plain, mx.compile])
 def test_memory_is_flat_over_many_small_steps(wrap):
     step, sizes = trainer([Layer(4)], mx.ones((2, 4)), optimizers.SGD(1e-3, momentum=0.9), wrap), []
-    for count in 500, 10_000:
+    for count in 500, 2_500 if IS_QUICK else 10_000:
         for _ in range(count):
             step()
         gc.collect()
