@@ -16,6 +16,7 @@ template <class T, class Formula, bool SCALED> struct Epilogue {
   // The registers that a thread needs for one vector's inputs, and whether it needs few besides.
   static constexpr int INPUT_WORDS = sizeof(typename Formula::template Inputs<WIDTH>) / 4;
   static constexpr bool LIGHT = Formula::LIGHT;
+  static constexpr bool COMPUTES = Formula::COMPUTES;
 
   Formula formula;
   Scalar<Factor> alpha, beta;

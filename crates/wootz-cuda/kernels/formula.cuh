@@ -1,6 +1,7 @@
 // What a formula is made of. The host writes the struct itself (see formula.rs), which has:
 //   Index, axes     the shape over which it is evaluated
 //   WIDTH           the most neighbours along the last axis that one call may cover
+//   COMPUTES, LIGHT whether it has any operation, and whether they need few registers
 //   load<N>(point)  reads N neighbours of every input
 //   apply<N>(point, inputs, product, wanted)
 //                   computes, then writes the outputs if wanted; with no outputs, it returns the result

@@ -77,7 +77,7 @@ struct NoMask {
 template <class Inner, class Cut, class Mask, bool SWAP> struct ItemEpilogue {
   using Value = typename Inner::Value;
   static constexpr int WIDTH = Inner::WIDTH, INPUT_WORDS = 4;
-  static constexpr bool LIGHT = true, ADDS_MATRIX = false;
+  static constexpr bool LIGHT = true, COMPUTES = false, ADDS_MATRIX = false;
 
   const Inner& inner;  // which only stores
   const Mask& mask;

@@ -119,6 +119,7 @@ template <class Pass, class Source, class Out> struct MoveEntries {
   Pass pass;
   Source source;
   Out* output;
+  u32* starts;  // null, or for a single row: where each digit's entries begin
 
   // In dynamic shared memory.
   union Shared {
@@ -208,6 +209,9 @@ template <class Pass, class Source, class Out> struct MoveEntries {
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < ITEMS; ++i) slots[i] = u16(slots[i]) + seen[slots[i] >> 16];
+#pragma unroll 1
+    for (u32 digit = threadIdx.x; starts && blockIdx.x == 0 && digit < DIGITS; digit += THREADS)
+      starts[digit] = displacements[digit] + shared.seen[0][digit];
     __syncthreads();  // `sorted` overwrites `seen`
 #pragma unroll
     for (int i = 0; i < ITEMS; ++i) shared.sorted[slots[i]] = entries[i];

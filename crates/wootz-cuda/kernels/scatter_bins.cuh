@@ -20,8 +20,9 @@ template <class Op, class T, class Source_, int BITS_> struct Bins {
 
   Source source;
   Table<T> table;
-  Sum* partials;  // [piece][bin]
-  uint2* spans;   // the pieces that each bucket has partial results in, from x to y; null if there is one piece
+  Sum* partials;      // [piece][bin]
+  uint2* spans;       // the pieces that each bucket has partial results in, from x to y; null if there is one piece
+  const u32* starts;  // of each bucket's entries, if the sort has told them
   u32 count, piece, elements, buckets;
 
   // Changes nothing, not even the sign of a zero.
@@ -83,6 +84,7 @@ template <class Bins, int COPIES, bool IS_SORTED> struct FillBins : Bins {
   // Where a bucket's entries begin and end.
   __forceinline__ uint2 entries_of(u32 bucket) const {
     if (!IS_SORTED) return {0, count};
+    if (this->starts) return {this->starts[bucket], bucket + 1 < this->buckets ? this->starts[bucket + 1] : count};
     return search_both(count, [&](u32 i, bool is_end) { return bucket_at(i) < bucket + is_end; });
   }
 

@@ -62,10 +62,9 @@ template <class C> struct Pipeline {
   u32 tile_b(int stage) const { return tile_a(stage) + C::SliceA::BYTES; }
   u32 staging(int warp) const { return tile_a(C::STAGES) + warp * STAGING_BYTES; }
 
-  // Called by one thread of each warp, as a warp's threads would take turns.
-  void init(int warp) const {
-    for (int s = warp; s < C::STAGES; s += C::WARPS) full[s].init(1), empty[s].init(4 * C::TEAM * C::CLUSTER);
-    if (C::PINGPONG && warp < 2) turn[warp].init(4);
+  void init() const {
+    for (int s = 0; s < C::STAGES; ++s) full[s].init(1), empty[s].init(4 * C::TEAM * C::CLUSTER);
+    if (C::PINGPONG) turn[0].init(4), turn[1].init(4);
     Barrier::publish_inits();
   }
 
@@ -158,8 +157,8 @@ template <class C, class A, class B>
 __forceinline__ void run_roles(const Pipeline<C>& pipe, const A& a, const B& b, const auto& schedule,
                                const auto& epilogue, auto assist) {
   const int warp = warp_id();
-  if (threadIdx.x == 32 * C::WARPS - 32) a.map.prefetch(), b.map.prefetch();
-  if (elect_one()) pipe.init(warp);
+  if (threadIdx.x == 0) pipe.init();
+  if (threadIdx.x == 32) a.map.prefetch(), b.map.prefetch();
   if constexpr (C::CLUSTER > 1) cluster_sync();
   else __syncthreads();
 

@@ -169,6 +169,7 @@ struct WgmmaItems {
     Board& board = shared_at<Board>(pipe.base + Pipeline<C>::BYTES);
     const ItemSchedule<C, A, B, Cut, OneStrip, PRODUCERS> schedule = {pipe, board};
     const ItemEpilogue<Epilogue, Cut, Mask, C::SWAP> ending = {epilogue, mask, board.items};
+    // The lanes of one warp would take turns at this.
     for (int slot = warp_id(); slot < Board::SLOTS; slot += C::WARPS)
       if (elect_one()) schedule.posted(slot).init(schedule.PIECES);
     run_roles(pipe, a, b, schedule, ending, [&](int warp) {

@@ -139,6 +139,7 @@ template <class C, class Epilogue> struct Results {
   }
 
   // Beside the multiplies' traffic, a trip through the buffer is slow. So the next chunk's is under way meanwhile.
+  // That delays the first store, and pays only if there is something to compute.
   template <int AHEAD> __forceinline__ void store_overlapped() {
     Piece next[Share::COUNT];
     const auto fetch = [&](int chunk) {
@@ -146,7 +147,7 @@ template <class C, class Epilogue> struct Results {
 #pragma unroll
       for (int i = 0; i < Share::COUNT; ++i) next[i] = staged_piece(i);
     };
-    if (stored < CHUNKS) fetch(stored);
+    fetch(stored);
 #pragma unroll 1
     while (stored < CHUNKS) {
       Piece pieces[Share::COUNT];
@@ -156,9 +157,8 @@ template <class C, class Epilogue> struct Results {
     }
   }
 
-  // The sums are no longer in their registers.
   template <int AHEAD> __forceinline__ void store_rest() {
-    if constexpr (Half<Value> && Epilogue::LIGHT && Epilogue::WIDTH == 8 && CHUNKS > 1) {
+    if constexpr (Half<Value> && C::PINGPONG && Epilogue::COMPUTES && Epilogue::LIGHT && Epilogue::WIDTH == 8) {
       store_overlapped<AHEAD>();
     } else if constexpr (Half<Value>) {
 #pragma unroll 1

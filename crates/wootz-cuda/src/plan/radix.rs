@@ -32,6 +32,8 @@ pub struct Unsorted {
     pub length: usize,
     /// Whether the result keeps only each entry's payload.
     pub drops_keys: bool,
+    /// Where a single pass over a single row writes the place at which each digit starts.
+    pub starts: Option<u64>,
 }
 
 impl Sorting {
@@ -43,7 +45,7 @@ impl Sorting {
 
     /// Writes the sorted rows at `output`, once it has all its scratch memory.
     pub fn enqueue(self, unsorted: Unsorted, output: u64, gpu: &Gpu, queue: &mut dyn Queue) -> Result<()> {
-        let Unsorted { mut source, rows, length, drops_keys } = unsorted;
+        let Unsorted { mut source, rows, length, drops_keys, starts } = unsorted;
         let Sorting::Digits { shift, bits, passes } = self else {
             // Every block reads its whole row, so there are no more of them than run at once.
             let spacing = length.div_ceil((2 * gpu.sms / rows).clamp(1, RANKING_THREADS)).max(16);
@@ -81,7 +83,7 @@ impl Sorting {
             }
             let variant =
                 MoveVariant { pass, source: &source.signature, drops_keys: drops_keys && left == 0 };
-            queue.launch(&variant, moving, args.pointer(to))?;
+            queue.launch(&variant, moving, args.pointer(to).pointer(starts.unwrap_or(0)))?;
             source = Source::stored(entry, to, length);
         }
         Ok(())

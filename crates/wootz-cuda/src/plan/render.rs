@@ -83,12 +83,13 @@ impl Signature<'_> {
         }
 
         let Signature { rank, width, .. } = self;
-        let (index, is_light, loads) = (index_name(self.wide), weight(self.expr) < HEAVY, loads.join(", "));
+        let (computes, is_light) = (weight(self.expr) > 0, weight(self.expr) < HEAVY);
+        let (index, loads) = (index_name(self.wide), loads.join(", "));
         format!(
             "struct Formula {{
   using Index = {index};
   static constexpr int RANK = {rank}, WIDTH = {width};
-  static constexpr bool LIGHT = {is_light};
+  static constexpr bool COMPUTES = {computes}, LIGHT = {is_light};
   Axes<Index, RANK> axes;
 {fields}
   template <int N> struct Inputs {{{inputs} }};

@@ -56,7 +56,7 @@ impl Job for &Sort {
         let source = Source::lines(&self.input, self.gives_places, queue);
         if let SortPlan::Entries(sorting) = plan {
             return sorting.enqueue(
-                Unsorted { source, rows, length, drops_keys: self.gives_places },
+                Unsorted { source, rows, length, drops_keys: self.gives_places, starts: None },
                 output,
                 gpu,
                 queue,

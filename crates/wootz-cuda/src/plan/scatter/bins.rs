@@ -108,11 +108,15 @@ impl BinsPlan {
         let (BinsPlan { bits, copies, sorting }, rule) = (self, sizes.rule);
         let (count, elements) = (sizes.count * sizes.width, sizes.targets * sizes.width);
         let mut source = element_targets(scatter, (elements - 1) | SKIPPED, queue)?;
+        let starts = match sorting {
+            Some(Sorting::Digits { bits, passes: 1, .. }) => Some(queue.scratch_address(4 << bits)?),
+            _ => None,
+        };
         if let Some(sorting) = sorting {
             let entry = source.signature.entry();
             let entries = queue.scratch_address(count * entry.size())?;
             sorting.enqueue(
-                Unsorted { source, rows: 1, length: count, drops_keys: false },
+                Unsorted { source, rows: 1, length: count, drops_keys: false, starts },
                 entries,
                 gpu,
                 queue,
@@ -131,7 +135,13 @@ impl BinsPlan {
         };
         let mut args = Args::default();
         write_table(scatter, false, args.nested(&source.fields), gpu, queue)?;
-        args.pointer(partials).pointer(spans).narrow(count).narrow(piece).narrow(elements).narrow(buckets);
+        args.pointer(partials)
+            .pointer(spans)
+            .pointer(starts.unwrap_or(0))
+            .narrow(count)
+            .narrow(piece)
+            .narrow(elements)
+            .narrow(buckets);
         let bins = BinsType { rule, source: source.signature, bits };
         let grid = Grid::new(buckets + pieces - 1, if self.is_by_lane() { 32 } else { THREADS });
         let variant = FillVariant { bins: &bins, copies, is_sorted: sorting.is_some() };

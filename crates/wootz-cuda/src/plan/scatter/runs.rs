@@ -94,7 +94,7 @@ impl RunsPlan {
         let nodes =
             queue.scratch_address(levels.iter().sum::<usize>() * width * rule.dtype.widened().size())?;
         sorting.enqueue(
-            Unsorted { source, rows: 1, length: count, drops_keys: false },
+            Unsorted { source, rows: 1, length: count, drops_keys: false, starts: None },
             entries,
             gpu,
             queue,
