@@ -1,5 +1,6 @@
 //! From index arrays to checked offsets.
 
+use std::iter::repeat_n;
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
@@ -8,8 +9,9 @@ use smallvec::SmallVec;
 use wootz_kernel::{Bounds, Error, Indices, Layout, Result};
 
 use crate::data::{Array, Block, Walk};
+use crate::expr::BLOCK;
 use crate::number::with_number;
-use crate::runtime::Launch;
+use crate::runtime::{Launch, List, chunks};
 use crate::simd::{AnySimd, Target, with_simd};
 
 /// The offset of a position that has an index out of range.
@@ -93,13 +95,16 @@ impl<'a> Resolver<'a> {
 }
 
 /// How far some index arrays move each position, or [`SKIPPED`]; and the error of the first that is.
-pub fn resolve_all(launch: &Launch, indices: &[Indices]) -> (Vec<isize>, Result<()>) {
+pub fn resolve_all<'a>(launch: &Launch<'a>, indices: &[Indices]) -> Result<(List<'a, isize>, Result<()>)> {
     let count = indices[0].values.layout.size();
     let resolver =
         Resolver::new(launch, Walk::new(&Layout::contiguous(&[]).broadcast(&[count]), 0..1), indices);
-    let (mut offsets, mut spare) = (vec![0_isize; count], vec![0_u64; count]);
-    resolver.resolve(0..count, cast_slice_mut(&mut spare), cast_slice_mut(&mut offsets));
-    (offsets, resolver.verdict())
+    let (mut offsets, mut spare) = (List::of(launch.memory, repeat_n(0, count))?, [0_u64; BLOCK]);
+    for positions in chunks(0..count, BLOCK) {
+        let into = cast_slice_mut(&mut offsets[positions.clone()]);
+        resolver.resolve(positions, cast_slice_mut(&mut spare), into);
+    }
+    Ok((offsets, resolver.verdict()))
 }
 
 /// Moves offsets along one axis, and tells whether every index was in range.

@@ -7,7 +7,7 @@ use wootz_kernel::{Buffer, Result, View};
 
 use super::borrowed::Borrowed;
 use super::memory::Allocation;
-use super::{MemoryPool, ThreadPool};
+use super::{List, MemoryPool, ThreadPool};
 use crate::Cpu;
 use crate::simd::AnySimd;
 
@@ -24,8 +24,9 @@ pub struct Launch<'a> {
     pub simd: AnySimd,
     /// The most threads that the plan uses.
     pub threads: usize,
+    /// Where its memory comes from.
+    pub memory: &'a Arc<MemoryPool>,
     buffers: &'a [Buffer],
-    memory: &'a Arc<MemoryPool>,
     pool: &'a ThreadPool,
 }
 
@@ -83,7 +84,7 @@ impl<'a> Launch<'a> {
         bytes: usize,
         body: &Body<T>,
     ) -> Result<()> {
-        let pieces: Vec<_> = items.chunks_mut(size).map(Mutex::new).collect();
+        let pieces = List::of(self.memory, items.chunks_mut(size).map(Mutex::new))?;
         self.for_each(pieces.len(), bytes, &|task, scratch| {
             body(task, &mut pieces[task].lock().unwrap_or_else(PoisonError::into_inner), scratch);
         })

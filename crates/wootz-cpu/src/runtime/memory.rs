@@ -69,6 +69,11 @@ fn size_class(bytes: usize) -> (usize, usize) {
     (4 * shift + (last >> shift), ((last >> shift) + 1) << shift)
 }
 
+/// The error of a request that cannot be met.
+pub fn out_of_memory(bytes: usize) -> Error {
+    Error::OutOfMemory { device: "cpu".into(), bytes }
+}
+
 /// Unused blocks by size class. The last one freed is the first one reused, as it may still be in cache.
 #[derive(Default)]
 struct Cache {
@@ -99,7 +104,8 @@ impl MemoryPool {
         Self::with_limit(limit.min(isize::MAX as u64 / 2) as usize)
     }
 
-    fn with_limit(limit: usize) -> Arc<MemoryPool> {
+    /// A pool for this many live bytes.
+    pub fn with_limit(limit: usize) -> Arc<MemoryPool> {
         Arc::new(MemoryPool {
             cache: PerProcess::default(),
             active: 0.into(),
@@ -116,19 +122,27 @@ impl MemoryPool {
 
     /// Initialised memory with unspecified contents.
     pub fn allocate(self: &Arc<Self>, size: usize) -> Result<Allocation> {
-        let out_of_memory = || Error::OutOfMemory { device: "cpu".into(), bytes: size };
-        let within_limit = |active: usize| active.checked_add(size).filter(|&sum| sum <= self.limit);
-        let active =
-            self.active.fetch_update(Relaxed, Relaxed, within_limit).map_err(|_| out_of_memory())? + size;
+        let active = self.claim(size)?;
         let Some(block) = self.find_block(size, self.limits().room_beside(active).min(self.limit - active))
         else {
-            self.active.fetch_sub(size, Relaxed);
-            return Err(out_of_memory());
+            self.release(size);
+            return Err(out_of_memory(size));
         };
         if active > self.peak.load(Relaxed) {
             self.peak.fetch_max(active, Relaxed);
         }
         Ok(Allocation { block: ManuallyDrop::new(block), size, pool: self.clone() })
+    }
+
+    /// Counts more bytes as live, if the limit allows, and returns the total.
+    pub fn claim(&self, size: usize) -> Result<usize> {
+        let within_limit = |active: usize| active.checked_add(size).filter(|&sum| sum <= self.limit);
+        Ok(self.active.fetch_update(Relaxed, Relaxed, within_limit).map_err(|_| out_of_memory(size))? + size)
+    }
+
+    /// Undoes a [`claim`](Self::claim), and returns the total.
+    pub fn release(&self, size: usize) -> usize {
+        self.active.fetch_sub(size, Relaxed) - size
     }
 
     /// A cached block or a new one, for which the cache is emptied if it holds more than `room`.
@@ -151,7 +165,7 @@ impl MemoryPool {
     }
 
     fn recycle(&self, block: Block, size: usize) {
-        let active = self.active.fetch_sub(size, Relaxed) - size;
+        let active = self.release(size);
         let (class, capacity) = size_class(size);
         let most = self.limits().room_beside(active).min(self.limit / CACHE_SHARE);
         let Some(room) = most.checked_sub(capacity).filter(|_| !IS_EXACT) else { return };

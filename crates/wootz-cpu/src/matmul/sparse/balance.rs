@@ -3,8 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use wootz_kernel::Result;
+
 use crate::matmul::Task;
-use crate::runtime::chunks;
+use crate::runtime::{List, MemoryPool, chunks};
 
 /// Writing an element of the result, in multiply-adds.
 pub const WRITE: usize = 8;
@@ -20,24 +22,26 @@ const LEAST_WORK: f64 = 100_000.0;
 /// Rows and columns are cut at multiples of `units`. `work` counts a task's multiply-adds. Sums are never cut, so
 /// no bit of the result changes.
 pub fn balance(
-    tasks: Vec<Task>,
+    memory: &MemoryPool,
+    tasks: impl IntoIterator<Item = Task>,
     threads: usize,
     units: [usize; 2],
     work: impl Fn(&Task) -> f64,
-) -> Vec<Task> {
+) -> Result<List<'_, Task>> {
+    let tasks = List::of(memory, tasks)?;
     if threads == 1 {
-        return tasks;
+        return Ok(tasks);
     }
-    let works: Vec<_> = tasks.iter().map(&work).collect();
+    let works = List::of(memory, tasks.iter().map(&work))?;
     let share = works.iter().sum::<f64>() / threads as f64;
     if finish_time(&works, threads) <= SLACK * share {
-        return tasks;
+        return Ok(tasks);
     }
-    let (target, mut pieces) = ((share / TASKS_PER_THREAD).max(LEAST_WORK), Vec::new());
-    for (task, whole) in tasks.into_iter().zip(works) {
-        bisect(task, whole, target, units, &work, &mut pieces);
+    let (target, mut pieces) = ((share / TASKS_PER_THREAD).max(LEAST_WORK), List::new(memory));
+    for (task, &whole) in tasks.iter().zip(works.iter()) {
+        bisect(task.clone(), whole, target, units, &work, &mut pieces)?;
     }
-    pieces
+    Ok(pieces)
 }
 
 /// When the last thread finishes, if each task goes to the first that is free.
@@ -57,8 +61,8 @@ fn bisect(
     target: f64,
     units: [usize; 2],
     work: &dyn Fn(&Task) -> f64,
-    pieces: &mut Vec<Task>,
-) {
+    pieces: &mut List<Task>,
+) -> Result<()> {
     let parts = (whole / target).round();
     let (has_rows, has_columns) = (task.rows.len() > units[0], task.columns.len() > units[1]);
     if parts < 2.0 || !(has_rows || has_columns) {
@@ -80,18 +84,18 @@ fn bisect(
         }
         (middle, before) = (slice.end, before + more);
     }
-    bisect(with(lines.start..middle), before, target, units, work, pieces);
-    bisect(with(middle..lines.end), whole - before, target, units, work, pieces);
+    bisect(with(lines.start..middle), before, target, units, work, pieces)?;
+    bisect(with(middle..lines.end), whole - before, target, units, work, pieces)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn strips(count: usize) -> Vec<Task> {
-        chunks(0..4096, 4096 / count)
-            .map(|columns| Task { result: 0, rows: 0..4096, columns, depth: 0..64 })
-            .collect()
+    /// A strip of columns for each of 16 threads, after balancing.
+    fn balanced_strips(work: impl Fn(&Task) -> f64) -> Vec<Task> {
+        let strips = chunks(0..4096, 256).map(|columns| Task { result: 0, rows: 0..4096, columns, depth: 0..64 });
+        balance(&MemoryPool::with_limit(1 << 20), strips, 16, [64; 2], work).unwrap().to_vec()
     }
 
     /// The work of a result of which only the blocks that pass `is_on` are computed.
@@ -104,13 +108,13 @@ mod tests {
 
     #[test]
     fn even_work_is_left_alone() {
-        assert_eq!(balance(strips(16), 16, [64; 2], masked(|_, _| true)).len(), 16);
+        assert_eq!(balanced_strips(masked(|_, _| true)).len(), 16);
     }
 
     #[test]
     fn a_triangle_or_a_corner_keeps_every_thread_busy() {
         for work in [masked(|row, column| column <= row), masked(|row, column| row < 2048 && column < 256)] {
-            let tasks = balance(strips(16), 16, [64; 2], work);
+            let tasks = balanced_strips(work);
             assert_eq!(
                 tasks.iter().map(|task| task.rows.len() * task.columns.len()).sum::<usize>(),
                 4096 * 4096

@@ -12,7 +12,7 @@ use crate::matmul::plan::{MOST_LINES, Method};
 use crate::matmul::product::Product;
 use crate::matmul::streams::FEW_ROWS;
 use crate::matmul::{Machine, Plan, Problem, Task, cut};
-use crate::runtime::{Launch, chunks, piece};
+use crate::runtime::{Launch, List, chunks, piece};
 
 /// A long run is cut at multiples of this many rows, which fill a vector.
 const LINES: usize = 16;
@@ -87,19 +87,20 @@ pub fn gathered_matmul(
         };
         resolve_all(launch, &gathered.indices().enumerate().map(step).collect::<Vec<_>>())
     };
-    let ((of_b, verdict), of_a) = (moves(true), gathered.a_indices.as_ref().map(|_| moves(false).0));
+    let (of_b, verdict) = moves(true)?;
+    let of_a = gathered.a_indices.as_ref().map(|_| moves(false)).transpose()?;
 
     let dense = gathered.factors.dense();
     let (product, axis) = (Product::new(launch, &dense, quantized, problem, plan), usize::from(plan.swapped));
-    let (mut runs, mut position) = (Vec::new(), 0);
+    let (mut runs, mut position) = (List::new(launch.memory), 0);
     for neighbours in of_b.chunk_by(|one, next| problem.batch == 1 && one == next) {
-        let moves = [of_a.as_ref().map_or(0, |moves| moves[position]), neighbours[0]];
+        let moves = [of_a.as_ref().map_or(0, |(moves, _)| moves[position]), neighbours[0]];
         let (result, first) = if problem.batch == 1 { (0, position * height) } else { (position, 0) };
         let rows = first..first + neighbours.len() * height;
         if moves[1] != SKIPPED {
             let most = plan.task[axis];
             let size = rows.len().div_ceil(rows.len().div_ceil(most)).next_multiple_of(LINES).min(most);
-            runs.extend(chunks(rows, size).map(|rows| Run { result, rows, moves }));
+            chunks(rows, size).try_for_each(|rows| runs.push(Run { result, rows, moves }))?;
         }
         position += neighbours.len();
     }

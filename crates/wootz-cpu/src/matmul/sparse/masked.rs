@@ -77,8 +77,8 @@ pub fn masked_matmul(
         }
         work
     };
-    let tasks = (0..plan.tasks(&product.problem)).map(|index| product.task(index)).collect();
-    let tasks = balance(tasks, launch.threads, [block; 2], work);
+    let tasks = (0..plan.tasks(&product.problem)).map(|index| product.task(index));
+    let tasks = balance(launch.memory, tasks, launch.threads, [block; 2], work)?;
     product
         .run(Some(&masks), tasks.len(), &|index| (tasks[index].clone(), product.sides(tasks[index].result)))
 }

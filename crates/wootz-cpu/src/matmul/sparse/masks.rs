@@ -1,5 +1,6 @@
 //! The masks of a product as sets of bits, turned as its plan turns it.
 
+use std::iter::repeat_n;
 use std::ops::Range;
 
 use wootz_kernel::{DType, MaskedMatmul, Result, View, bf16, f16};
@@ -9,7 +10,7 @@ use crate::data::{Array, Matrix, MatrixMut};
 use crate::matmul::live::Live;
 use crate::matmul::{Plan, Problem, Task};
 use crate::number::with_number;
-use crate::runtime::{Launch, chunks};
+use crate::runtime::{Launch, List, chunks};
 use crate::simd::AnySimd;
 
 const WORD: usize = Live::MOST;
@@ -22,7 +23,7 @@ struct Mask<'a> {
     shape: [usize; 2],
     strides: [isize; 2],
     /// Which entries are on, row after row. A row is whole words.
-    bits: Vec<u64>,
+    bits: List<'a, u64>,
 }
 
 impl<'a> Mask<'a> {
@@ -31,10 +32,10 @@ impl<'a> Mask<'a> {
         let axes = if is_transposed { [last, last - 1] } else { [last - 1, last] };
         let (shape, strides) =
             (axes.map(|axis| view.layout.shape[axis]), axes.map(|axis| view.layout.strides[axis]));
-        let mask =
-            Mask { firsts: Array::in_order(launch, view, 0..batch_axes), shape, strides, bits: Vec::new() };
+        let firsts = Array::in_order(launch, view, 0..batch_axes);
+        let mask = Mask { firsts, shape, strides, bits: List::new(launch.memory) };
         let words = shape[1].div_ceil(WORD);
-        let mut bits = vec![0; mask.firsts.walk().size() * shape[0] * words];
+        let mut bits = List::of(launch.memory, repeat_n(0, mask.firsts.walk().size() * shape[0] * words))?;
         launch.for_each_piece(&mut bits, WORDS_PER_TASK, 0, &|task, bits, _| {
             for (index, bits) in (task * WORDS_PER_TASK..).zip(bits) {
                 let (line, first) = (index / words, index % words * WORD);

@@ -41,7 +41,7 @@ pub fn segmented_matmul(
         bounds,
         step,
     });
-    let (segments, verdict) = resolve_all(launch, &indices);
+    let (segments, verdict) = resolve_all(launch, &indices)?;
 
     let dense = segmented.factors.dense();
     let product = Product::new(launch, &dense, None, problem, plan);
@@ -54,7 +54,7 @@ pub fn segmented_matmul(
     });
     let work =
         |task: &Task| (task.rows.len() * task.columns.len()) as f64 * (task.depth.len() + WRITE) as f64;
-    let tasks = balance(tasks.collect(), launch.threads, [LINES; 2], work);
+    let tasks = balance(launch.memory, tasks, launch.threads, [LINES; 2], work)?;
     product.run(None, tasks.len(), &|index| {
         let (task, mut sides) = (&tasks[index], product.sides(tasks[index].result));
         if !task.depth.is_empty() {
