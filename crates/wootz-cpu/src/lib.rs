@@ -30,6 +30,7 @@ use wootz_kernel::{
     Site,
 };
 
+use crate::conv::Strategy;
 use crate::host::Core;
 pub use crate::isa::Isa;
 use crate::matmul::{quantized, sparse};
@@ -169,8 +170,13 @@ impl Backend for Cpu {
             (Kernel::SegmentedMatmul(product), Plan::Matmul(problem, plan)) => {
                 sparse::segmented_matmul(launch, product, problem, plan)
             }
-            (Kernel::Conv(conv), Plan::Conv(problem, plan)) => conv::convolve(launch, conv, problem, plan),
-            (Kernel::WeightGradient(gradient), Plan::Conv(problem, plan)) => {
+            (Kernel::Conv(conv), Plan::Conv(problem, Strategy::Patches(plan))) => {
+                conv::convolve(launch, conv, problem, plan)
+            }
+            (Kernel::Conv(conv), Plan::Conv(problem, Strategy::Depthwise(plan))) => {
+                conv::convolve_depthwise(launch, conv, problem, plan)
+            }
+            (Kernel::WeightGradient(gradient), Plan::Conv(problem, Strategy::Patches(plan))) => {
                 conv::weight_gradient(launch, gradient, problem, plan)
             }
             (Kernel::Attention(kernel), Plan::Attention(plan)) => attention::attention(launch, kernel, plan),

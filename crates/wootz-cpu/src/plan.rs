@@ -24,7 +24,7 @@ pub enum Plan {
     /// A matrix product.
     Matmul(Problem, matmul::Plan),
     /// A convolution, or its weight gradient.
-    Conv(conv::Problem, conv::Plan),
+    Conv(conv::Problem, conv::Strategy),
     /// Attention, or its gradient.
     Attention(attention::Plan),
 }
@@ -63,7 +63,7 @@ impl Plan {
             let is_gradient = matches!(kernel, Kernel::WeightGradient(_));
             let has_dense_pixels = input.layout.strides[4] == 1;
             let problem = conv::Problem { shape: *shape, dtype: input.dtype, is_gradient, has_dense_pixels };
-            return Some(Plan::Conv(problem, conv::ranked_plan(cpu, &problem, rank)?));
+            return Some(Plan::Conv(problem, conv::Strategy::ranked(cpu, &problem, rank)?));
         }
         let most = cpu.threads;
         let best = ((shareable_cycles(kernel) / LEAST_SHARE) as usize).clamp(1, most);
@@ -79,8 +79,8 @@ impl Plan {
         match self {
             Self::Blocks(threads)
             | Self::Matmul(_, matmul::Plan { threads, .. })
-            | Self::Conv(_, conv::Plan { threads, .. })
             | Self::Attention(attention::Plan { threads, .. }) => *threads,
+            Self::Conv(_, strategy) => strategy.threads(),
         }
     }
 }
@@ -91,7 +91,7 @@ impl fmt::Display for Plan {
             Self::Blocks(_) => write!(f, "blocks")?,
             Self::Matmul(_, plan) => write!(f, "{plan}")?,
             Self::Attention(plan) => write!(f, "{plan}")?,
-            Self::Conv(_, plan) => write!(f, "{plan}")?,
+            Self::Conv(_, strategy) => write!(f, "{strategy}")?,
         }
         write!(f, ", {} thread{}", self.threads(), if self.threads() == 1 { "" } else { "s" })
     }

@@ -1,23 +1,19 @@
 //! The cost model of convolutions, in the cycles and with the constants of the matrix product's.
 
-use super::depthwise::PIXELS;
 use super::patch::Patch;
-use super::plan::{Machine, Method, Plan, Problem};
+use super::plan::{Method, Plan};
+use super::problem::{Machine, Problem};
 use super::regroup::is_permutation;
 use crate::matmul::cost::{CALL, PARTIAL, PREFETCHED_READ, READ, STRAGGLE, TASK, fork};
 
 /// Copying a vector within the second-level cache. Like those below, measured on AMD Zen 5.
 const COPY: f64 = 2.0;
 /// The same, with a transposition.
-const TRANSPOSE: f64 = 10.0;
+pub const TRANSPOSE: f64 = 10.0;
 /// Copying a single element.
 const ELEMENT: f64 = 1.5;
 /// Starting a row of a patch.
-const ROW: f64 = 150.0;
-/// Listing a depthwise tap for a run of pixels. Like the next, measured on AMD Zen 3.
-const TERM: f64 = 20.0;
-/// Loading one of its vectors.
-const LOAD: f64 = 0.7;
+pub const ROW: f64 = 150.0;
 /// The bytes that are fetched in vain with a pixel of which only some channels are used.
 const CUT_ROW: f64 = 128.0;
 
@@ -28,14 +24,11 @@ pub fn cycles(plan: &Plan, problem: &Problem, machine: &Machine) -> f64 {
     let vectors = (plan.width(columns) / plan.lanes) as f64;
     let weights = (plan.taps.iter().product::<usize>() * plan.channels * columns) as f64;
     // Each tap of each panel is a copy of its own.
-    let packing_call = if plan.method.spans_groups() { 0.0 } else { 2.0 * CALL };
+    let packing_call = if plan.method == Method::Lanes { 0.0 } else { 2.0 * CALL };
     let moving_weights = steps as f64 * vectors * if plan.method == Method::Dots { CALL } else { TRANSPOSE }
         + weights * size * READ
         + (plan.taps.iter().product::<usize>() as f64 * vectors / plan.vectors as f64) * packing_call;
-    // Results or cotangents. Rows that are cut short are slower to fetch.
-    let is_cut = columns < shape.groups * shape.filters;
-    let row_bytes = columns as f64 * size + if is_cut { CUT_ROW } else { 0.0 };
-    let moving_pixels = pixels as f64 * (vectors * COPY + row_bytes * PREFETCHED_READ);
+    let moving_pixels = pixels as f64 * moving_pixel(problem, columns, vectors);
 
     let (boxes, blocks) = (plan.boxes as f64, plan.blocks(problem).count() as f64);
     let each_box = staging(plan, problem) + moving_pixels;
@@ -44,37 +37,43 @@ pub fn cycles(plan: &Plan, problem: &Problem, machine: &Machine) -> f64 {
         + Patch::new(problem, plan).bytes() as f64 * READ
         + match problem.is_gradient {
             true => moving_weights + boxes * (each_box + multiplying(plan, machine, [steps, pixels])),
-            false if plan.method == Method::Depthwise => moving_weights + boxes * each_box,
             false => {
                 blocks * (moving_weights + boxes * (each_box + multiplying(plan, machine, [pixels, steps])))
             }
         };
-    // Phases differ in their taps.
-    let tasks = plan.tasks(problem).count();
-    let most_taps = problem.phases() as f64 * problem.taps().iter().product::<usize>() as f64;
-    let mean = longest * (shape.taps() as f64 / most_taps).clamp(0.5, 1.0);
-
     let (threads, splits) = (plan.threads as f64, plan.splits(problem) as f64);
-    let late = if plan.threads > 1 { longest - mean + STRAGGLE * longest } else { 0.0 };
     let partials = splits * (shape.groups * shape.filters) as f64 * shape.depth() as f64;
     let adding = if problem.is_gradient && splits > 1.0 {
         fork(plan.threads) + partials * PARTIAL / threads
     } else {
         0.0
     };
-    fork(plan.threads) + mean * tasks.div_ceil(plan.threads) as f64 + late + adding
+    round(problem, longest, plan.tasks(problem).count(), plan.threads) + adding
 }
 
-/// The time that it takes to fill one patch; or for [`Method::Depthwise`], to do without.
+/// The time of all tasks, given that of one in the largest phase.
+pub fn round(problem: &Problem, longest: f64, tasks: usize, threads: usize) -> f64 {
+    let most_taps = problem.phases() as f64 * problem.taps().iter().product::<usize>() as f64;
+    let mean = longest * (problem.shape.taps() as f64 / most_taps).clamp(0.5, 1.0);
+    let late = if threads > 1 { longest - mean + STRAGGLE * longest } else { 0.0 };
+    fork(threads) + mean * tasks.div_ceil(threads) as f64 + late
+}
+
+/// The time that it takes to move some columns of a pixel's results or cotangents.
+pub fn moving_pixel(problem: &Problem, columns: usize, vectors: f64) -> f64 {
+    // Rows that are cut short are slower to fetch.
+    let is_cut = columns < problem.shape.groups * problem.shape.filters;
+    let bytes = (columns * problem.dtype.widened().size()) as f64 + if is_cut { CUT_ROW } else { 0.0 };
+    vectors * COPY + bytes * PREFETCHED_READ
+}
+
+/// The time that it takes to fill one patch.
 pub fn staging(plan: &Plan, problem: &Problem) -> f64 {
-    if plan.method == Method::Depthwise {
-        return reading_in_place(plan, problem);
-    }
     let (patch, shape) = (Patch::new(problem, plan), &problem.shape);
     let elements = (patch.bytes() / problem.dtype.widened().size()) as f64;
     let is_by_elements = match plan.method {
         Method::Tiles { pairs } => pairs && !shape.channels.is_multiple_of(2),
-        Method::Dots | Method::Depthwise => false,
+        Method::Dots => false,
         Method::Lanes => !is_permutation([shape.channels, shape.filters]),
     };
     let each = if is_by_elements {
@@ -83,17 +82,6 @@ pub fn staging(plan: &Plan, problem: &Problem) -> f64 {
         COPY / plan.lanes as f64 + problem.dtype.size() as f64 * PREFETCHED_READ
     };
     patch.rows() as f64 * ROW + elements * each
-}
-
-/// The time of the terms of a box of [`Method::Depthwise`], whose loop is bound by its loads.
-fn reading_in_place(plan: &Plan, problem: &Problem) -> f64 {
-    let ([.., columns], taps) = (plan.pixels, plan.block_steps() as f64);
-    // Pixels near the ends of a row go one by one.
-    let lone = (plan.taps[2] - 1).min(columns) as f64;
-    let loads = columns as f64 * (1.0 + 1.0 / PIXELS as f64) + lone;
-    let row = ROW + taps * ((1.0 + lone) * TERM + loads * plan.groups.div_ceil(plan.lanes) as f64 * LOAD);
-    let bytes = Patch::new(problem, plan).bytes() as f64;
-    (plan.box_pixels() / columns) as f64 * row + bytes * PREFETCHED_READ
 }
 
 /// The time of the microkernel for these lines and steps, and all of a task's panels.

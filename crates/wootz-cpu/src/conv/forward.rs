@@ -9,7 +9,8 @@ use super::microkernel::{Microkernel, Rows, microkernel, widening_pairs};
 use super::panels::{Panels, Product};
 use super::patch::{Filters, Patch, Source};
 use super::phase::{Partition, Phase};
-use super::plan::{Method, Plan, Problem};
+use super::plan::{Method, Plan};
+use super::problem::Problem;
 use super::upcoming::{Upcoming, shares};
 use crate::data::{Along, Matrix, MatrixMut, Tensor};
 use crate::matmul::{LeastExponent, Loader, Paired, Sink, Strided, Task};
@@ -23,9 +24,6 @@ const TALL_GROUP: usize = 8 * GROUP;
 
 /// Runs a [`Conv`] by a plan for its [`Problem`].
 pub fn convolve(launch: &Launch, conv: &Conv, problem: &Problem, plan: &Plan) -> Result<()> {
-    if plan.method == Method::Depthwise {
-        return super::depthwise::convolve(launch, conv, problem, plan);
-    }
     let sink = Sink::of_matrix(launch, &conv.epilogue, &conv.outputs, problem.dtype);
     let (patch, size) = (Patch::new(problem, plan), sink.dtype.size());
     let is_direct = sink.is_direct() && plan.method != Method::Dots;

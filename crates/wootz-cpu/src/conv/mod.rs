@@ -15,9 +15,13 @@ mod panels;
 mod patch;
 mod phase;
 mod plan;
+mod problem;
 mod regroup;
+mod strategy;
 mod upcoming;
 
+pub use depthwise::convolve_depthwise;
 pub use forward::convolve;
 pub use gradient::weight_gradient;
-pub use plan::{Plan, Problem, ranked_plan};
+pub use problem::Problem;
+pub use strategy::Strategy;

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use super::grid::tabulate;
 use super::phase::{Phase, Spacing};
-use super::plan::{Method, Plan, Problem};
+use super::plan::{Method, Plan};
+use super::problem::Problem;
 use super::regroup::regroup;
 use super::upcoming::Upcoming;
 use crate::data::{Along, Matrix, MatrixMut, Tensor, copy};
@@ -110,7 +111,7 @@ impl Patch {
         let step = match plan.method {
             Method::Tiles { .. } => 1,
             Method::Dots => plan.lanes,
-            Method::Lanes | Method::Depthwise => plan.width(plan.groups * plan.filters),
+            Method::Lanes => plan.width(plan.groups * plan.filters),
         };
         let pixel = plan.steps(plan.channels) * step;
         // Reading a vector from each of many pixels must not crowd a few cache sets.
@@ -154,9 +155,7 @@ impl Patch {
         let has_spare_lanes = match self.plan.method {
             Method::Tiles { .. } => false,
             Method::Dots => !filters.channels.len().is_multiple_of(self.step),
-            Method::Lanes | Method::Depthwise => {
-                !(filters.groups.len() * filters.filters.len()).is_multiple_of(self.plan.lanes)
-            }
+            Method::Lanes => !(filters.groups.len() * filters.filters.len()).is_multiple_of(self.plan.lanes),
         };
         self.for_each_row(source, pixels, filters, &mut |bytes, inside| {
             let Some((Range { start, end }, from)) = inside else { return patch[bytes].fill(0) };
@@ -238,7 +237,7 @@ impl Patch {
                 Some(from) => copy(simd, from, row.flattened()),
                 None => copy(simd, from, row.part_mut(0..pixels, 0..channels)),
             },
-            Method::Lanes | Method::Depthwise => {
+            Method::Lanes => {
                 let (shape, count) = (source.phase.shape, filters.channels.len());
                 for step in 0..count {
                     let from = from.part(0..pixels, step..step + channels - count + 1);

@@ -1,4 +1,4 @@
-//! The planner: a pure function from a problem and a machine to every legal plan, the cheapest first.
+//! Plans that go through a patch: how large its boxes and blocks are, and how threads share them.
 
 use std::fmt;
 
@@ -7,12 +7,10 @@ use wootz_kernel::{ConvShape, DType};
 
 use super::cost::{cycles, staging};
 use super::grid::Grid;
-use super::microkernel::{Tiles, microkernel};
+use super::microkernel::Tiles;
 use super::patch::Patch;
-use super::phase::{Partition, Spacing};
-use crate::Cpu;
-use crate::matmul::{cut, useful_threads};
-use crate::plan::{Remembered, best_of_each_kind};
+use super::problem::{Machine, Problem};
+use crate::matmul::cut;
 
 /// The most steps that are summed in one run, which bounds the rounding error.
 const MOST_STEPS: usize = 4096;
@@ -30,56 +28,8 @@ const COTANGENTS_SHARE: usize = 1;
 const LINE_CHANNELS: usize = 16;
 /// The most panels of a task.
 const MOST_PANELS: usize = 16;
-/// The groups that count as a panel of [`Method::Depthwise`].
-const DEPTHWISE_PANEL: usize = 128;
-/// The most taps for which it is considered. Their weights are one block, even in the least cache.
-const MOST_DEPTHWISE_TAPS: usize = 512;
 /// The most filters of a group for which vectors may go along anything else.
 const NARROW: usize = 16;
-
-/// A convolution as the planner sees it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Problem {
-    /// Its sizes.
-    pub shape: ConvShape,
-    /// The operands' dtype.
-    pub dtype: DType,
-    /// Whether it is the weight gradient that is wanted.
-    pub is_gradient: bool,
-    /// Whether the channels of an input pixel follow each other.
-    pub has_dense_pixels: bool,
-}
-
-impl Problem {
-    /// The number of phases.
-    pub fn phases(&self) -> usize {
-        if self.is_gradient { Partition::Taps } else { Partition::Outputs }.phases(&self.shape).count()
-    }
-
-    /// The box of all pixels of the largest phase.
-    pub fn pixels(&self) -> [usize; 4] {
-        let [depth, height, width] = self.shape.axes.map(|axis| Spacing::of(&axis).most[0]);
-        [self.shape.batch, depth, height, width]
-    }
-
-    /// The taps of the largest phase.
-    pub fn taps(&self) -> [usize; 3] {
-        self.shape.axes.map(|axis| Spacing::of(&axis).most[1])
-    }
-}
-
-/// What the planner knows of a processor, for one dtype.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Machine {
-    /// The threads that may be used.
-    pub threads: usize,
-    /// The bytes of a core's second-level cache.
-    pub cache: usize,
-    /// The microkernel's tiles.
-    pub tiles: Tiles,
-    /// Whether there is a `bfloat16` dot product that beats widening.
-    pub pairs: bool,
-}
 
 /// What the lanes of a vector hold.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -93,15 +43,6 @@ pub enum Method {
     Dots,
     /// Filters of several groups, for depthwise filters and narrow groups.
     Lanes,
-    /// Groups of one channel and one filter, which are read in place.
-    Depthwise,
-}
-
-impl Method {
-    /// Whether a vector holds filters of several groups.
-    pub fn spans_groups(self) -> bool {
-        matches!(self, Self::Lanes | Self::Depthwise)
-    }
 }
 
 /// How to compute a convolution or its weight gradient.
@@ -138,10 +79,6 @@ impl Plan {
             Method::Lanes => {
                 (cut(groups, 1, panels * lanes / filters, lanes / gcd(lanes, filters)), filters, 1)
             }
-            Method::Depthwise => {
-                let fitting = machine.cache * WEIGHTS_SHARE / 8 / size_of::<f32>() / problem.shape.taps();
-                (cut(groups, 1, fitting.min(panels * DEPTHWISE_PANEL), LINE_CHANNELS), 1, 1)
-            }
             Method::Dots => (1, cut(filters, 1, panels * vectors, 1), vectors),
             Method::Tiles { .. } => (1, cut(filters, 1, panels * vectors * lanes, vectors * lanes), vectors),
         };
@@ -149,14 +86,14 @@ impl Plan {
         let mut plan =
             Plan { method, lanes, vectors, groups, filters, channels, taps, pixels, boxes: 1, threads: 1 };
         let (width, size) = (plan.width(groups * filters), problem.dtype.widened().size());
-        if !method.spans_groups() {
+        if method != Method::Lanes {
             plan.vectors = cut(width / lanes, 1, vectors, 1);
         }
 
         // Blocks are cut along the channels first, since taps share their inputs.
         let steps = (machine.cache * WEIGHTS_SHARE / 8 / size / width).clamp(1, MOST_STEPS);
         let unit = match method {
-            Method::Lanes | Method::Depthwise => 1,
+            Method::Lanes => 1,
             Method::Tiles { pairs: true } => 2 * LINE_CHANNELS,
             _ => LINE_CHANNELS,
         };
@@ -270,7 +207,6 @@ impl fmt::Display for Plan {
             Method::Tiles { pairs: true } => "tiles of pairs",
             Method::Dots => "dots",
             Method::Lanes => "lanes",
-            Method::Depthwise => "depthwise",
         };
         let (Plan { boxes, channels, .. }, [images, planes, rows, columns]) = (self, self.pixels);
         let (filters, taps) = (self.groups * self.filters, self.taps.iter().product::<usize>());
@@ -284,30 +220,21 @@ impl fmt::Display for Plan {
 fn methods(problem: &Problem, machine: &Machine) -> impl Iterator<Item = Method> + use<> {
     let ConvShape { groups, filters, channels, .. } = problem.shape;
     let is_narrow = filters <= NARROW && problem.dtype.widened() == DType::F32;
-    let is_depthwise = is_narrow && groups > 1 && [channels, filters] == [1, 1] && problem.has_dense_pixels;
     [
         (Method::Tiles { pairs: false }, true),
         (Method::Tiles { pairs: true }, machine.pairs && !problem.is_gradient && channels > 1),
         (Method::Dots, is_narrow && channels > 1),
         (Method::Lanes, is_narrow && groups > 1),
-        (
-            Method::Depthwise,
-            is_depthwise && !problem.is_gradient && problem.shape.taps() <= MOST_DEPTHWISE_TAPS,
-        ),
     ]
     .into_iter()
     .filter_map(|(method, is_legal)| is_legal.then_some(method))
 }
 
-/// For each method, the best plan on one thread, and on several with and without cutting the pixels. The
-/// cheapest comes first.
-fn plans(problem: &Problem, machine: &Machine) -> Vec<Plan> {
-    let costed = methods(problem, machine)
+/// The plans that are worth considering, each after its cost.
+pub fn costed(problem: &Problem, machine: &Machine) -> impl Iterator<Item = (f64, Plan)> {
+    methods(problem, machine)
         .flat_map(|method| candidates(problem, machine, method))
-        .map(|plan| (cycles(&plan, problem, machine), plan));
-    best_of_each_kind(costed, |plan| {
-        (plan.method, plan.threads > 1, plan.threads > 1 && plan.splits(problem) > 1)
-    })
+        .map(|plan| (cycles(&plan, problem, machine), plan))
 }
 
 /// The widths of a task, and the ways to share each among threads.
@@ -319,92 +246,10 @@ fn candidates(problem: &Problem, machine: &Machine, method: Method) -> Vec<Plan>
             continue;
         }
         let alone = whole.shared(problem, machine, 1, 1);
-        let useful = useful_threads(cycles(&alone, problem, machine)).min(machine.threads);
         let others = alone.tasks(problem).count() / alone.splits(problem);
+        let teams = machine.teams(cycles(&alone, problem, machine), others);
         plans.push(alone);
-        // Fewer threads may be quicker than all of them, and several tasks for each than one.
-        for threads in [useful, useful / 3].into_iter().filter(|&threads| threads > 1) {
-            let even = threads / gcd(threads, others);
-            let parts = [1, threads.div_ceil(others), even, 2 * even, 4 * even, 8 * even];
-            plans.extend(parts.map(|parts| whole.shared(problem, machine, threads, parts)));
-        }
+        plans.extend(teams.map(|[threads, parts]| whole.shared(problem, machine, threads, parts)));
     }
     plans
-}
-
-/// The plan of this rank, the cheapest being 0.
-pub fn ranked_plan(cpu: &Cpu, problem: &Problem, rank: usize) -> Option<Plan> {
-    thread_local!(static LATEST: Remembered<(Problem, Machine), Plan> = const { Remembered::new() });
-    let tiles = microkernel(cpu.simd, problem.dtype.widened(), false).tiles();
-    let machine = Machine {
-        threads: cpu.threads,
-        cache: cpu.core.cache,
-        tiles,
-        pairs: cpu.multiplies_pairs(problem.dtype),
-    };
-    LATEST.with(|latest| latest.ranked((*problem, machine), rank, || plans(problem, &machine)))
-}
-
-#[cfg(test)]
-mod tests {
-    use wootz_kernel::ConvAxis;
-
-    use super::*;
-
-    const SERVER: Machine =
-        Machine { threads: 16, cache: 1 << 20, tiles: Tiles::new(16, 8, 3), pairs: false };
-
-    /// 3 × 3 taps on square images.
-    fn layer(batch: usize, side: usize, [groups, channels, filters]: [usize; 3]) -> Problem {
-        let axis = ConvAxis { padding: 1, inputs: side, taps: 3, outputs: side, ..ConvAxis::ABSENT };
-        let shape = ConvShape { batch, axes: [ConvAxis::ABSENT, axis, axis], groups, channels, filters };
-        Problem { shape, dtype: DType::F32, is_gradient: false, has_dense_pixels: true }
-    }
-
-    #[test]
-    fn vectors_go_along_whatever_fills_them() {
-        let tiles = Method::Tiles { pairs: false };
-        let cases = [
-            ([1, 64, 64], tiles),
-            ([1, 3, 64], tiles),
-            ([1, 64, 3], Method::Dots),
-            ([32, 4, 4], Method::Lanes),
-            ([96, 1, 1], Method::Depthwise),
-        ];
-        for (sizes, method) in cases {
-            assert_eq!(plans(&layer(8, 56, sizes), &SERVER)[0].method, method, "{sizes:?}");
-        }
-    }
-
-    #[test]
-    fn one_image_or_a_small_gradient_occupies_every_thread() {
-        let gradient = Problem { is_gradient: true, ..layer(32, 56, [1, 16, 16]) };
-        for problem in [layer(1, 56, [1, 64, 64]), layer(1, 7, [1, 512, 512]), gradient] {
-            assert_eq!(plans(&problem, &SERVER)[0].threads, 16, "{problem:?}");
-        }
-    }
-
-    #[test]
-    fn a_patch_fits_the_cache_whatever_the_sizes() {
-        let far = ConvAxis {
-            stride: 1000,
-            kernel_dilation: 100_001,
-            inputs: 1 << 30,
-            taps: 5000,
-            outputs: 9,
-            ..ConvAxis::ABSENT
-        };
-        let mut sparse = layer(2, 1, [1, 100, 8]);
-        sparse.shape.axes = [ConvAxis::ABSENT, far, far];
-        sparse.shape.axes[1].taps = 3;
-        for forward in
-            [sparse, layer(1, 46_000, [1, 1 << 20, 4]), layer(i32::MAX as usize, 1, [1 << 20, 2, 2])]
-        {
-            for problem in [forward, Problem { is_gradient: true, ..forward }] {
-                for plan in plans(&problem, &SERVER) {
-                    assert!(Patch::new(&problem, &plan).bytes() <= SERVER.cache, "{plan}");
-                }
-            }
-        }
-    }
 }

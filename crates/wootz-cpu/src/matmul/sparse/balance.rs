@@ -94,7 +94,8 @@ mod tests {
 
     /// A strip of columns for each of 16 threads, after balancing.
     fn balanced_strips(work: impl Fn(&Task) -> f64) -> Vec<Task> {
-        let strips = chunks(0..4096, 256).map(|columns| Task { result: 0, rows: 0..4096, columns, depth: 0..64 });
+        let strips =
+            chunks(0..4096, 256).map(|columns| Task { result: 0, rows: 0..4096, columns, depth: 0..64 });
         balance(&MemoryPool::with_limit(1 << 20), strips, 16, [64; 2], work).unwrap().to_vec()
     }
 

@@ -56,9 +56,11 @@ mod tests {
     /// Each kind of product, with this many results.
     fn kernels(batch: usize) -> [Kernel; 3] {
         let (factors, values) = (factors([batch, 1, 1]), zeros(DType::U32, &[batch]));
-        let segmented = SegmentedMatmul { factors: factors.clone(), segments: [values.clone(), values.clone()] };
+        let segmented =
+            SegmentedMatmul { factors: factors.clone(), segments: [values.clone(), values.clone()] };
         let b_indices = Indices { values, bounds: Bounds::of(0, 1), step: 1 };
-        let gathered = GatheredMatmul { factors, a_indices: Some(b_indices.clone()), b_indices, is_sorted: false };
+        let gathered =
+            GatheredMatmul { factors, a_indices: Some(b_indices.clone()), b_indices, is_sorted: false };
         [masked([batch, 1, 1]), Kernel::GatheredMatmul(gathered), Kernel::SegmentedMatmul(segmented)]
     }
 
@@ -71,7 +73,8 @@ mod tests {
         let launch = |kernel: &Kernel| unsafe { cpu.launch(kernel, &buffers, 0) }.map(drop);
 
         // First the tasks are too many, then the indices, and last the bits of one mask.
-        let too_large = [1 << 15, 1 << 20].into_iter().flat_map(kernels).chain([masked([1, 1 << 20, 1 << 30])]);
+        let too_large =
+            [1 << 15, 1 << 20].into_iter().flat_map(kernels).chain([masked([1, 1 << 20, 1 << 30])]);
         for kernel in too_large {
             assert!(matches!(launch(&kernel), Err(Error::OutOfMemory { .. })), "{}", kernel.name());
             assert_eq!(cpu.memory_usage().active, 0);

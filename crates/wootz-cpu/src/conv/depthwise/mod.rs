@@ -2,25 +2,28 @@
 //!
 //! Vectors run along the channels of the input as it lies, and taps that meet padding are left out.
 
+mod plan;
+
 use std::ops::Range;
 
+pub use plan::{Plan, costed};
 use wootz_kernel::{Conv, DType, Result, bf16, f16};
 
 use super::grid::points;
 use super::phase::{Partition, Phase};
-use super::plan::{Plan, Problem};
+use super::problem::Problem;
 use crate::data::{Along, Matrix, MatrixMut, Tensor, copy};
 use crate::matmul::{Sink, Task, line_pitch};
 use crate::runtime::{Launch, carve, chunks, scratch_bytes};
 use crate::simd::{AnySimd, Simd, Widen, with_simd};
 
 /// The pixels of a tile, which share each vector of weights.
-pub const PIXELS: usize = 4;
+const PIXELS: usize = 4;
 /// The vectors of channels in a tile.
 const VECTORS: usize = 2;
 
-/// Runs a [`Conv`] by a plan of [`Method::Depthwise`](super::plan::Method::Depthwise).
-pub fn convolve(launch: &Launch, conv: &Conv, problem: &Problem, plan: &Plan) -> Result<()> {
+/// Runs a [`Conv`] of depthwise filters by a plan for its [`Problem`].
+pub fn convolve_depthwise(launch: &Launch, conv: &Conv, problem: &Problem, plan: &Plan) -> Result<()> {
     let depthwise = Depthwise {
         simd: launch.simd,
         problem,
@@ -53,51 +56,54 @@ struct Term<'a> {
 }
 
 impl Depthwise<'_> {
-    /// Scratch memory: for the weights, the sums of a row of a box, and the sink.
+    /// Scratch memory: for the weights, the sums of a row, and the sink.
     fn parts(&self) -> [usize; 3] {
         let (plan, size) = (self.plan, size_of::<f32>());
         [
-            plan.block_steps() * line_pitch(plan.groups) * size,
-            plan.pixels[3] * plan.groups * size,
+            self.problem.taps().iter().product::<usize>() * line_pitch(plan.groups) * size,
+            plan.columns * plan.groups * size,
             self.sink.scratch,
         ]
     }
 
-    fn run(&self, [boxes, groups, _, _, phase]: [Range<usize>; 5], scratch: &mut [u8]) {
+    fn run(&self, [rows, mut columns, groups, phase]: [Range<usize>; 4], scratch: &mut [u8]) {
         let [weights, buffer, registers] = carve(scratch, self.parts());
         let phase = &Phase::new(&self.problem.shape, Partition::Outputs, phase.start);
         self.pack(phase, &groups, weights);
-        let (all_boxes, step) = (self.plan.boxes(self.problem), phase.place_step());
-        let mut terms = Vec::new();
-        for [images, planes, rows, columns] in boxes.filter_map(|index| phase.clip(all_boxes.get(index))) {
-            for row in points([images, planes, rows]) {
-                let first = phase.place([row[0], row[1], row[2], columns.start]);
-                let places = first..first + (columns.len() - 1) * step + 1;
-                let task = Task { result: 0, rows: places, columns: groups.clone(), depth: 0..0 };
-                // SAFETY: no other task has these groups at every `step` of these places.
-                let direct = unsafe { self.sink.direct_every(step, &task) };
-                let shape = [columns.len(), groups.len()];
-                let mut sums = direct.unwrap_or_else(|| MatrixMut::new(buffer, DType::F32, shape, shape[1]));
-                for (run, taps) in phase.axes[2].runs(columns.clone(), phase.shape.axes[2].inputs) {
-                    terms.clear();
-                    self.list_terms(
-                        phase,
-                        row,
-                        [&run, &taps, &groups],
-                        bytemuck::cast_slice(weights),
-                        &mut terms,
-                    );
-                    let sums = sums.part_mut(run.start - columns.start..run.end - columns.start, 0..shape[1]);
-                    with_simd!(self.simd, simd => match self.problem.dtype {
-                        DType::F16 => add_terms::<_, f16>(simd, &terms, sums),
-                        DType::BF16 => add_terms::<_, bf16>(simd, &terms, sums),
-                        _ => add_terms::<_, f32>(simd, &terms, sums),
-                    });
-                }
-                if !self.sink.is_direct() {
-                    // SAFETY: as above.
-                    unsafe { self.sink.finish_every(step, &task, buffer, registers) };
-                }
+        // Tasks are cut from the largest phase, and this one may have fewer pixels.
+        let ([_, depth, height, _], counts) = (self.problem.pixels(), phase.axes.map(|axis| axis.count[0]));
+        columns.end = columns.end.min(counts[2]);
+        let (step, mut terms) = (phase.place_step(), Vec::new());
+        for row in rows.map(|row| [row / height / depth, row / height % depth, row % height]) {
+            if row[1] >= counts[0] || row[2] >= counts[1] || columns.is_empty() {
+                continue;
+            }
+            let first = phase.place([row[0], row[1], row[2], columns.start]);
+            let places = first..first + (columns.len() - 1) * step + 1;
+            let task = Task { result: 0, rows: places, columns: groups.clone(), depth: 0..0 };
+            // SAFETY: no other task has these groups at every `step` of these places.
+            let direct = unsafe { self.sink.direct_every(step, &task) };
+            let shape = [columns.len(), groups.len()];
+            let mut sums = direct.unwrap_or_else(|| MatrixMut::new(buffer, DType::F32, shape, shape[1]));
+            for (run, taps) in phase.axes[2].runs(columns.clone(), phase.shape.axes[2].inputs) {
+                terms.clear();
+                self.list_terms(
+                    phase,
+                    row,
+                    [&run, &taps, &groups],
+                    bytemuck::cast_slice(weights),
+                    &mut terms,
+                );
+                let sums = sums.part_mut(run.start - columns.start..run.end - columns.start, 0..shape[1]);
+                with_simd!(self.simd, simd => match self.problem.dtype {
+                    DType::F16 => add_terms::<_, f16>(simd, &terms, sums),
+                    DType::BF16 => add_terms::<_, bf16>(simd, &terms, sums),
+                    _ => add_terms::<_, f32>(simd, &terms, sums),
+                });
+            }
+            if !self.sink.is_direct() {
+                // SAFETY: as above.
+                unsafe { self.sink.finish_every(step, &task, buffer, registers) };
             }
         }
     }
