@@ -2,6 +2,8 @@
 //!
 //! The constants were measured on AMD Zen 3 and Zen 5 with the `cpu_sweep` example.
 
+use wootz_kernel::Kind;
+
 use super::plan::{Machine, Method, Plan};
 use super::problem::{Problem, Side};
 use super::quantized::is_vectorised;
@@ -114,7 +116,11 @@ fn multiplying(plan: &Plan, problem: &Problem, machine: &Machine, pairs: bool) -
     let ([rows, columns, depth], tile) = (plan.task, machine.tile);
     let (steps, blocks) =
         (depth.div_ceil(plan.method.k_per_step()) as f64, depth.div_ceil(plan.block[1]) as f64);
-    let multiply = if problem.dtype.is_float() { 0.5 } else { 2.0 };
+    let multiply = match problem.dtype.kind() {
+        Kind::Float => 0.5,
+        Kind::Complex => 1.0,
+        _ => 2.0,
+    };
     let latency = if pairs { 7.0 } else { 4.5 };
     let one_tile = |rows: usize, vectors: usize| {
         let (rows, vectors) = (rows.next_multiple_of(tile.rows / 2) as f64, vectors as f64);

@@ -1,11 +1,11 @@
 //! The innermost loop: one tile of the result, summed in registers.
 
-use wootz_kernel::{DType, c64};
+use wootz_kernel::DType;
 
 use super::live::Live;
 use crate::data::{Matrix, MatrixMut};
 use crate::number::with_number;
-use crate::simd::{AnySimd, Baseline, Lanes, Plain, Simd, prefetch, with_simd};
+use crate::simd::{AnySimd, Baseline, Complex, Lanes, Plain, Simd, prefetch, with_simd};
 
 /// The most rows that any tile has.
 const MAX_ROWS: usize = 8;
@@ -89,7 +89,7 @@ pub fn microkernel(simd: AnySimd, dtype: DType, pairs: bool) -> Box<dyn Microker
         _ if pairs => unreachable!("the planner knows whether there are pairs"),
         (_, DType::F32) => with_simd!(simd, simd => Box::new(simd)),
         (_, DType::F64) => with_simd!(simd, simd => double(simd)),
-        (_, DType::C64) => Box::new(Plain::<_, c64, 2>::new(Baseline)),
+        (_, DType::C64) => with_simd!(simd, simd => Box::new(Complex(simd))),
         // Wrapping arithmetic is the same for signed integers.
         _ => with_number!(bits dtype, T => Box::new(Plain::<_, T, { 16 / size_of::<T>() }>::new(Baseline))),
     }
@@ -196,7 +196,7 @@ fn multiply_panels<L: Lanes, const VECTORS: usize, const WHOLE: bool>(
     }
     let mut tile = [[lanes.splat(L::Element::default()); VECTORS]; MAX_ROWS];
     let (per_stretch, mut unfetched) = (if depth < MAX_ROWS * STRETCH { 2 } else { 1 }, 0..rows);
-    let (sums, width) = (call.sums.view(), VECTORS * size_of::<L::Vector>());
+    let (sums, width) = (call.sums.view(), VECTORS * L::LANES * size_of::<L::Element>());
     let results = [sums, call.destination.unwrap_or(sums)].map(|matrix| matrix.row_prefetcher(width));
     for run in if WHOLE { Live::ALL } else { call.live }.runs(depth) {
         let mut cursors = [left, right].map(|side| side.address::<L::Element>(0, run.start));

@@ -7,10 +7,12 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod complex;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod plain;
 
+pub use complex::Complex;
 pub use plain::{Baseline, Plain, Portable};
 use wootz_kernel::{bf16, f16};
 
