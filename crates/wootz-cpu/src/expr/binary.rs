@@ -1,5 +1,7 @@
 //! The loop for each binary operation and dtype.
 
+use std::hint::select_unpredictable;
+
 use num_traits::{Float, PrimInt};
 use wootz_kernel::BinaryOp::{self, *};
 use wootz_kernel::{DType, c64};
@@ -25,6 +27,7 @@ pub fn binary(simd: AnySimd, op: BinaryOp, dtype: DType, operands: [&[u8]; 2], o
         }
         (DType::F64, Atan2) => zip(Baseline, operands, out, f64::atan2),
         (DType::F64, LogAddExp) => zip(Baseline, operands, out, log_add_exp),
+        (DType::F64, Rem) => with_simd!(simd, simd => remainder::<_, f64>(simd, operands, out)),
         (DType::F64, _) => float::<f64>(Baseline, op, operands, out),
         (DType::C64, Div) => zip(Baseline, operands, out, complex_quotient),
         (DType::C64, _) => number::<c64>(op, operands, out),
@@ -112,12 +115,40 @@ fn float<T: Number + Float>(target: impl Target, op: BinaryOp, operands: [&[u8];
     match op {
         Div => zip(Baseline, operands, out, |x: T, y| x / y),
         FloorDiv => zip(target, operands, out, |x: T, y| (x / y).floor()),
-        Rem => zip(Baseline, operands, out, |x: T, y| match x % y {
-            rest if rest.is_zero() => rest.copysign(y),
-            rest if (rest < T::zero()) != (y < T::zero()) => rest + y,
-            rest => rest,
-        }),
+        Rem => remainder::<_, T>(target, operands, out),
         _ => ordered::<T>(op, operands, out),
+    }
+}
+
+/// While a quotient has bits to spare, it is at most one too far from zero, and a fused multiply-add leaves an exact
+/// rest. If it was too far, that rest has the other sign, which comes to the same in the end.
+fn remainder<S: Target, T: Number + Float>(target: S, operands: [&[u8]; 2], out: &mut [u8]) {
+    #[inline(always)]
+    fn with_sign_of<T: Float>(y: T, rest: T) -> T {
+        let moved = select_unpredictable((rest < T::zero()) != (y < T::zero()), rest + y, rest);
+        select_unpredictable(rest.is_zero(), rest.copysign(y), moved)
+    }
+    let [x, y] = operands.map(bytemuck::cast_slice::<_, T>);
+    let is_quick = S::FUSED
+        && target.run(
+            #[inline(always)]
+            move || {
+                let pairs = x.iter().zip(y);
+                pairs.fold(true, |all, (&x, &y)| {
+                    all & ((x.abs() < y.abs() / T::epsilon()) | y.is_zero()) & y.is_finite()
+                })
+            },
+        );
+    if is_quick {
+        zip(
+            target,
+            operands,
+            out,
+            #[inline(always)]
+            |x: T, y| with_sign_of(y, (x / y).trunc().fused(-y, x)),
+        );
+    } else {
+        zip(Baseline, operands, out, |x: T, y| with_sign_of(y, x % y));
     }
 }
 
@@ -183,4 +214,35 @@ fn threefry(key: u64, counter: u64) -> u64 {
         words = group(words, keys, number);
     }
     u64::from(words[0]) | (u64::from(words[1]) << 32)
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::{bytes_of, bytes_of_mut};
+
+    use super::*;
+    use crate::Isa;
+
+    fn check_remainders<T: Number + Float + std::fmt::Debug>(simd: AnySimd) {
+        let mut rng = fastrand::Rng::with_seed(0);
+        let mut number = |bits| T::from((2.0 * rng.f64() - 1.0) * 2_f64.powi(rng.i32(bits))).unwrap();
+        for _ in 0..20_000 {
+            let (y, whole) = (number(-145..60), number(0..56).round());
+            for x in [T::one() - T::epsilon(), T::one(), T::one() + T::epsilon()].map(|near| whole * y * near)
+            {
+                let (mut got, rest) = (T::zero(), x % y);
+                binary(simd, Rem, T::DTYPE, [bytes_of(&x), bytes_of(&y)], bytes_of_mut(&mut got));
+                let want = if rest * y.signum() < T::zero() { rest + y } else { rest };
+                assert!(got == want || y.is_zero(), "{x:?} % {y:?} is {want:?}, not {got:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn remainders_are_exact_next_to_whole_quotients() {
+        for simd in Isa::available().into_iter().filter_map(AnySimd::detect) {
+            check_remainders::<f32>(simd);
+            check_remainders::<f64>(simd);
+        }
+    }
 }
