@@ -47,11 +47,11 @@ fn strategies(problem: &Problem, machine: &Machine) -> Vec<Strategy> {
     let patches = plan::costed(problem, machine).map(|(cost, plan)| (cost, Strategy::Patches(plan)));
     let in_place = depthwise::costed(problem, machine).map(|(cost, plan)| (cost, Strategy::Depthwise(plan)));
     best_of_each_kind(patches.chain(in_place), |strategy| {
-        let (method, splits) = match strategy {
-            Strategy::Patches(plan) => (Some(plan.method), plan.splits(problem)),
-            Strategy::Depthwise(plan) => (None, plan.splits(problem)),
+        let (method, slides, splits) = match strategy {
+            Strategy::Patches(plan) => (Some(plan.method), false, plan.splits(problem)),
+            Strategy::Depthwise(plan) => (None, plan.slides, plan.splits(problem)),
         };
-        (method, (strategy.threads() > 1).then_some(splits > 1))
+        (method, slides, (strategy.threads() > 1).then_some(splits > 1))
     })
 }
 

@@ -34,7 +34,7 @@ pub const PREFETCHED_READ: f64 = 0.03;
 /// The bytes that could be read in the time that a run takes to get going.
 const RUN_START: f64 = 500.0;
 /// The bytes of a page, and of one way of the first-level cache.
-const PAGE: usize = 4096;
+pub const PAGE: usize = 4096;
 
 /// The time of `plan` for `problem`, already swapped.
 pub fn cycles(plan: &Plan, problem: &Problem, machine: &Machine) -> f64 {

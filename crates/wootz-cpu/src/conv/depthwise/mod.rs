@@ -3,24 +3,22 @@
 //! Vectors run along the channels of the input as it lies, and taps that meet padding are left out.
 
 mod plan;
+mod sliding;
+mod terms;
 
 use std::ops::Range;
 
 pub use plan::{Plan, costed};
 use wootz_kernel::{Conv, DType, Result, bf16, f16};
 
+use self::terms::Term;
 use super::grid::points;
 use super::phase::{Partition, Phase};
 use super::problem::Problem;
 use crate::data::{Along, Matrix, MatrixMut, Tensor, copy};
 use crate::matmul::{Sink, Task, line_pitch};
-use crate::runtime::{Launch, carve, chunks, scratch_bytes};
+use crate::runtime::{Launch, carve, scratch_bytes};
 use crate::simd::{AnySimd, Simd, Widen, with_simd};
-
-/// The pixels of a tile, which share each vector of weights.
-const PIXELS: usize = 4;
-/// The vectors of channels in a tile.
-const VECTORS: usize = 2;
 
 /// Runs a [`Conv`] of depthwise filters by a plan for its [`Problem`].
 pub fn convolve_depthwise(launch: &Launch, conv: &Conv, problem: &Problem, plan: &Plan) -> Result<()> {
@@ -48,11 +46,13 @@ struct Depthwise<'a> {
     sink: Sink<'a>,
 }
 
-/// One tap's part in the sums of a run of pixels.
-struct Term<'a> {
-    /// A row for each pixel.
+/// A row of a filter, and the row of the input that it meets.
+#[derive(Clone, Copy)]
+struct TapRow<'a> {
+    /// Pixels by channels.
     inputs: Matrix<'a>,
-    weights: &'a [f32],
+    /// Taps by channels, in `float32`.
+    weights: Matrix<'a>,
 }
 
 impl Depthwise<'_> {
@@ -73,7 +73,7 @@ impl Depthwise<'_> {
         // Tasks are cut from the largest phase, and this one may have fewer pixels.
         let ([_, depth, height, _], counts) = (self.problem.pixels(), phase.axes.map(|axis| axis.count[0]));
         columns.end = columns.end.min(counts[2]);
-        let (step, mut terms) = (phase.place_step(), Vec::new());
+        let (step, mut tap_rows, mut terms) = (phase.place_step(), Vec::new(), Vec::new());
         for row in rows.map(|row| [row / height / depth, row / height % depth, row % height]) {
             if row[1] >= counts[0] || row[2] >= counts[1] || columns.is_empty() {
                 continue;
@@ -84,27 +84,41 @@ impl Depthwise<'_> {
             // SAFETY: no other task has these groups at every `step` of these places.
             let direct = unsafe { self.sink.direct_every(step, &task) };
             let shape = [columns.len(), groups.len()];
-            let mut sums = direct.unwrap_or_else(|| MatrixMut::new(buffer, DType::F32, shape, shape[1]));
-            for (run, taps) in phase.axes[2].runs(columns.clone(), phase.shape.axes[2].inputs) {
-                terms.clear();
-                self.list_terms(
-                    phase,
-                    row,
-                    [&run, &taps, &groups],
-                    bytemuck::cast_slice(weights),
-                    &mut terms,
-                );
-                let sums = sums.part_mut(run.start - columns.start..run.end - columns.start, 0..shape[1]);
-                with_simd!(self.simd, simd => match self.problem.dtype {
-                    DType::F16 => add_terms::<_, f16>(simd, &terms, sums),
-                    DType::BF16 => add_terms::<_, bf16>(simd, &terms, sums),
-                    _ => add_terms::<_, f32>(simd, &terms, sums),
-                });
-            }
+            let sums = direct.unwrap_or_else(|| MatrixMut::new(buffer, DType::F32, shape, shape[1]));
+            self.list_tap_rows(phase, row, &groups, weights, &mut tap_rows);
+            with_simd!(self.simd, simd => match self.problem.dtype {
+                DType::F16 => self.sum_row::<_, f16>(simd, phase, &tap_rows, &columns, &mut terms, sums),
+                DType::BF16 => self.sum_row::<_, bf16>(simd, phase, &tap_rows, &columns, &mut terms, sums),
+                _ => self.sum_row::<_, f32>(simd, phase, &tap_rows, &columns, &mut terms, sums),
+            });
             if !self.sink.is_direct() {
                 // SAFETY: as above.
                 unsafe { self.sink.finish_every(step, &task, buffer, registers) };
             }
+        }
+    }
+
+    fn sum_row<'t, S: Simd, T: Widen>(
+        &self,
+        simd: S,
+        phase: &Phase,
+        rows: &[TapRow<'t>],
+        pixels: &Range<usize>,
+        terms: &mut Vec<Term<'t>>,
+        sums: MatrixMut,
+    ) {
+        let axis = &phase.axes[2];
+        if self.plan.slides {
+            sliding::sum_row::<S, T>(simd, rows, axis.origin + pixels.start as isize, sums);
+        } else {
+            terms::sum_row::<S, T>(
+                simd,
+                rows,
+                (axis, phase.shape.axes[2].inputs),
+                pixels.clone(),
+                terms,
+                sums,
+            );
         }
     }
 
@@ -123,115 +137,27 @@ impl Depthwise<'_> {
         }
     }
 
-    /// Lists the terms of a run of pixels in one row, at which just these taps of a row meet the input.
-    fn list_terms<'t>(
+    /// Lists the rows of the filters that meet the input at a row of the output.
+    fn list_tap_rows<'t>(
         &'t self,
         phase: &Phase,
         [image, plane, row]: [usize; 3],
-        [run, taps, groups]: [&Range<usize>; 3],
-        weights: &'t [f32],
-        terms: &mut Vec<Term<'t>>,
+        groups: &Range<usize>,
+        weights: &'t [u8],
+        list: &mut Vec<TapRow<'t>>,
     ) {
         let ([depth, height, width], lengths) = (&phase.axes, phase.shape.axes.map(|axis| axis.inputs));
         let planes = depth.inside(plane, &(0..depth.count[1]), lengths[0]);
         let rows = height.inside(row, &(0..height.count[1]), lengths[1]);
-        for [deep, high, _] in points([planes, rows, 0..1]) {
+        let (taps, pitch) = (width.count[1], line_pitch(groups.len()));
+        list.clear();
+        list.extend(points([planes, rows, 0..taps.min(1)]).map(|[deep, high, _]| {
             let first = [image, depth.input(plane, deep), height.input(row, high), 0, groups.start];
-            let whole = self.input.matrix(first, [Along::axis(3, lengths[2]), Along::axis(4, groups.len())]);
-            terms.extend(taps.clone().map(|tap| {
-                let met = width.input(run.start, tap)..width.input(run.end - 1, tap) + 1;
-                let inputs = whole.part(met, 0..groups.len());
-                let tap = (deep * height.count[1] + high) * width.count[1] + tap;
-                Term {
-                    inputs: if run.len() > 1 { inputs.every(width.spacing.advance[0]) } else { inputs },
-                    weights: &weights[tap * line_pitch(groups.len())..][..groups.len()],
-                }
-            }));
-        }
-    }
-}
-
-/// Sets `sums` to the sum of the terms, in their order.
-fn add_terms<S: Simd, T: Widen>(simd: S, terms: &[Term], mut sums: MatrixMut) {
-    let [pixels, channels] = sums.view().shape();
-    let pitch = terms.first().map_or(0, |term| term.inputs.strides()[0]);
-    for Term { inputs, weights } in terms {
-        assert!(
-            inputs.shape() == [pixels, channels] && inputs.strides()[0] == pitch && weights.len() == channels
-        );
-        assert!(inputs.has_dense_rows() && inputs.dtype().size() == size_of::<T>());
-    }
-    simd.run(
-        #[inline(always)]
-        move || {
-            for run in chunks(0..pixels, PIXELS) {
-                if pixels >= PIXELS {
-                    // The last tile moves back to be whole, and computes some pixels again.
-                    // SAFETY: the assertions above.
-                    unsafe { add_pixels::<S, T, PIXELS>(simd, terms, pitch, run.end - PIXELS, &mut sums) };
-                } else {
-                    for pixel in run {
-                        // SAFETY: as above.
-                        unsafe { add_pixels::<S, T, 1>(simd, terms, pitch, pixel, &mut sums) };
-                    }
-                }
+            let weights = &weights[(deep * height.count[1] + high) * taps * pitch * size_of::<f32>()..];
+            TapRow {
+                inputs: self.input.matrix(first, [Along::axis(3, lengths[2]), Along::axis(4, groups.len())]),
+                weights: Matrix::new(weights, DType::F32, [taps, groups.len()], pitch),
             }
-        },
-    );
-}
-
-/// # Safety
-///
-/// The assertions of [`add_terms`] hold, and `sums` has `COUNT` rows from `first` on.
-#[inline(always)]
-unsafe fn add_pixels<S: Simd, T: Widen, const COUNT: usize>(
-    simd: S,
-    terms: &[Term],
-    pitch: isize,
-    first: usize,
-    sums: &mut MatrixMut,
-) {
-    let (channels, width) = (sums.view().shape()[1], VECTORS * S::LANES);
-    for start in (0..channels / width).map(|tile| tile * width) {
-        // SAFETY: the caller's promise, and these are channels of `sums`.
-        unsafe { add_tile::<S, T, COUNT, VECTORS>(simd, terms, pitch, [first, start], S::LANES, sums) };
-    }
-    for rest in chunks(channels - channels % width..channels, S::LANES) {
-        // SAFETY: as above.
-        unsafe { add_tile::<S, T, COUNT, 1>(simd, terms, pitch, [first, rest.start], rest.len(), sums) };
-    }
-}
-
-/// # Safety
-///
-/// As for [`add_pixels`]; and `sums` has `WIDTH` vectors of this many `lanes` from `channel` on.
-#[inline(always)]
-unsafe fn add_tile<S: Simd, T: Widen, const COUNT: usize, const WIDTH: usize>(
-    simd: S,
-    terms: &[Term],
-    pitch: isize,
-    [first, channel]: [usize; 2],
-    lanes: usize,
-    sums: &mut MatrixMut,
-) {
-    let mut tile = [[simd.splat(0.0); WIDTH]; COUNT];
-    for term in terms {
-        for vector in 0..WIDTH {
-            let at = channel + vector * lanes;
-            // SAFETY: the caller's promise.
-            let weights = simd.load(unsafe { term.weights.get_unchecked(at..at + lanes) });
-            for (pixel, sums) in tile.iter_mut().enumerate() {
-                let row = term.inputs.address::<T>(0, 0).wrapping_offset((first + pixel) as isize * pitch);
-                // SAFETY: by the caller's promise, these are dense elements of the term's inputs.
-                let inputs = T::load(simd, unsafe { std::slice::from_raw_parts(row.add(at), lanes) });
-                sums[vector] = simd.mul_add(inputs, weights, sums[vector]);
-            }
-        }
-    }
-    for (pixel, vectors) in tile.into_iter().enumerate() {
-        let out = &mut sums.row_mut(first + pixel)[channel..][..WIDTH * lanes];
-        for (index, vector) in vectors.into_iter().enumerate() {
-            simd.store(vector, &mut out[index * lanes..][..lanes]);
-        }
+        }));
     }
 }
