@@ -8,6 +8,8 @@ const USUAL_CACHE: usize = 512 << 10;
 pub struct Core {
     /// The bytes of the second-level cache.
     pub cache: usize,
+    /// The bytes of the third-level cache, if it is known.
+    pub shared_cache: Option<usize>,
     /// Whether `vdpbf16ps`, if it exists, is as quick as a multiply-add. Intel's takes twice as long.
     pub has_quick_pairs: bool,
 }
@@ -17,22 +19,24 @@ impl Core {
     #[cfg(target_arch = "x86_64")]
     pub fn detect() -> Core {
         let cpuid = raw_cpuid::CpuId::new();
-        let second_level =
-            cpuid.get_cache_parameters().and_then(|mut caches| caches.find(|cache| cache.level() == 2));
-        let cache = second_level.map_or(USUAL_CACHE, |cache| {
-            cache.associativity()
-                * cache.physical_line_partitions()
-                * cache.coherency_line_size()
-                * cache.sets()
+        let [second, third] = [2, 3].map(|level| {
+            let cache = cpuid.get_cache_parameters()?.find(|cache| cache.level() == level)?;
+            Some(
+                cache.associativity()
+                    * cache.physical_line_partitions()
+                    * cache.coherency_line_size()
+                    * cache.sets(),
+            )
         });
         let is_amd = cpuid.get_vendor_info().is_some_and(|vendor| vendor.as_str() == "AuthenticAMD");
         // An emulator may say anything.
-        Core { cache: cache.clamp(128 << 10, 4 << 20), has_quick_pairs: is_amd }
+        let cache = second.unwrap_or(USUAL_CACHE).clamp(128 << 10, 4 << 20);
+        Core { cache, shared_cache: third, has_quick_pairs: is_amd }
     }
 
     /// Other processors do not tell a program.
     #[cfg(not(target_arch = "x86_64"))]
     pub fn detect() -> Core {
-        Core { cache: USUAL_CACHE, has_quick_pairs: false }
+        Core { cache: USUAL_CACHE, shared_cache: None, has_quick_pairs: false }
     }
 }

@@ -1,16 +1,18 @@
-//! What the shared suite does not reach: filters that take several blocks, and the bound on scratch memory.
+//! What the shared suite does not reach: filters that take several blocks, the limits of Winograd's transforms,
+//! and the bound on scratch memory.
 
+use bytemuck::cast_slice;
 use wootz_cpu::{Cpu, Isa};
 use wootz_kernel::{
     Backend, Buffer, Conv, ConvAxis, ConvShape, DType, Formula, Kernel, Layout, Scalar, View, WeightGradient,
 };
 
-/// The input, the weight and the output of a convolution along one axis.
+/// The input, the weight and the output of a convolution.
 fn layouts(shape: &ConvShape) -> [Layout; 3] {
-    let (ConvShape { batch, groups, channels, filters, .. }, axis) = (*shape, shape.axes[2]);
+    let ConvShape { batch, groups, channels, filters, axes: [_, height, width] } = *shape;
     [
-        Layout::contiguous(&[batch, 1, 1, axis.inputs, groups * channels]),
-        Layout::contiguous(&[groups, filters, 1, 1, axis.taps, channels]),
+        Layout::contiguous(&[batch, 1, height.inputs, width.inputs, groups * channels]),
+        Layout::contiguous(&[groups, filters, 1, height.taps, width.taps, channels]),
         Layout::contiguous(&[shape.pixels(), groups * filters]),
     ]
 }
@@ -99,6 +101,91 @@ fn filters_of_several_blocks_are_exact_by_every_plan() {
                 }
             }
         }
+    }
+}
+
+/// Three images of 5 × 5 pixels, with 19 channels and as many filters of 3 × 3.
+struct Layer {
+    input: Vec<f32>,
+    weight: Vec<f32>,
+}
+
+impl Layer {
+    const CHANNELS: usize = 19;
+    const IMAGE: usize = 25 * Self::CHANNELS;
+
+    /// With operands that `value` makes from numbers between −1 and 1.
+    fn new(value: fn(f32) -> f32) -> Layer {
+        let mut rng = fastrand::Rng::with_seed(0);
+        let mut values = |count| Vec::from_iter((0..count).map(|_| value(2.0 * rng.f32() - 1.0)));
+        Layer { input: values(3 * Self::IMAGE), weight: values(9 * Self::CHANNELS * Self::CHANNELS) }
+    }
+
+    /// The output by the first plan of a method.
+    fn by(&self, cpu: &Cpu, method: &str) -> Vec<f32> {
+        let axis = ConvAxis { padding: 1, inputs: 5, taps: 3, outputs: 5, ..ConvAxis::ABSENT };
+        let mut shape = shape(3, axis, [1, Self::CHANNELS, Self::CHANNELS]);
+        shape.axes[1] = axis;
+        let [(kernel, result), _] = kernels(shape, DType::F32);
+        let buffers =
+            [&self.input, &self.weight, &self.input].map(|values| cpu.upload(cast_slice(values)).unwrap());
+        let plan = cpu.plans(&kernel).iter().position(|plan| plan.starts_with(method)).unwrap();
+        launch(cpu, &kernel, &buffers, plan);
+        cast_slice(buffers[result].host_bytes().unwrap()).to_vec()
+    }
+
+    fn has_direct_sums(&self, cpu: &Cpu) -> bool {
+        self.by(cpu, "winograd") == self.by(cpu, "tiles")
+    }
+}
+
+fn every_cpu() -> impl Iterator<Item = Cpu> {
+    Isa::available().into_iter().map(|isa| Cpu::with(isa, 1).unwrap())
+}
+
+#[test]
+fn winograd_is_exact_for_integers_whose_sums_stay_under_2_to_the_22() {
+    for cpu in every_cpu() {
+        for value in [|x: f32| (x * 156.0).round(), |x: f32| 155.0 + x.abs().round()] {
+            assert!(Layer::new(value).has_direct_sums(&cpu), "{}", cpu.description());
+        }
+    }
+}
+
+#[test]
+fn winograd_gives_way_to_filters_that_leave_out_a_tap_and_to_huge_numbers() {
+    for cpu in every_cpu() {
+        let [ordinary, mut masked, mut huge_input, mut huge_weight] = [(); 4].map(|()| Layer::new(|x| x));
+        masked.weight.rchunks_mut(Layer::CHANNELS).next().unwrap().fill(0.0);
+        for (huge, tiny) in [
+            (&mut huge_input.input, &mut huge_input.weight),
+            (&mut huge_weight.weight, &mut huge_weight.input),
+        ] {
+            huge.iter_mut().for_each(|x| *x *= f32::MAX);
+            tiny.iter_mut().for_each(|x| *x /= 1024.0);
+        }
+        assert!(!ordinary.has_direct_sums(&cpu));
+        assert!(huge_input.has_direct_sums(&cpu) && huge_weight.has_direct_sums(&cpu));
+        // Other filters may be in other blocks.
+        let [squares, direct] = ["winograd", "tiles"].map(|method| masked.by(&cpu, method));
+        assert!(squares.iter().zip(&direct).rev().step_by(Layer::CHANNELS).all(|(a, b)| a == b));
+    }
+}
+
+#[test]
+fn an_infinity_in_one_image_changes_no_bit_of_the_others() {
+    for cpu in every_cpu() {
+        let mut layer = Layer::new(|x| x);
+        let mut want = layer.by(&cpu, "winograd");
+        layer.input[Layer::IMAGE + 12 * Layer::CHANNELS] = f32::INFINITY;
+        let (got, direct) = (layer.by(&cpu, "winograd"), layer.by(&cpu, "tiles"));
+        // The middle pixel lies under the first two squares along each axis.
+        for pixel in (0..25).filter(|pixel| pixel / 5 < 4 && pixel % 5 < 4) {
+            let filters =
+                Layer::IMAGE + pixel * Layer::CHANNELS..Layer::IMAGE + (pixel + 1) * Layer::CHANNELS;
+            want[filters.clone()].copy_from_slice(&direct[filters]);
+        }
+        assert_eq!(got, want, "{}", cpu.description());
     }
 }
 

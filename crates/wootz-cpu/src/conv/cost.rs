@@ -1,9 +1,10 @@
 //! The cost model of convolutions, in the cycles and with the constants of the matrix product's.
 
 use super::patch::Patch;
-use super::plan::{Method, Plan};
+use super::plan::{Form, Method, Plan};
 use super::problem::{Machine, Problem};
 use super::regroup::is_permutation;
+use super::winograd::{BATCH, POINTS};
 use crate::matmul::cost::{CALL, PARTIAL, PREFETCHED_READ, READ, STRAGGLE, TASK, fork};
 
 /// Copying a vector within the second-level cache. Like those below, measured on AMD Zen 5.
@@ -14,6 +15,12 @@ pub const TRANSPOSE: f64 = 10.0;
 const ELEMENT: f64 = 1.5;
 /// Starting a row of a patch.
 pub const ROW: f64 = 150.0;
+/// Taking a vector of filters to Winograd's points, for one channel.
+const FILTER_POINTS: f64 = 70.0;
+/// The same for a vector of a square's inputs; or taking one of its sums back.
+const SQUARE_POINTS: f64 = 55.0;
+/// What a square costs besides.
+const SQUARE: f64 = 130.0;
 /// The bytes that are fetched in vain with a pixel of which only some channels are used.
 const CUT_ROW: f64 = 128.0;
 
@@ -37,6 +44,12 @@ pub fn cycles(plan: &Plan, problem: &Problem, machine: &Machine) -> f64 {
         + Patch::new(problem, plan).bytes() as f64 * READ
         + match problem.is_gradient {
             true => moving_weights + boxes * (each_box + multiplying(plan, machine, [steps, pixels])),
+            false if plan.is_winograd() => {
+                let transforming = plan.channels as f64 * vectors * FILTER_POINTS;
+                // The last block of channels may be smaller.
+                let blocks = shape.axes[0].taps as f64 * shape.channels as f64 / plan.channels as f64;
+                blocks * (moving_weights + transforming + boxes * (each_box + by_squares(plan, machine)))
+            }
             false => {
                 blocks * (moving_weights + boxes * (each_box + multiplying(plan, machine, [pixels, steps])))
             }
@@ -72,7 +85,7 @@ pub fn staging(plan: &Plan, problem: &Problem) -> f64 {
     let (patch, shape) = (Patch::new(problem, plan), &problem.shape);
     let elements = (patch.bytes() / problem.dtype.widened().size()) as f64;
     let is_by_elements = match plan.method {
-        Method::Tiles { pairs } => pairs && !shape.channels.is_multiple_of(2),
+        Method::Tiles(form) => form == Form::Pairs && !shape.channels.is_multiple_of(2),
         Method::Dots => false,
         Method::Lanes => !is_permutation([shape.channels, shape.filters]),
     };
@@ -84,9 +97,19 @@ pub fn staging(plan: &Plan, problem: &Problem) -> f64 {
     patch.rows() as f64 * ROW + elements * each
 }
 
+/// The time that Winograd's transforms and products take for one box and one block.
+fn by_squares(plan: &Plan, machine: &Machine) -> f64 {
+    let [images, planes, rows, columns] = plan.pixels;
+    let squares = images * planes * rows.div_ceil(2) * columns.div_ceil(2);
+    let vectors = plan.channels.div_ceil(plan.lanes) + plan.filters.div_ceil(plan.lanes);
+    let calls = squares.div_ceil(BATCH) * plan.filters.div_ceil(plan.vectors * plan.lanes);
+    let point = multiplying(plan, machine, [squares, plan.channels]) + calls as f64 * 3.0 * CALL;
+    squares as f64 * (SQUARE + vectors as f64 * SQUARE_POINTS) + POINTS as f64 * point
+}
+
 /// The time of the microkernel for these lines and steps, and all of a task's panels.
 fn multiplying(plan: &Plan, machine: &Machine, [lines, steps]: [usize; 2]) -> f64 {
-    let latency = if plan.method == (Method::Tiles { pairs: true }) { 7.0 } else { 4.5 };
+    let latency = if plan.method == Method::Tiles(Form::Pairs) { 7.0 } else { 4.5 };
     let one_panel = |vectors: usize| {
         let height = machine.tiles.rows(vectors);
         let (rows, vectors) = (height as f64, vectors as f64);

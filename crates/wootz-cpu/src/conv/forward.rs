@@ -5,21 +5,24 @@ use std::ops::Range;
 use wootz_kernel::{Conv, Result};
 
 use super::grid::{Grid, points, runs};
-use super::microkernel::{Microkernel, Rows, microkernel, widening_pairs};
+use super::microkernel::{Microkernel, Rows, Update, microkernel, widening_pairs};
 use super::panels::{Panels, Product};
 use super::patch::{Filters, Patch, Source};
 use super::phase::{Partition, Phase};
-use super::plan::{Method, Plan};
+use super::plan::{Form, Method, Plan};
 use super::problem::Problem;
 use super::upcoming::{Upcoming, shares};
+use super::winograd::Winograd;
 use crate::data::{Along, Matrix, MatrixMut, Tensor};
 use crate::matmul::{LeastExponent, Loader, Paired, Sink, Strided, Task};
 use crate::runtime::{Launch, carve, chunks, scratch_bytes};
-use crate::simd::{AnySimd, MAX_LANES, Simd, with_simd};
+use crate::simd::{AnySimd, MAX_LANES, Simd, fence_streams, with_simd};
 
 /// The pixels whose results go through the epilogue together: whole tiles of every height, and whole vectors.
 const GROUP: usize = 48;
-/// The same for [`Method::Lanes`], whose inputs must serve several rows while they are in the first-level cache.
+/// Tiles of fewer lanes than this take more pixels, to repay the start of a group.
+const GROUP_LANES: usize = 128;
+/// The pixels for [`Method::Lanes`], whose inputs must serve several rows while they are in the first-level cache.
 const TALL_GROUP: usize = 8 * GROUP;
 
 /// Runs a [`Conv`] by a plan for its [`Problem`].
@@ -27,12 +30,19 @@ pub fn convolve(launch: &Launch, conv: &Conv, problem: &Problem, plan: &Plan) ->
     let sink = Sink::of_matrix(launch, &conv.epilogue, &conv.outputs, problem.dtype);
     let (patch, size) = (Patch::new(problem, plan), sink.dtype.size());
     let is_direct = sink.is_direct() && plan.method != Method::Dots;
-    let group = if plan.method == Method::Lanes { TALL_GROUP } else { GROUP };
+    let group = match plan.method {
+        Method::Lanes => TALL_GROUP,
+        // Squares do not keep to the order of the pixels.
+        Method::Tiles(Form::Winograd) => plan.box_pixels(),
+        Method::Tiles(_) => GROUP * (GROUP_LANES / plan.width(plan.filters)).max(1),
+        Method::Dots => GROUP,
+    };
     let pixel_bytes = if is_direct { 0 } else { plan.width(plan.groups * plan.filters) * size };
     let sums_stride = if plan.blocks(problem).count() > 1 { pixel_bytes } else { 0 };
     let sums = group * pixel_bytes + plan.boxes * plan.box_pixels() * sums_stride;
     let weights = Panels::size(plan, plan.block_steps()) * size;
-    let pairs = plan.method == Method::Tiles { pairs: true };
+    let pairs = plan.method == Method::Tiles(Form::Pairs);
+    let points = if plan.is_winograd() { Winograd::scratch(plan) } else { 0 };
     let forward = Forward {
         simd: launch.simd,
         problem,
@@ -41,7 +51,7 @@ pub fn convolve(launch: &Launch, conv: &Conv, problem: &Problem, plan: &Plan) ->
         weight: Tensor::new(launch, &conv.weight),
         kernel: microkernel(launch.simd, sink.dtype, pairs),
         widening: pairs.then(|| widening_pairs(launch.simd)),
-        parts: [patch.bytes(), weights, sums, sink.scratch],
+        parts: [patch.bytes(), weights, points, sums, sink.scratch],
         patch,
         sink,
         is_direct,
@@ -72,14 +82,38 @@ struct Forward<'a> {
     sums_stride: usize,
     /// The places of sums that are in a buffer, one for each pixel of a group.
     in_order: Vec<u32>,
-    /// Scratch memory: for the patch, the weights, the sums and the sink.
-    parts: [usize; 4],
+    /// Scratch memory: for the patch, the weights, Winograd's points, the sums and the sink.
+    parts: [usize; 5],
+}
+
+/// A block of filters, ready to be multiplied.
+struct Packed<'p> {
+    filters: &'p Filters,
+    /// The offset of each step in a window.
+    steps: &'p [u32],
+    panels: &'p Panels<'p>,
+    /// The same weights as points, if the plan and their values allow.
+    winograd: Option<Winograd<'p>>,
+    /// With pairs, the least of the weights'.
+    exponent: Option<LeastExponent>,
+    update: Update,
+    is_last: bool,
+}
+
+/// What is listed for a box.
+#[derive(Default)]
+struct Tables {
+    /// The offset of each pixel's window in the patch.
+    lines: Vec<u32>,
+    /// Its row of the output.
+    places: Vec<u32>,
+    upcoming: Upcoming,
 }
 
 impl Forward<'_> {
     fn run(&self, [boxes, groups, filters, _, phase]: [Range<usize>; 5], scratch: &mut [u8]) {
         let (Forward { problem, plan, .. }, shape) = (self, &self.problem.shape);
-        let [patch, weights, sums, registers] = carve(scratch, self.parts);
+        let [patch, weights, points, sums, registers] = carve(scratch, self.parts);
         let phase = &Phase::new(shape, Partition::Outputs, phase.start);
         let source = &Source { simd: self.simd, input: &self.input, phase };
         let [depth, height, width] = phase.axes.map(|axis| axis.count[1]);
@@ -89,9 +123,8 @@ impl Forward<'_> {
             Filters { groups: groups.clone(), filters: filters.clone(), taps, channels }
         };
         let all_boxes = plan.boxes(problem);
-        let boxes: Vec<_> = boxes.filter_map(|index| phase.clip(all_boxes.get(index))).collect();
-        let ([mut lines, mut steps, mut places], mut upcoming) =
-            (<[Vec<u32>; 3]>::default(), Upcoming::default());
+        let boxes = boxes.filter_map(|index| phase.clip(all_boxes.get(index)));
+        let (mut steps, mut tables) = (Vec::new(), Tables::default());
         if self.widening.is_some() {
             // The gaps in a patch are searched for small numbers too.
             patch.fill(0);
@@ -103,46 +136,89 @@ impl Forward<'_> {
             self.patch.tap_offsets(&filters, &mut steps);
             let mut panels = Panels::new(plan, weights, self.sink.dtype, [steps.len(), columns.len()]);
             self.pack(phase, &filters, &mut panels);
-            let weight_exponent = self.least_exponent(panels.bytes());
-            let mut sums_start = 0;
-            for (place, pixels) in boxes.iter().enumerate() {
+            let mut packed = Packed {
+                filters: &filters,
+                steps: &steps,
+                panels: &panels,
+                winograd: plan
+                    .is_winograd()
+                    .then(|| Winograd::new(self.simd, plan, &panels, points))
+                    .flatten(),
+                exponent: self.least_exponent(panels.bytes()),
+                update: match index {
+                    0 if plan.streams && self.is_direct => Update::Stream,
+                    0 => Update::Set,
+                    _ => Update::Add,
+                },
+                is_last: next.is_none(),
+            };
+            let (mut remaining, mut sums) = (boxes.clone().peekable(), &mut *sums);
+            while let Some(pixels) = &remaining.next() {
+                let Tables { lines, places, upcoming } = &mut tables;
                 self.patch.fill(source, pixels, &filters, patch);
-                self.patch.pixel_offsets(pixels, &mut lines);
-                phase.places(pixels, &mut places);
+                self.patch.pixel_offsets(pixels, lines);
+                phase.places(pixels, places);
                 upcoming.clear();
-                if let Some(pixels) = boxes.get(place + 1) {
-                    self.patch.announce(source, pixels, &filters, &mut upcoming);
-                } else if let Some(next) = &next {
+                if let Some(pixels) = remaining.peek() {
+                    self.patch.announce(source, pixels, &filters, upcoming);
+                } else if let Some((next, first)) = next.as_ref().zip(boxes.clone().next()) {
                     self.weights(phase, next).for_each(|(.., matrix)| upcoming.add(matrix));
-                    self.patch.announce(source, &boxes[0], next, &mut upcoming);
+                    self.patch.announce(source, &first, next, upcoming);
                 }
-                let exponents = weight_exponent.zip(self.least_exponent(patch));
-                let is_delicate = exponents.is_some_and(|(weights, patch)| weights.could_underflow(patch));
-                let kernel = self.widening.as_ref().filter(|_| is_delicate).unwrap_or(&self.kernel);
+                self.multiply(phase, pixels, patch, &tables, &mut packed, [sums, registers]);
+                sums = &mut sums[tables.lines.len() * self.sums_stride..];
+            }
+        }
+        if plan.streams {
+            fence_streams();
+        }
+    }
 
-                let bands = phase.bands(pixels, &filters.taps, steps.len()).into_iter();
-                let groups: Vec<_> = bands
-                    .flat_map(|[band, used]| {
-                        chunks(band, self.in_order.len()).map(move |group| (group, used.clone()))
-                    })
-                    .collect();
-                for ((group, used), upcoming) in groups.iter().zip(shares(upcoming.lines(), groups.len())) {
-                    let (lines, places) = (&lines[group.clone()], &places[group.clone()]);
-                    let buffer = &mut sums[sums_start..];
-                    let (sums, output) = self.sums(places, &columns, buffer);
-                    let destination = output
-                        .filter(|_| next.is_none())
-                        .or((self.sums_stride > 0 || self.is_direct).then_some(sums));
-                    let (accumulate, first_step, steps) = (index > 0, used.start, &steps[used.clone()]);
-                    let product =
-                        Product { patch, lines, steps, first_step, sums, accumulate, destination, upcoming };
-                    // SAFETY: the sums are in our own buffer, or at pixels and columns that no other task has.
-                    unsafe { panels.multiply(&**kernel, &product) };
-                    if next.is_none() && !self.is_direct {
-                        self.finish(phase, places, &columns, buffer, registers);
-                    }
-                    sums_start += group.len() * self.sums_stride;
+    /// Multiplies a box by a block, group by group. After the last block, the sums go to the sink.
+    fn multiply(
+        &self,
+        phase: &Phase,
+        pixels: &[Range<usize>; 4],
+        patch: &[u8],
+        tables: &Tables,
+        block: &mut Packed,
+        [buffer, registers]: [&mut [u8]; 2],
+    ) {
+        let Packed { filters, steps, panels, update, is_last, .. } = *block;
+        let exponents = block.exponent.zip(self.least_exponent(patch));
+        let is_delicate = exponents.is_some_and(|(weights, patch)| weights.could_underflow(patch));
+        let kernel = &**self.widening.as_ref().filter(|_| is_delicate).unwrap_or(&self.kernel);
+        let (columns, plane) =
+            (filters.columns(self.problem.shape.filters), [pixels[2].len(), pixels[3].len()]);
+
+        let bands = match block.winograd {
+            Some(_) => vec![[0..tables.lines.len(), 0..steps.len()]],
+            None => phase.bands(pixels, &filters.taps, steps.len()),
+        };
+        let groups: Vec<_> = bands
+            .into_iter()
+            .flat_map(|[band, used]| {
+                chunks(band, self.in_order.len()).map(move |group| (group, used.clone()))
+            })
+            .collect();
+        for ((group, used), upcoming) in groups.iter().zip(shares(tables.upcoming.lines(), groups.len())) {
+            let (lines, places) = (&tables.lines[group.clone()], &tables.places[group.clone()]);
+            let buffer = &mut buffer[group.start * self.sums_stride..];
+            let (sums, output) = self.sums(places, &columns, buffer);
+            let destination =
+                output.filter(|_| is_last).or((self.sums_stride > 0 || self.is_direct).then_some(sums));
+            let (first_step, steps) = (used.start, &steps[used.clone()]);
+            let product = Product { patch, lines, steps, first_step, sums, update, destination, upcoming };
+            // SAFETY: the sums are in our own buffer, or at pixels and columns that no other task has. Those that
+            // are streamed are not used again before the task's fence.
+            unsafe {
+                match &mut block.winograd {
+                    Some(winograd) => winograd.multiply(kernel, panels, &product, plane),
+                    None => panels.multiply(kernel, &product),
                 }
+            }
+            if is_last && !self.is_direct {
+                self.finish(phase, places, &columns, buffer, registers);
             }
         }
     }
@@ -201,7 +277,7 @@ impl Forward<'_> {
         for (tap, first, matrix) in self.weights(phase, block) {
             let ([filters, channels], steps) = (matrix.shape(), tap * count..(tap + 1) * count);
             let loader: &dyn Loader = match self.plan.method {
-                Method::Tiles { pairs: true } => &Paired(Strided(self.simd, matrix)),
+                Method::Tiles(Form::Pairs) => &Paired(Strided(self.simd, matrix)),
                 _ => &Strided(self.simd, matrix),
             };
             if self.plan.method != Method::Dots {
@@ -266,4 +342,22 @@ fn add_lanes<S: Simd>(simd: S, count: usize, values: &mut [f32]) {
             }
         },
     );
+}
+
+#[cfg(test)]
+mod tests {
+    use wootz_conformance::checks::{SINGLE_PRECISION, layers};
+    use wootz_conformance::{Backend, Trial};
+
+    use crate::host::Core;
+    use crate::{Cpu, Isa};
+
+    #[test]
+    fn outputs_that_go_past_the_caches_are_right() {
+        let cpus = Isa::available().into_iter().map(|isa| Cpu::with(isa, 3).unwrap());
+        let cpus =
+            Vec::from_iter(cpus.map(|cpu| Cpu { core: Core { shared_cache: Some(0), ..cpu.core }, ..cpu }));
+        let backends = cpus.iter().map(|cpu| cpu as &dyn Backend).collect();
+        Trial::test("streamed", backends, |trial| layers(trial, SINGLE_PRECISION));
+    }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use wootz_kernel::{Memory, Result, WeightGradient};
 
 use super::grid::{points, runs};
-use super::microkernel::{Microkernel, Rows, microkernel};
+use super::microkernel::{Microkernel, Rows, Update, microkernel};
 use super::panels::{Panels, Product};
 use super::patch::{Filters, Patch, Source};
 use super::phase::{Partition, Phase};
@@ -115,7 +115,7 @@ impl Gradient<'_, '_> {
                 steps,
                 first_step: 0,
                 sums,
-                accumulate: true,
+                update: Update::Add,
                 destination: Some(sums),
                 upcoming,
             };

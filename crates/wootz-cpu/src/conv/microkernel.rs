@@ -2,9 +2,12 @@
 
 use std::ops::Range;
 use std::slice::Chunks;
+use std::sync::atomic::{Ordering, compiler_fence};
 
+use bytemuck::Pod;
 use wootz_kernel::DType;
 
+use super::upcoming::LINE;
 use crate::data::Matrix;
 use crate::runtime::chunks;
 use crate::simd::{AnySimd, Lanes, Plain, prefetch, with_simd};
@@ -48,11 +51,34 @@ pub struct Rows<'a> {
     pub places: &'a [u32],
 }
 
-impl Rows<'_> {
+impl<'a> Rows<'a> {
+    /// One of them.
+    ///
+    /// # Safety
+    ///
+    /// It is writable, and nothing else uses it while the slice lives.
+    pub unsafe fn row_mut<T: Pod>(&self, index: usize) -> &'a mut [T] {
+        let place = self.places[index] as usize;
+        let length = self.matrix.row::<T>(place).len();
+        // SAFETY: `row` checked the bounds, and the caller promises the rest.
+        unsafe { std::slice::from_raw_parts_mut(self.matrix.address::<T>(place, 0).cast_mut(), length) }
+    }
+
     /// Some of their columns.
     pub fn columns(self, columns: Range<usize>) -> Self {
         Rows { matrix: self.matrix.part(0..self.matrix.shape()[0], columns), ..self }
     }
+}
+
+/// What becomes of some sums. Only [`Add`](Self::Add) reads them.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Update {
+    /// They become the product.
+    Set,
+    /// The same, past the caches where whole lines are written.
+    Stream,
+    /// The product is added to them.
+    Add,
 }
 
 /// `sums[line, column] = Σ left[lines[line] + steps[step]] · right[step · pitch + column]`.
@@ -71,8 +97,8 @@ pub struct Call<'a> {
     pub pitch: usize,
     /// No wider than a tile.
     pub sums: Rows<'a>,
-    /// Whether to add the product to what `sums` holds. If not, that is never read.
-    pub accumulate: bool,
+    /// How the product gets into them.
+    pub update: Update,
     /// Where the sums end up, which is fetched meanwhile. Only a hint.
     pub destination: Option<Rows<'a>>,
     /// More cache lines to fetch meanwhile.
@@ -88,7 +114,8 @@ pub trait Microkernel: Sync {
     ///
     /// # Safety
     ///
-    /// The rows of `call.sums` are writable, and nothing else uses them meanwhile.
+    /// The rows of `call.sums` are writable, and nothing else uses them meanwhile; or if they are streamed, until
+    /// this thread has called [`fence_streams`](crate::simd::fence_streams).
     unsafe fn multiply(&self, call: &Call);
 }
 
@@ -171,24 +198,36 @@ unsafe fn multiply_lines<L: Lanes, const LANEWISE: bool, const VECTORS: usize>(l
             let stretches = places.len().div_ceil(height) * call.steps.len().div_ceil(STRETCH).max(1);
             let upcoming = &mut call.upcoming.chunks(call.upcoming.len().div_ceil(stretches).max(1));
             let width = VECTORS * size_of::<L::Vector>();
-            let destination = call.destination.map(|rows| (rows.places, rows.matrix.row_prefetcher(width)));
+            let has_whole_lines = [
+                sums.address::<u8>(0, 0).addr(),
+                sums.strides()[0].unsigned_abs() * size,
+                sums.shape()[1] * size,
+            ]
+            .iter()
+            .all(|bytes| bytes.is_multiple_of(LINE));
+            let update =
+                if call.update == Update::Stream && !has_whole_lines { Update::Set } else { call.update };
+            let destination = call
+                .destination
+                .filter(|_| update != Update::Stream)
+                .map(|rows| (rows.places, rows.matrix.row_prefetcher(width)));
             for rows in chunks(0..places.len(), height) {
                 if let Some((places, prefetch_row)) = &destination {
                     places[rows.clone()].iter().take(height).for_each(|&place| prefetch_row(place as usize));
                 }
-                let (lines, places) = (&call.lines[rows.clone()], &places[rows]);
+                let tables = [&call.lines[rows.clone()], &places[rows.clone()]];
                 // SAFETY: the assertions above, and the caller's promise. The same call twice, so that each
                 // height is a constant.
                 unsafe {
-                    if lines.len() > height / 2 {
-                        multiply_tile::<L, LANEWISE, VECTORS>(lanes, height, call, lines, places, upcoming);
+                    if rows.len() > height / 2 {
+                        multiply_tile::<L, LANEWISE, VECTORS>(lanes, height, call, tables, update, upcoming);
                     } else {
                         multiply_tile::<L, LANEWISE, VECTORS>(
                             lanes,
                             height / 2,
                             call,
-                            lines,
-                            places,
+                            tables,
+                            update,
                             upcoming,
                         );
                     }
@@ -202,14 +241,15 @@ unsafe fn multiply_lines<L: Lanes, const LANEWISE: bool, const VECTORS: usize>(l
 ///
 /// # Safety
 ///
-/// As for [`multiply_lines`], whose assertions hold; and `lines` and `places` are from the call's.
+/// As for [`multiply_lines`], whose assertions hold; and `lines` and `places` are from the call's. Rows that
+/// are streamed start on cache lines.
 #[inline(always)]
 unsafe fn multiply_tile<L: Lanes, const LANEWISE: bool, const VECTORS: usize>(
     lanes: L,
     height: usize,
     call: &Call,
-    lines: &[u32],
-    places: &[u32],
+    [lines, places]: [&[u32]; 2],
+    update: Update,
     upcoming: &mut Chunks<*const u8>,
 ) {
     // Missing rows repeat the last one, and are not stored.
@@ -240,14 +280,23 @@ unsafe fn multiply_tile<L: Lanes, const LANEWISE: bool, const VECTORS: usize>(
         }
     }
 
-    let (sums, accumulate) = (call.sums.matrix, call.accumulate);
+    let (sums, accumulate) = (call.sums.matrix, update == Update::Add);
     let row = |place: u32, length: usize| {
         // SAFETY: it is given no more than a row of the sums, which is dense and which the caller promises is ours.
         unsafe {
             std::slice::from_raw_parts_mut(sums.address::<L::Element>(place as usize, 0).cast_mut(), length)
         }
     };
-    if [places.len(), sums.shape()[1]] == [height, VECTORS * L::LANES] {
+    let is_whole = [places.len(), sums.shape()[1]] == [height, VECTORS * L::LANES];
+    if is_whole && update == Update::Stream {
+        for index in 0..height {
+            let out = row(places[index], VECTORS * L::LANES);
+            for vector in 0..VECTORS {
+                // SAFETY: rows start on cache lines, and the caller promises the fence.
+                unsafe { lanes.stream(tile[index][vector], &mut out[vector * L::LANES..][..L::LANES]) };
+            }
+        }
+    } else if is_whole {
         for index in 0..height {
             let out = row(places[index], VECTORS * L::LANES);
             for vector in 0..VECTORS {
@@ -289,6 +338,10 @@ unsafe fn add_step<L: Lanes, const LANEWISE: bool, const VECTORS: usize>(
         }
     }
     for (sums, start) in tile.iter_mut().zip(starts) {
+        if LANEWISE && VECTORS > 2 {
+            // Otherwise the compiler loads every row's factor first, for which there are too few registers.
+            compiler_fence(Ordering::SeqCst);
+        }
         let at = start.wrapping_add(step as usize);
         // SAFETY: the caller's promise.
         let factor = if LANEWISE { lanes.load(vector_at(at)) } else { lanes.splat(unsafe { *at }) };

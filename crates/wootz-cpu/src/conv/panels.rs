@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use wootz_kernel::DType;
 
-use super::microkernel::{Call, Microkernel, Rows};
+use super::microkernel::{Call, Microkernel, Rows, Update};
 use super::plan::{Method, Plan};
 use super::upcoming::shares;
-use crate::data::MatrixMut;
+use crate::data::{Matrix, MatrixMut};
 use crate::matmul::line_pitch;
 use crate::runtime::chunks;
 
@@ -16,7 +16,6 @@ pub struct Panels<'a> {
     plan: &'a Plan,
     buffer: &'a mut [u8],
     dtype: DType,
-    /// The steps, and the lanes of all panels together.
     shape: [usize; 2],
 }
 
@@ -67,6 +66,18 @@ impl<'a> Panels<'a> {
         }
     }
 
+    /// The steps, and the lanes of all panels together.
+    pub fn shape(&self) -> [usize; 2] {
+        self.shape
+    }
+
+    /// Each panel, as steps by lanes.
+    pub fn matrices(&self) -> impl Iterator<Item = Matrix<'_>> {
+        self.panels().map(|(start, pitch, lanes)| {
+            Matrix::new(&self.buffer[start..], self.dtype, [self.shape[0], lanes.len()], pitch)
+        })
+    }
+
     /// The memory of all panels.
     pub fn bytes(&self) -> &[u8] {
         &self.buffer[..self.shape[0] * self.shape[1] * self.dtype.size()]
@@ -78,7 +89,7 @@ impl<'a> Panels<'a> {
     ///
     /// As for [`Microkernel::multiply`].
     pub unsafe fn multiply(&self, kernel: &dyn Microkernel, product: &Product) {
-        let Product { patch, lines, steps, first_step, sums, accumulate, destination, upcoming } = *product;
+        let Product { patch, lines, steps, first_step, sums, update, destination, upcoming } = *product;
         let (size, method) = (self.dtype.size(), self.plan.method);
         let mut shares = shares(upcoming, self.shape[1].div_ceil(self.plan.vectors * self.plan.lanes));
         for (start, pitch, panel) in self.panels() {
@@ -89,11 +100,11 @@ impl<'a> Panels<'a> {
                     left: &patch[within..],
                     lines,
                     steps,
-                    is_lanewise: !matches!(method, Method::Tiles { .. }),
+                    is_lanewise: !matches!(method, Method::Tiles(_)),
                     right: &self.buffer[start + first_step * pitch * size + within..],
                     pitch,
                     sums: sums.columns(lanes.clone()),
-                    accumulate,
+                    update,
                     destination: destination.map(|rows| rows.columns(lanes)),
                     upcoming: shares.next().unwrap_or_default(),
                 };
@@ -113,7 +124,7 @@ pub struct Product<'a> {
     /// The step of the panels that goes with the first of `steps`.
     pub first_step: usize,
     pub sums: Rows<'a>,
-    pub accumulate: bool,
+    pub update: Update,
     pub destination: Option<Rows<'a>>,
     pub upcoming: &'a [*const u8],
 }

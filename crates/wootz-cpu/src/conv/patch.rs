@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::grid::tabulate;
 use super::phase::{Phase, Spacing};
-use super::plan::{Method, Plan};
+use super::plan::{Form, Method, Plan};
 use super::problem::Problem;
 use super::regroup::regroup;
 use super::upcoming::Upcoming;
@@ -109,7 +109,7 @@ impl Patch {
             Span::new(Spacing::of(&problem.shape.axes[axis]), [plan.pixels[axis + 1], plan.taps[axis]])
         });
         let step = match plan.method {
-            Method::Tiles { .. } => 1,
+            Method::Tiles(_) => 1,
             Method::Dots => plan.lanes,
             Method::Lanes => plan.width(plan.groups * plan.filters),
         };
@@ -153,7 +153,7 @@ impl Patch {
     /// Copies all that `filters` meet at `pixels`.
     pub fn fill(&self, source: &Source, pixels: &[Range<usize>; 4], filters: &Filters, patch: &mut [u8]) {
         let has_spare_lanes = match self.plan.method {
-            Method::Tiles { .. } => false,
+            Method::Tiles(_) => false,
             Method::Dots => !filters.channels.len().is_multiple_of(self.step),
             Method::Lanes => !(filters.groups.len() * filters.filters.len()).is_multiple_of(self.plan.lanes),
         };
@@ -228,12 +228,12 @@ impl Patch {
         let (simd, [pixels, channels], pitch) = (source.simd, from.shape(), self.strides[3]);
         let mut row = MatrixMut::new(row, from.dtype().widened(), [pixels, pitch], pitch);
         match self.plan.method {
-            Method::Tiles { pairs: true } => {
+            Method::Tiles(Form::Pairs) => {
                 let steps = 0..self.plan.steps(channels);
                 Paired(Strided(simd, from)).load(0..pixels, steps.clone(), row.part_mut(0..pixels, steps));
             }
             // Pixels of a few channels are copied as one row.
-            Method::Tiles { .. } | Method::Dots => match from.flattened().filter(|_| channels == pitch) {
+            Method::Tiles(_) | Method::Dots => match from.flattened().filter(|_| channels == pitch) {
                 Some(from) => copy(simd, from, row.flattened()),
                 None => copy(simd, from, row.part_mut(0..pixels, 0..channels)),
             },

@@ -10,6 +10,7 @@ use super::grid::Grid;
 use super::microkernel::Tiles;
 use super::patch::Patch;
 use super::problem::{Machine, Problem};
+use super::winograd::{self, POINTS, Winograd};
 use crate::matmul::cut;
 
 /// The most steps that are summed in one run, which bounds the rounding error.
@@ -20,10 +21,12 @@ const MOST_PIXELS: usize = 2048;
 const FEW_PIXELS: usize = 16;
 /// Eighths of the second-level cache: for a block of weights, or of their gradients.
 const WEIGHTS_SHARE: usize = 3;
+/// The same for all of Winograd's points: a block's, and those of a batch's inputs and sums.
+const POINTS_SHARE: usize = 6;
 /// The same for a patch.
 const PATCH_SHARE: usize = 2;
-/// The same for the cotangents of a box.
-const COTANGENTS_SHARE: usize = 1;
+/// The same for the cotangents of a box, or for sums that are all made at once.
+const COLUMNS_SHARE: usize = 1;
 /// Blocks start at multiples of this many channels, which fill a cache line of `float32`.
 const LINE_CHANNELS: usize = 16;
 /// The most panels of a task.
@@ -35,14 +38,22 @@ const NARROW: usize = 16;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Method {
     /// Filters of one group. A step is one channel of one tap, so a few channels need no padding.
-    Tiles {
-        /// Whether a step is two channels of `bfloat16` instead.
-        pairs: bool,
-    },
+    Tiles(Form),
     /// Channels of one group, for a few filters.
     Dots,
     /// Filters of several groups, for depthwise filters and narrow groups.
     Lanes,
+}
+
+/// How tiles multiply.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Form {
+    /// Each input by each weight.
+    Direct,
+    /// The same, with two channels of `bfloat16` in a step.
+    Pairs,
+    /// By [`winograd`]'s transforms.
+    Winograd,
 }
 
 /// How to compute a convolution or its weight gradient.
@@ -66,6 +77,8 @@ pub struct Plan {
     pub pixels: [usize; 4],
     /// The boxes of a task.
     pub boxes: usize,
+    /// Whether sums that need no epilogue are written past the caches, which they would not stay in.
+    pub streams: bool,
     /// The threads that it uses.
     pub threads: usize,
 }
@@ -80,34 +93,31 @@ impl Plan {
                 (cut(groups, 1, panels * lanes / filters, lanes / gcd(lanes, filters)), filters, 1)
             }
             Method::Dots => (1, cut(filters, 1, panels * vectors, 1), vectors),
-            Method::Tiles { .. } => (1, cut(filters, 1, panels * vectors * lanes, vectors * lanes), vectors),
+            Method::Tiles(_) => (1, cut(filters, 1, panels * vectors * lanes, vectors * lanes), vectors),
         };
         let (taps, pixels) = (problem.taps(), problem.pixels());
-        let mut plan =
-            Plan { method, lanes, vectors, groups, filters, channels, taps, pixels, boxes: 1, threads: 1 };
+        let mut plan = Plan {
+            method,
+            lanes,
+            vectors,
+            groups,
+            filters,
+            channels,
+            taps,
+            pixels,
+            boxes: 1,
+            streams: false,
+            threads: 1,
+        };
         let (width, size) = (plan.width(groups * filters), problem.dtype.widened().size());
         if method != Method::Lanes {
             plan.vectors = cut(width / lanes, 1, vectors, 1);
         }
 
-        // Blocks are cut along the channels first, since taps share their inputs.
-        let steps = (machine.cache * WEIGHTS_SHARE / 8 / size / width).clamp(1, MOST_STEPS);
-        let unit = match method {
-            Method::Lanes => 1,
-            Method::Tiles { pairs: true } => 2 * LINE_CHANNELS,
-            _ => LINE_CHANNELS,
-        };
-        let least = plan.steps(unit.min(channels));
-        while plan.taps.iter().product::<usize>() * least > steps
-            && let Some(taps) = plan.taps.iter_mut().find(|taps| **taps > 1)
-        {
-            *taps = taps.div_ceil(2);
-        }
-        plan.channels =
-            cut(channels, 1, steps / plan.taps.iter().product::<usize>() * plan.channels_per_step(), unit);
+        plan.cut_blocks((machine.cache * WEIGHTS_SHARE / 8 / size / width).clamp(1, MOST_STEPS));
 
-        let most = if problem.is_gradient {
-            machine.cache * COTANGENTS_SHARE / 8 / size / width
+        let most = if problem.is_gradient || plan.is_winograd() {
+            machine.cache * COLUMNS_SHARE / 8 / size / width
         } else {
             MOST_PIXELS
         };
@@ -116,18 +126,51 @@ impl Plan {
             plan.box_pixels() > most.clamp(FEW_PIXELS, MOST_PIXELS)
                 || Patch::new(problem, plan).bytes() > machine.cache * share / 8
         });
+
+        let output =
+            problem.shape.pixels() as f64 * (problem.shape.groups * problem.shape.filters * size) as f64;
+        let is_written_once =
+            !problem.is_gradient && !plan.is_winograd() && plan.blocks(problem).count() == 1;
+        plan.streams =
+            is_written_once && machine.shared_cache.is_some_and(|cache| 2.0 * output > cache as f64);
         plan
     }
 
+    /// Cuts the filters into blocks of at most `steps`: along the channels first, since taps share their inputs.
+    fn cut_blocks(&mut self, steps: usize) {
+        let unit = match self.method {
+            Method::Lanes => 1,
+            Method::Tiles(Form::Pairs) => 2 * LINE_CHANNELS,
+            _ => LINE_CHANNELS,
+        };
+        if self.is_winograd() {
+            (self.taps, self.channels) = (winograd::TAPS, cut(self.channels, 1, steps / POINTS, unit));
+            return;
+        }
+        let least = self.steps(unit.min(self.channels));
+        while self.taps.iter().product::<usize>() * least > steps
+            && let Some(taps) = self.taps.iter_mut().find(|taps| **taps > 1)
+        {
+            *taps = taps.div_ceil(2);
+        }
+        let most = steps / self.taps.iter().product::<usize>() * self.channels_per_step();
+        self.channels = cut(self.channels, 1, most, unit);
+    }
+
     /// Halves the box while it is too large, each time along the axis that adds least to the copying.
+    /// Squares stay whole, so a half may have to grow, which leaves the boxes uneven.
     fn shrink_box(&mut self, problem: &Problem, is_too_large: impl Fn(&Plan) -> bool) {
-        while self.box_pixels() > 1 && is_too_large(self) {
-            let halved = (0..4).filter(|&axis| self.pixels[axis] > 1).map(|axis| {
+        let units = if self.is_winograd() { [1, 1, 2, 2] } else { [1; 4] };
+        while is_too_large(self) {
+            let halved = (0..4).filter(|&axis| self.pixels[axis] > units[axis]).map(|axis| {
                 let mut plan = *self;
-                plan.pixels[axis] = plan.pixels[axis].div_ceil(2);
-                (staging(&plan, problem) / plan.box_pixels() as f64, plan)
+                let half = plan.pixels[axis].div_ceil(2);
+                plan.pixels[axis] = half.next_multiple_of(units[axis]);
+                let unevenness = plan.pixels[axis] as f64 / half as f64;
+                (staging(&plan, problem) / plan.box_pixels() as f64 * unevenness.powi(2), plan)
             });
-            *self = halved.min_by(|a, b| a.0.total_cmp(&b.0)).expect("the box has several pixels").1;
+            let Some((_, best)) = halved.min_by(|a, b| a.0.total_cmp(&b.0)) else { return };
+            *self = best;
         }
     }
 
@@ -146,9 +189,14 @@ impl Plan {
         Plan { threads: threads.min(self.tasks(problem).count()), ..self }
     }
 
+    /// Whether outputs are made in squares.
+    pub fn is_winograd(&self) -> bool {
+        self.method == Method::Tiles(Form::Winograd)
+    }
+
     fn channels_per_step(&self) -> usize {
         match self.method {
-            Method::Tiles { pairs: true } => 2,
+            Method::Tiles(Form::Pairs) => 2,
             Method::Dots => self.lanes,
             _ => 1,
         }
@@ -203,8 +251,9 @@ impl Plan {
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let method = match self.method {
-            Method::Tiles { pairs: false } => "tiles",
-            Method::Tiles { pairs: true } => "tiles of pairs",
+            Method::Tiles(Form::Direct) => "tiles",
+            Method::Tiles(Form::Pairs) => "tiles of pairs",
+            Method::Tiles(Form::Winograd) => "winograd",
             Method::Dots => "dots",
             Method::Lanes => "lanes",
         };
@@ -221,8 +270,9 @@ fn methods(problem: &Problem, machine: &Machine) -> impl Iterator<Item = Method>
     let ConvShape { groups, filters, channels, .. } = problem.shape;
     let is_narrow = filters <= NARROW && problem.dtype.widened() == DType::F32;
     [
-        (Method::Tiles { pairs: false }, true),
-        (Method::Tiles { pairs: true }, machine.pairs && !problem.is_gradient && channels > 1),
+        (Method::Tiles(Form::Direct), true),
+        (Method::Tiles(Form::Pairs), machine.pairs && !problem.is_gradient && channels > 1),
+        (Method::Tiles(Form::Winograd), !problem.is_gradient && winograd::applies_to(problem)),
         (Method::Dots, is_narrow && channels > 1),
         (Method::Lanes, is_narrow && groups > 1),
     ]
@@ -242,7 +292,9 @@ fn candidates(problem: &Problem, machine: &Machine, method: Method) -> Vec<Plan>
     let (mut plans, mut before) = (Vec::new(), None);
     for panels in (0..=MOST_PANELS.ilog2()).map(|power| 1 << power) {
         let whole = Plan::alone(problem, machine, method, panels);
-        if before.replace(whole) == Some(whole) {
+        let is_too_large =
+            whole.is_winograd() && Winograd::scratch(&whole) > machine.cache * POINTS_SHARE / 8;
+        if before.replace(whole) == Some(whole) || is_too_large {
             continue;
         }
         let alone = whole.shared(problem, machine, 1, 1);

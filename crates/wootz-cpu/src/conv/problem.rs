@@ -46,6 +46,8 @@ pub struct Machine {
     pub threads: usize,
     /// The bytes of a core's second-level cache.
     pub cache: usize,
+    /// The bytes of the third-level cache, if it is known.
+    pub shared_cache: Option<usize>,
     /// The microkernel's tiles.
     pub tiles: Tiles,
     /// Whether there is a `bfloat16` dot product that beats widening.
@@ -56,7 +58,13 @@ impl Machine {
     /// Describes `cpu` for operands of `dtype`.
     pub fn new(cpu: &Cpu, dtype: DType) -> Machine {
         let tiles = microkernel(cpu.simd, dtype.widened(), false).tiles();
-        Machine { threads: cpu.threads, cache: cpu.core.cache, tiles, pairs: cpu.multiplies_pairs(dtype) }
+        Machine {
+            threads: cpu.threads,
+            cache: cpu.core.cache,
+            shared_cache: cpu.core.shared_cache,
+            tiles,
+            pairs: cpu.multiplies_pairs(dtype),
+        }
     }
 
     /// Numbers of threads that might share work of these cycles, each with a number of parts for its pixels.

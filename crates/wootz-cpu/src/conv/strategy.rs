@@ -63,8 +63,13 @@ mod tests {
     use crate::conv::microkernel::Tiles;
     use crate::conv::patch::Patch;
 
-    const SERVER: Machine =
-        Machine { threads: 16, cache: 1 << 20, tiles: Tiles::new(16, 8, 3), pairs: false };
+    const SERVER: Machine = Machine {
+        threads: 16,
+        cache: 1 << 20,
+        shared_cache: Some(32 << 20),
+        tiles: Tiles::new(16, 8, 3),
+        pairs: false,
+    };
 
     /// 3 × 3 taps on square images.
     fn layer(batch: usize, side: usize, [groups, channels, filters]: [usize; 3]) -> Problem {
@@ -76,7 +81,7 @@ mod tests {
     #[test]
     fn vectors_go_along_whatever_fills_them() {
         let cases = [
-            ([1, 64, 64], "tiles"),
+            ([1, 64, 64], "winograd"),
             ([1, 3, 64], "tiles"),
             ([1, 64, 3], "dots"),
             ([32, 4, 4], "lanes"),

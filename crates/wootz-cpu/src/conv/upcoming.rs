@@ -3,7 +3,7 @@
 use crate::data::Matrix;
 
 /// The bytes of a cache line.
-const LINE: usize = 64;
+pub const LINE: usize = 64;
 
 /// An address in each cache line of some matrices.
 #[derive(Default)]

@@ -90,6 +90,12 @@ impl Lanes for Avx2 {
     }
 
     #[inline(always)]
+    unsafe fn stream(self, vector: __m256, into: &mut [f32]) {
+        // SAFETY: `self` proves the instruction, the slice covers the vector, and the caller promises the rest.
+        unsafe { _mm256_stream_ps(into[..8].as_mut_ptr(), vector) }
+    }
+
+    #[inline(always)]
     fn add(self, a: __m256, b: __m256) -> __m256 {
         // SAFETY: `self` proves the instruction.
         unsafe { _mm256_add_ps(a, b) }

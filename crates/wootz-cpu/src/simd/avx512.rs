@@ -98,6 +98,12 @@ impl Lanes for Avx512 {
     }
 
     #[inline(always)]
+    unsafe fn stream(self, vector: __m512, into: &mut [f32]) {
+        // SAFETY: `self` proves the instruction, the slice covers the vector, and the caller promises the rest.
+        unsafe { _mm512_stream_ps(into[..16].as_mut_ptr(), vector) }
+    }
+
+    #[inline(always)]
     fn add(self, a: __m512, b: __m512) -> __m512 {
         // SAFETY: `self` proves the instruction.
         unsafe { _mm512_add_ps(a, b) }

@@ -59,6 +59,16 @@ pub trait Lanes: Target {
     /// Writes the first lanes, as many as fit.
     fn store(self, vector: Self::Vector, into: &mut [Self::Element]);
 
+    /// Writes a whole vector past the caches, if there is a way to, which saves reading the line that it replaces.
+    ///
+    /// # Safety
+    ///
+    /// `into` is aligned to its size, and nothing uses it until this thread has called [`fence_streams`].
+    #[inline(always)]
+    unsafe fn stream(self, vector: Self::Vector, into: &mut [Self::Element]) {
+        self.store(vector, into);
+    }
+
     /// `a + b`.
     fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
 
@@ -179,6 +189,15 @@ pub fn prefetch<const LEVEL: u8>(address: *const u8) {
         std::arch::asm!("prfm pldl{}keep, [{}]", const LEVEL, in(reg) address.addr(), options(nomem, nostack, preserves_flags));
     }
     let _ = address;
+}
+
+/// Orders this thread's calls of [`Lanes::stream`] before whatever it does next.
+pub fn fence_streams() {
+    // SAFETY: every x86-64 processor has the instruction.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_sfence();
+    }
 }
 
 /// The instruction set that was chosen at run time.
