@@ -1,4 +1,4 @@
-//! The planner: a pure function from a problem and a machine to every legal plan, the cheapest first.
+//! Plans that go through a patch: how large its boxes and blocks are, and how threads share them.
 
 use std::fmt;
 
@@ -7,12 +7,11 @@ use wootz_kernel::{ConvShape, DType};
 
 use super::cost::{cycles, staging};
 use super::grid::Grid;
-use super::microkernel::{Tiles, microkernel};
+use super::microkernel::Tiles;
 use super::patch::Patch;
-use super::phase::{Partition, Spacing};
-use crate::Cpu;
-use crate::matmul::{cut, useful_threads};
-use crate::plan::{Remembered, best_of_each_kind};
+use super::problem::{Machine, Problem};
+use super::winograd::{self, POINTS, Winograd};
+use crate::matmul::cut;
 
 /// The most steps that are summed in one run, which bounds the rounding error.
 const MOST_STEPS: usize = 4096;
@@ -22,86 +21,39 @@ const MOST_PIXELS: usize = 2048;
 const FEW_PIXELS: usize = 16;
 /// Eighths of the second-level cache: for a block of weights, or of their gradients.
 const WEIGHTS_SHARE: usize = 3;
+/// The same for all of Winograd's points: a block's, and those of a batch's inputs and sums.
+const POINTS_SHARE: usize = 6;
 /// The same for a patch.
 const PATCH_SHARE: usize = 2;
-/// The same for the cotangents of a box.
-const COTANGENTS_SHARE: usize = 1;
+/// The same for the cotangents of a box, or for sums that are all made at once.
+const COLUMNS_SHARE: usize = 1;
 /// Blocks start at multiples of this many channels, which fill a cache line of `float32`.
 const LINE_CHANNELS: usize = 16;
 /// The most panels of a task.
 const MOST_PANELS: usize = 16;
-/// The groups that count as a panel of [`Method::Depthwise`].
-const DEPTHWISE_PANEL: usize = 128;
-/// The most taps for which it is considered. Their weights are one block, even in the least cache.
-const MOST_DEPTHWISE_TAPS: usize = 512;
 /// The most filters of a group for which vectors may go along anything else.
 const NARROW: usize = 16;
-
-/// A convolution as the planner sees it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Problem {
-    /// Its sizes.
-    pub shape: ConvShape,
-    /// The operands' dtype.
-    pub dtype: DType,
-    /// Whether it is the weight gradient that is wanted.
-    pub is_gradient: bool,
-    /// Whether the channels of an input pixel follow each other.
-    pub has_dense_pixels: bool,
-}
-
-impl Problem {
-    /// The number of phases.
-    pub fn phases(&self) -> usize {
-        if self.is_gradient { Partition::Taps } else { Partition::Outputs }.phases(&self.shape).count()
-    }
-
-    /// The box of all pixels of the largest phase.
-    pub fn pixels(&self) -> [usize; 4] {
-        let [depth, height, width] = self.shape.axes.map(|axis| Spacing::of(&axis).most[0]);
-        [self.shape.batch, depth, height, width]
-    }
-
-    /// The taps of the largest phase.
-    pub fn taps(&self) -> [usize; 3] {
-        self.shape.axes.map(|axis| Spacing::of(&axis).most[1])
-    }
-}
-
-/// What the planner knows of a processor, for one dtype.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Machine {
-    /// The threads that may be used.
-    pub threads: usize,
-    /// The bytes of a core's second-level cache.
-    pub cache: usize,
-    /// The microkernel's tiles.
-    pub tiles: Tiles,
-    /// Whether there is a `bfloat16` dot product that beats widening.
-    pub pairs: bool,
-}
 
 /// What the lanes of a vector hold.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Method {
     /// Filters of one group. A step is one channel of one tap, so a few channels need no padding.
-    Tiles {
-        /// Whether a step is two channels of `bfloat16` instead.
-        pairs: bool,
-    },
+    Tiles(Form),
     /// Channels of one group, for a few filters.
     Dots,
     /// Filters of several groups, for depthwise filters and narrow groups.
     Lanes,
-    /// Groups of one channel and one filter, which are read in place.
-    Depthwise,
 }
 
-impl Method {
-    /// Whether a vector holds filters of several groups.
-    pub fn spans_groups(self) -> bool {
-        matches!(self, Self::Lanes | Self::Depthwise)
-    }
+/// How tiles multiply.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Form {
+    /// Each input by each weight.
+    Direct,
+    /// The same, with two channels of `bfloat16` in a step.
+    Pairs,
+    /// By [`winograd`]'s transforms.
+    Winograd,
 }
 
 /// How to compute a convolution or its weight gradient.
@@ -125,6 +77,8 @@ pub struct Plan {
     pub pixels: [usize; 4],
     /// The boxes of a task.
     pub boxes: usize,
+    /// Whether sums that need no epilogue are written past the caches, which they would not stay in.
+    pub streams: bool,
     /// The threads that it uses.
     pub threads: usize,
 }
@@ -138,39 +92,32 @@ impl Plan {
             Method::Lanes => {
                 (cut(groups, 1, panels * lanes / filters, lanes / gcd(lanes, filters)), filters, 1)
             }
-            Method::Depthwise => {
-                let fitting = machine.cache * WEIGHTS_SHARE / 8 / size_of::<f32>() / problem.shape.taps();
-                (cut(groups, 1, fitting.min(panels * DEPTHWISE_PANEL), LINE_CHANNELS), 1, 1)
-            }
             Method::Dots => (1, cut(filters, 1, panels * vectors, 1), vectors),
-            Method::Tiles { .. } => (1, cut(filters, 1, panels * vectors * lanes, vectors * lanes), vectors),
+            Method::Tiles(_) => (1, cut(filters, 1, panels * vectors * lanes, vectors * lanes), vectors),
         };
         let (taps, pixels) = (problem.taps(), problem.pixels());
-        let mut plan =
-            Plan { method, lanes, vectors, groups, filters, channels, taps, pixels, boxes: 1, threads: 1 };
+        let mut plan = Plan {
+            method,
+            lanes,
+            vectors,
+            groups,
+            filters,
+            channels,
+            taps,
+            pixels,
+            boxes: 1,
+            streams: false,
+            threads: 1,
+        };
         let (width, size) = (plan.width(groups * filters), problem.dtype.widened().size());
-        if !method.spans_groups() {
+        if method != Method::Lanes {
             plan.vectors = cut(width / lanes, 1, vectors, 1);
         }
 
-        // Blocks are cut along the channels first, since taps share their inputs.
-        let steps = (machine.cache * WEIGHTS_SHARE / 8 / size / width).clamp(1, MOST_STEPS);
-        let unit = match method {
-            Method::Lanes | Method::Depthwise => 1,
-            Method::Tiles { pairs: true } => 2 * LINE_CHANNELS,
-            _ => LINE_CHANNELS,
-        };
-        let least = plan.steps(unit.min(channels));
-        while plan.taps.iter().product::<usize>() * least > steps
-            && let Some(taps) = plan.taps.iter_mut().find(|taps| **taps > 1)
-        {
-            *taps = taps.div_ceil(2);
-        }
-        plan.channels =
-            cut(channels, 1, steps / plan.taps.iter().product::<usize>() * plan.channels_per_step(), unit);
+        plan.cut_blocks((machine.cache * WEIGHTS_SHARE / 8 / size / width).clamp(1, MOST_STEPS));
 
-        let most = if problem.is_gradient {
-            machine.cache * COTANGENTS_SHARE / 8 / size / width
+        let most = if problem.is_gradient || plan.is_winograd() {
+            machine.cache * COLUMNS_SHARE / 8 / size / width
         } else {
             MOST_PIXELS
         };
@@ -179,18 +126,51 @@ impl Plan {
             plan.box_pixels() > most.clamp(FEW_PIXELS, MOST_PIXELS)
                 || Patch::new(problem, plan).bytes() > machine.cache * share / 8
         });
+
+        let output =
+            problem.shape.pixels() as f64 * (problem.shape.groups * problem.shape.filters * size) as f64;
+        let is_written_once =
+            !problem.is_gradient && !plan.is_winograd() && plan.blocks(problem).count() == 1;
+        plan.streams =
+            is_written_once && machine.shared_cache.is_some_and(|cache| 2.0 * output > cache as f64);
         plan
     }
 
+    /// Cuts the filters into blocks of at most `steps`: along the channels first, since taps share their inputs.
+    fn cut_blocks(&mut self, steps: usize) {
+        let unit = match self.method {
+            Method::Lanes => 1,
+            Method::Tiles(Form::Pairs) => 2 * LINE_CHANNELS,
+            _ => LINE_CHANNELS,
+        };
+        if self.is_winograd() {
+            (self.taps, self.channels) = (winograd::TAPS, cut(self.channels, 1, steps / POINTS, unit));
+            return;
+        }
+        let least = self.steps(unit.min(self.channels));
+        while self.taps.iter().product::<usize>() * least > steps
+            && let Some(taps) = self.taps.iter_mut().find(|taps| **taps > 1)
+        {
+            *taps = taps.div_ceil(2);
+        }
+        let most = steps / self.taps.iter().product::<usize>() * self.channels_per_step();
+        self.channels = cut(self.channels, 1, most, unit);
+    }
+
     /// Halves the box while it is too large, each time along the axis that adds least to the copying.
+    /// Squares stay whole, so a half may have to grow, which leaves the boxes uneven.
     fn shrink_box(&mut self, problem: &Problem, is_too_large: impl Fn(&Plan) -> bool) {
-        while self.box_pixels() > 1 && is_too_large(self) {
-            let halved = (0..4).filter(|&axis| self.pixels[axis] > 1).map(|axis| {
+        let units = if self.is_winograd() { [1, 1, 2, 2] } else { [1; 4] };
+        while is_too_large(self) {
+            let halved = (0..4).filter(|&axis| self.pixels[axis] > units[axis]).map(|axis| {
                 let mut plan = *self;
-                plan.pixels[axis] = plan.pixels[axis].div_ceil(2);
-                (staging(&plan, problem) / plan.box_pixels() as f64, plan)
+                let half = plan.pixels[axis].div_ceil(2);
+                plan.pixels[axis] = half.next_multiple_of(units[axis]);
+                let unevenness = plan.pixels[axis] as f64 / half as f64;
+                (staging(&plan, problem) / plan.box_pixels() as f64 * unevenness.powi(2), plan)
             });
-            *self = halved.min_by(|a, b| a.0.total_cmp(&b.0)).expect("the box has several pixels").1;
+            let Some((_, best)) = halved.min_by(|a, b| a.0.total_cmp(&b.0)) else { return };
+            *self = best;
         }
     }
 
@@ -209,9 +189,14 @@ impl Plan {
         Plan { threads: threads.min(self.tasks(problem).count()), ..self }
     }
 
+    /// Whether outputs are made in squares.
+    pub fn is_winograd(&self) -> bool {
+        self.method == Method::Tiles(Form::Winograd)
+    }
+
     fn channels_per_step(&self) -> usize {
         match self.method {
-            Method::Tiles { pairs: true } => 2,
+            Method::Tiles(Form::Pairs) => 2,
             Method::Dots => self.lanes,
             _ => 1,
         }
@@ -266,11 +251,11 @@ impl Plan {
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let method = match self.method {
-            Method::Tiles { pairs: false } => "tiles",
-            Method::Tiles { pairs: true } => "tiles of pairs",
+            Method::Tiles(Form::Direct) => "tiles",
+            Method::Tiles(Form::Pairs) => "tiles of pairs",
+            Method::Tiles(Form::Winograd) => "winograd",
             Method::Dots => "dots",
             Method::Lanes => "lanes",
-            Method::Depthwise => "depthwise",
         };
         let (Plan { boxes, channels, .. }, [images, planes, rows, columns]) = (self, self.pixels);
         let (filters, taps) = (self.groups * self.filters, self.taps.iter().product::<usize>());
@@ -284,30 +269,22 @@ impl fmt::Display for Plan {
 fn methods(problem: &Problem, machine: &Machine) -> impl Iterator<Item = Method> + use<> {
     let ConvShape { groups, filters, channels, .. } = problem.shape;
     let is_narrow = filters <= NARROW && problem.dtype.widened() == DType::F32;
-    let is_depthwise = is_narrow && groups > 1 && [channels, filters] == [1, 1] && problem.has_dense_pixels;
     [
-        (Method::Tiles { pairs: false }, true),
-        (Method::Tiles { pairs: true }, machine.pairs && !problem.is_gradient && channels > 1),
+        (Method::Tiles(Form::Direct), true),
+        (Method::Tiles(Form::Pairs), machine.pairs && !problem.is_gradient && channels > 1),
+        (Method::Tiles(Form::Winograd), !problem.is_gradient && winograd::applies_to(problem)),
         (Method::Dots, is_narrow && channels > 1),
         (Method::Lanes, is_narrow && groups > 1),
-        (
-            Method::Depthwise,
-            is_depthwise && !problem.is_gradient && problem.shape.taps() <= MOST_DEPTHWISE_TAPS,
-        ),
     ]
     .into_iter()
     .filter_map(|(method, is_legal)| is_legal.then_some(method))
 }
 
-/// For each method, the best plan on one thread, and on several with and without cutting the pixels. The
-/// cheapest comes first.
-fn plans(problem: &Problem, machine: &Machine) -> Vec<Plan> {
-    let costed = methods(problem, machine)
+/// The plans that are worth considering, each after its cost.
+pub fn costed(problem: &Problem, machine: &Machine) -> impl Iterator<Item = (f64, Plan)> {
+    methods(problem, machine)
         .flat_map(|method| candidates(problem, machine, method))
-        .map(|plan| (cycles(&plan, problem, machine), plan));
-    best_of_each_kind(costed, |plan| {
-        (plan.method, plan.threads > 1, plan.threads > 1 && plan.splits(problem) > 1)
-    })
+        .map(|plan| (cycles(&plan, problem, machine), plan))
 }
 
 /// The widths of a task, and the ways to share each among threads.
@@ -315,96 +292,16 @@ fn candidates(problem: &Problem, machine: &Machine, method: Method) -> Vec<Plan>
     let (mut plans, mut before) = (Vec::new(), None);
     for panels in (0..=MOST_PANELS.ilog2()).map(|power| 1 << power) {
         let whole = Plan::alone(problem, machine, method, panels);
-        if before.replace(whole) == Some(whole) {
+        let is_too_large =
+            whole.is_winograd() && Winograd::scratch(&whole) > machine.cache * POINTS_SHARE / 8;
+        if before.replace(whole) == Some(whole) || is_too_large {
             continue;
         }
         let alone = whole.shared(problem, machine, 1, 1);
-        let useful = useful_threads(cycles(&alone, problem, machine)).min(machine.threads);
         let others = alone.tasks(problem).count() / alone.splits(problem);
+        let teams = machine.teams(cycles(&alone, problem, machine), others);
         plans.push(alone);
-        // Fewer threads may be quicker than all of them, and several tasks for each than one.
-        for threads in [useful, useful / 3].into_iter().filter(|&threads| threads > 1) {
-            let even = threads / gcd(threads, others);
-            let parts = [1, threads.div_ceil(others), even, 2 * even, 4 * even, 8 * even];
-            plans.extend(parts.map(|parts| whole.shared(problem, machine, threads, parts)));
-        }
+        plans.extend(teams.map(|[threads, parts]| whole.shared(problem, machine, threads, parts)));
     }
     plans
-}
-
-/// The plan of this rank, the cheapest being 0.
-pub fn ranked_plan(cpu: &Cpu, problem: &Problem, rank: usize) -> Option<Plan> {
-    thread_local!(static LATEST: Remembered<(Problem, Machine), Plan> = const { Remembered::new() });
-    let tiles = microkernel(cpu.simd, problem.dtype.widened(), false).tiles();
-    let machine = Machine {
-        threads: cpu.threads,
-        cache: cpu.core.cache,
-        tiles,
-        pairs: cpu.multiplies_pairs(problem.dtype),
-    };
-    LATEST.with(|latest| latest.ranked((*problem, machine), rank, || plans(problem, &machine)))
-}
-
-#[cfg(test)]
-mod tests {
-    use wootz_kernel::ConvAxis;
-
-    use super::*;
-
-    const SERVER: Machine =
-        Machine { threads: 16, cache: 1 << 20, tiles: Tiles::new(16, 8, 3), pairs: false };
-
-    /// 3 × 3 taps on square images.
-    fn layer(batch: usize, side: usize, [groups, channels, filters]: [usize; 3]) -> Problem {
-        let axis = ConvAxis { padding: 1, inputs: side, taps: 3, outputs: side, ..ConvAxis::ABSENT };
-        let shape = ConvShape { batch, axes: [ConvAxis::ABSENT, axis, axis], groups, channels, filters };
-        Problem { shape, dtype: DType::F32, is_gradient: false, has_dense_pixels: true }
-    }
-
-    #[test]
-    fn vectors_go_along_whatever_fills_them() {
-        let tiles = Method::Tiles { pairs: false };
-        let cases = [
-            ([1, 64, 64], tiles),
-            ([1, 3, 64], tiles),
-            ([1, 64, 3], Method::Dots),
-            ([32, 4, 4], Method::Lanes),
-            ([96, 1, 1], Method::Depthwise),
-        ];
-        for (sizes, method) in cases {
-            assert_eq!(plans(&layer(8, 56, sizes), &SERVER)[0].method, method, "{sizes:?}");
-        }
-    }
-
-    #[test]
-    fn one_image_or_a_small_gradient_occupies_every_thread() {
-        let gradient = Problem { is_gradient: true, ..layer(32, 56, [1, 16, 16]) };
-        for problem in [layer(1, 56, [1, 64, 64]), layer(1, 7, [1, 512, 512]), gradient] {
-            assert_eq!(plans(&problem, &SERVER)[0].threads, 16, "{problem:?}");
-        }
-    }
-
-    #[test]
-    fn a_patch_fits_the_cache_whatever_the_sizes() {
-        let far = ConvAxis {
-            stride: 1000,
-            kernel_dilation: 100_001,
-            inputs: 1 << 30,
-            taps: 5000,
-            outputs: 9,
-            ..ConvAxis::ABSENT
-        };
-        let mut sparse = layer(2, 1, [1, 100, 8]);
-        sparse.shape.axes = [ConvAxis::ABSENT, far, far];
-        sparse.shape.axes[1].taps = 3;
-        for forward in
-            [sparse, layer(1, 46_000, [1, 1 << 20, 4]), layer(i32::MAX as usize, 1, [1 << 20, 2, 2])]
-        {
-            for problem in [forward, Problem { is_gradient: true, ..forward }] {
-                for plan in plans(&problem, &SERVER) {
-                    assert!(Patch::new(&problem, &plan).bytes() <= SERVER.cache, "{plan}");
-                }
-            }
-        }
-    }
 }
