@@ -127,7 +127,8 @@ def test_every_public_name_is_tried():
     names = {name.rpartition(".")[2] for name in public_names(mx) - set(ARGUMENTS)}
     names |= {name for name, value in vars(nn).items() if isinstance(value, type) and "Shard" not in name}
     names |= {name for name, value in vars(optim).items() if callable(value) and name[0] != "_"}
-    assert names - words <= {"Module", "Optimizer"}
+    # From 3.12 on, Python has names for the buffer protocol, which NumPy's conversions try.
+    assert names - words <= {"Module", "Optimizer", "__buffer__", "__release_buffer__"}
 
 
 def test_a_damaged_pickle_of_an_array_is_refused_or_whole():
