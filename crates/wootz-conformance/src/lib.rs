@@ -47,7 +47,8 @@
 //! - On a back end that does not keep subnormals, an operand or result of arithmetic that is subnormal as a `float32` may
 //!   count as zero. Copies and `float16` get no such leave.
 //! - Sums and products of small integers are exact, which shows one dropped term among a million. Other
-//!   sums of `n` terms may be off by `(4 + min(n, 8√n)) ε` of the sum of the terms' magnitudes.
+//!   sums of `n` terms may be off by `(4 + min(n, 8√n)) ε` of the sum of the terms' magnitudes. Winograd's transforms
+//!   are held to that on the suite's operands, though others can be built on which they miss it.
 //! - A packed weight may also be off by its rounding to the dtype. Its scaled code and its bias count as two terms.
 //! - Fusion changes no bits: a fused kernel must match its steps, run one by one on dense arrays by plan 0.
 //!   Where the order of a sum matters, this is asked of plan 0 alone.
