@@ -24,7 +24,7 @@ def read_table(page: str) -> tuple[list[str], dict[str, list[str]]]:
 def draw(families: list[str], machines: dict[str, list[str]], picture: Path) -> None:
     # Text stays text, and the same table gives the same file.
     pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "race", "font.size": 9}
-    size = (8, 0.9 + 0.2 * len(families))
+    size = (9, 0.9 + 0.2 * len(families))
     figure, panels = pyplot.subplots(1, len(machines), figsize=size, sharex=True, sharey=True, layout="constrained")
     everything = [float(text) for texts in machines.values() for text in texts if text]
     for panel, (machine, texts) in zip(panels, machines.items()):
@@ -37,7 +37,7 @@ def draw(families: list[str], machines: dict[str, list[str]], picture: Path) -> 
             panel.axhspan(row - 0.5, row + 0.5, color=STRIPE, linewidth=0, zorder=0)
         panel.axvline(1, color="black", linewidth=0.8)
         panel.set_xscale("log")
-        panel.set_xlim(min(*everything, 1) / 1.2, max(everything) * 2)
+        panel.set_xlim(min(*everything, 1) / 1.2, max(everything) * 3)
         panel.set_title(machine, fontweight="bold", loc="left")
         panel.set_axis_off()
     for row, family in enumerate(families):
