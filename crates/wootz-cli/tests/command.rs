@@ -212,6 +212,7 @@ fn a_seed_repeats_a_sample() {
 fn a_closed_pipe_ends_it_quietly() {
     let model = Model::new();
     let mut command = model.generate(&["--tokens", "1", "--max-tokens", "99999", "--ignore-eos"]);
+    command.env("WOOTZ_DEVICE", "cpu"); // Mesa may write to stderr while GPUs are looked for
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
     let output = child.wait_with_output().unwrap();
