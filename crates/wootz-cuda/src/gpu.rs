@@ -82,6 +82,11 @@ impl Gpu {
         plan::enqueue(kernel, self, plan, &mut queue).map(|()| queue.scratch)
     }
 
+    /// The blocks with `bytes` of shared memory that fit a multiprocessor. The driver reserves 1 KiB for each.
+    pub(crate) fn blocks_sharing(&self, bytes: usize) -> usize {
+        self.shared_per_sm / (bytes + 1024)
+    }
+
     /// `wgmma` exists on Hopper alone: later cards replaced it.
     pub(crate) fn has_wgmma(&self) -> bool {
         self.arch == 90

@@ -112,7 +112,7 @@ costs! {
         pingpong_stores: 0.741,
         /// What memory loses to pingpong, whose tiles are written by half as many warps.
         pingpong_memory: 0.04,
-        /// What a whole `c` adds there for 128 outputs, which the multiplies do not hide.
+        /// What a whole `c` adds in pingpong for 128 outputs, which the multiplies do not hide.
         pingpong_addend: 17.0,
         /// What deferring cannot hide: rounding 128 outputs, and this share of the epilogue's effort.
         rounding: 2.8,

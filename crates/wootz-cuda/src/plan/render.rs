@@ -83,7 +83,8 @@ impl Signature<'_> {
         }
 
         let Signature { rank, width, .. } = self;
-        let (computes, is_light) = (weight(self.expr) > 0, weight(self.expr) < HEAVY);
+        let weight = weight(self.expr);
+        let (computes, is_light) = (weight > 0, weight < HEAVY);
         let (index, loads) = (index_name(self.wide), loads.join(", "));
         format!(
             "struct Formula {{

@@ -16,7 +16,7 @@ use crate::simd::{MAX_LANES, Simd};
 
 /// Operands whose squares sum to less than this cannot make a point overflow.
 const MOST_ENERGY: f32 = 1e30;
-/// A tap whose squares sum to less than this share of another's counts as left out.
+/// A tap whose squares sum to less than this share of its filter's counts as left out.
 const LEAST_SHARE: f32 = 1.0 / 1024.0;
 
 /// Takes a row for each channel of each tap to a row for each channel of each point, whose shares of `points` are equal.

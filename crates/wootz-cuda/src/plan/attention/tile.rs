@@ -79,7 +79,7 @@ impl Tile {
             return Tile::new(engine, [warps, most / 2], attended, pass, gpu);
         }
         let by_registers = 4 * (512 / tile.registers().min(255).next_multiple_of(8)) / warps;
-        let by_memory = gpu.shared_per_sm / (tile.shared_bytes() + 1024);
+        let by_memory = gpu.blocks_sharing(tile.shared_bytes());
         Tile { resident: by_registers.min(by_memory).clamp(1, 8), ..tile }
     }
 

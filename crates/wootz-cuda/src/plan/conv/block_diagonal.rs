@@ -78,7 +78,7 @@ impl BlockDiagonal {
     }
 
     fn resident(&self, gpu: &Gpu) -> usize {
-        (gpu.shared_per_sm / (self.shared_bytes() + 1024)).clamp(1, RESIDENT_WARPS / self.warps)
+        gpu.blocks_sharing(self.shared_bytes()).clamp(1, RESIDENT_WARPS / self.warps)
     }
 
     /// The tiles across and down an image, and in all.

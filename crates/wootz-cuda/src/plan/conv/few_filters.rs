@@ -87,7 +87,7 @@ impl FewFilters {
 
     fn resident(self, shape: &ConvShape, gpu: &Gpu) -> usize {
         let by_registers = if columns(shape) <= 32 { 2 } else { 1 };
-        (gpu.shared_per_sm / (self.shared_bytes(shape) + 1024)).clamp(1, by_registers)
+        gpu.blocks_sharing(self.shared_bytes(shape)).clamp(1, by_registers)
     }
 
     fn blocks(self, shape: &ConvShape) -> usize {

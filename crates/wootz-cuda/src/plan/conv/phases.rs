@@ -1,10 +1,10 @@
 //! The host's side of phases.cuh.
 
+use num_integer::gcd;
 use smallvec::SmallVec;
 use wootz_kernel::{ConvAxis, ConvShape};
 
 use crate::launch::Args;
-use crate::plan::matmul::wgmma::gcd;
 
 /// The phases of one axis in a launch. A further dilation takes further launches.
 const MOST: usize = 8;

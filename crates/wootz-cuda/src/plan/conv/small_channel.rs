@@ -185,7 +185,7 @@ impl SmallChannel {
     }
 
     fn resident(&self, gpu: &Gpu) -> usize {
-        (gpu.shared_per_sm / (self.shared_bytes() + 1024)).clamp(1, self.most_resident())
+        gpu.blocks_sharing(self.shared_bytes()).clamp(1, self.most_resident())
     }
 
     /// The tiles across and down a plane, and in all.

@@ -1,12 +1,12 @@
 //! The host's side of the `Strips` of depthwise.cuh: how threads share a plane, and what that costs.
 
+use num_integer::gcd;
 use wootz_kernel::{ConvAxis, ConvShape, DType, View};
 
 use super::depthwise::Depthwise;
 use crate::Gpu;
 use crate::launch::{Args, Queue};
 use crate::plan::matmul::cost;
-use crate::plan::matmul::wgmma::gcd;
 use crate::plan::render::type_name;
 use crate::plan::space::NARROW_LIMIT;
 

@@ -1,12 +1,13 @@
 //! A convolution's operands as tensor maps, where TMA can address them: the loaders of wgmma_conv.cuh.
 
+use num_integer::gcd;
 use smallvec::SmallVec;
 use wootz_kernel::{ConvShape, Layout, Result, View};
 
 use super::phases::Phases;
 use super::repack::is_aligned;
 use crate::launch::{Args, Copies, Queue, TensorMap, WindowAxis};
-use crate::plan::matmul::wgmma::{DEPTH, gcd};
+use crate::plan::matmul::wgmma::DEPTH;
 
 /// The width of a strip, in pixels.
 pub const STRIP: usize = 8;

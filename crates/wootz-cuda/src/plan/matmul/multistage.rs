@@ -154,7 +154,7 @@ impl Multistage {
 
     /// The blocks that a multiprocessor holds at once.
     pub fn resident_on(self, product: &Product, gpu: &Gpu) -> usize {
-        self.resident.min(gpu.shared_per_sm / (self.shared_bytes(product) + 1024)).max(1)
+        self.resident.min(gpu.blocks_sharing(self.shared_bytes(product))).max(1)
     }
 
     pub fn order(self, product: &Product, splits: usize) -> TileOrder {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use num_integer::gcd;
 use wootz_kernel::{DType, Result};
 
 use super::epilogue::{Effort, Epilogue, EpilogueType};
@@ -142,10 +143,6 @@ pub fn write_boxes(
     product.write_batches(matrix, batch_stride, args.tensor_map(queue.encode(&map)?));
     args.align(64);
     Ok(())
-}
-
-pub fn gcd(x: usize, y: usize) -> usize {
-    if y == 0 { x } else { gcd(y, x % y) }
 }
 
 pub(super) fn offer_plans(product: &Product, effort: Effort, gpu: &Gpu, offer: &mut impl FnMut(MatmulPlan)) {

@@ -77,7 +77,7 @@ impl BinsPlan {
     /// The entries of a piece: enough to outweigh its partial results, and no more pieces than run at once.
     fn piece(self, sizes: Sizes, gpu: &Gpu) -> usize {
         let most_resident = if self.is_by_lane() { 8 } else { 4 };
-        let resident = (gpu.shared_per_sm / (self.shared_bytes(sizes) + 1024)).clamp(1, most_resident);
+        let resident = gpu.blocks_sharing(self.shared_bytes(sizes)).clamp(1, most_resident);
         // With buckets, pieces differ in length. Shorter ones even that out.
         let pieces = gpu.sms * resident * if self.sorting.is_some() { 2 } else { 1 };
         (sizes.count * sizes.width).div_ceil(pieces).max(2 << self.bits).next_multiple_of(BATCH)

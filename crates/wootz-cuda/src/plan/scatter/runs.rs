@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use num_integer::gcd;
 use smallvec::SmallVec;
 use wootz_kernel::{DType, Result, Scatter, ScatterOp};
 
@@ -10,7 +11,6 @@ use super::operands::{Updates, UpdatesType, copies_vectors, row_targets, write_t
 use super::{Rule, Sizes};
 use crate::Gpu;
 use crate::launch::{Args, Grid, Queue, Variant};
-use crate::plan::matmul::wgmma::gcd;
 use crate::plan::radix::{MOST_RANKED, Sorting, Unsorted};
 use crate::plan::render::type_name;
 
@@ -41,7 +41,7 @@ fn levels(sizes: Sizes) -> SmallVec<[usize; 5]> {
     nodes.take_while(|&nodes| nodes >= 4 && sizes.rule.op != ScatterOp::Set).collect()
 }
 
-/// The rows of a stretch, which is a multiple of 16 bytes. None if rows are too long for that.
+/// The rows of a stretch, which is a multiple of 16 bytes. Zero if rows are too long for that.
 fn stretch(sizes: Sizes) -> usize {
     let unit = 16 / gcd(sizes.row_bytes(), 16);
     STRETCH_BYTES / sizes.row_bytes() / unit * unit

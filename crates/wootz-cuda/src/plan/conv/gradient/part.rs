@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use num_integer::gcd;
 use wootz_kernel::{ConvAxis, ConvShape, Layout, Result, Strides, View, WeightGradient};
 
 use crate::Gpu;
@@ -12,7 +13,6 @@ use crate::launch::Queue;
 use crate::plan::matmul::cost;
 use crate::plan::matmul::epilogue::Epilogue;
 use crate::plan::matmul::product::{Matrix, Product};
-use crate::plan::matmul::wgmma::gcd;
 
 /// Every `step`th position from `first` on.
 #[derive(Clone, Copy, Debug)]

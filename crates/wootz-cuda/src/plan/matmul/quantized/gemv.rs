@@ -183,7 +183,7 @@ impl Gemv {
     pub fn cycles(self, product: &Product, weights: &Weights, splits: Splits, memory: f64, gpu: &Gpu) -> f64 {
         let Gemv { strip, warps } = self;
         let per_sm = (self.strips(product) * splits.count).div_ceil(gpu.sms);
-        let by_memory = gpu.shared_per_sm / (self.shared_bytes(product, weights, splits.depth) + 1024);
+        let by_memory = gpu.blocks_sharing(self.shared_bytes(product, weights, splits.depth));
         let resident = (strip.resident_warps() / warps).min(by_memory).max(1);
         let (waves, trips) =
             (per_sm.div_ceil(resident) as f64, splits.depth.div_ceil(warps * strip.depth(weights)));
