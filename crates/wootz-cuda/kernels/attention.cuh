@@ -10,6 +10,10 @@
 
 constexpr float LOG2_E = 1.4426950408889634f, MASKED = -0x1p100f;
 
+// A greater shift of the exponents is rounded so coarsely that it spoils the weights, and in the end overflows them.
+// The maximum is then subtracted from the scores first.
+constexpr float MOST_SHIFT = 0x1p10f;
+
 // Where a lane's element i lies: in which of its two lines, and in which column.
 constexpr int half_of(int i) { return i / 2 % 2; }
 inline int column_of(int i) { return lane_id() % 4 * 2 + i / 4 * 8 + i % 2; }
@@ -246,9 +250,8 @@ template <class A> struct Softmax {
       shifts[half] = attended.shift(maxima[half]);
       return attended.weight(before - maxima[half], 0);
     });
-    // A vast shift is rounded so coarsely that the weights would overflow, so the maximum is then subtracted first.
     if constexpr (A::FOLDS)
-      if (__builtin_expect(__any_sync(ALL_LANES, fmaxf(fabsf(shifts[0]), fabsf(shifts[1])) > 0x1p10f), 0)) {
+      if (__builtin_expect(__any_sync(ALL_LANES, fmaxf(fabsf(shifts[0]), fabsf(shifts[1])) > MOST_SHIFT), 0)) {
 #pragma unroll
         for (int i = 0; i < COUNT; ++i) scores[i] -= maxima[half_of(i)];
         shifts[0] = shifts[1] = 0;

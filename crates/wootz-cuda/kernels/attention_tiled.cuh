@@ -85,11 +85,12 @@ template <class E, class A, bool OF_KEYS, bool DEEP, bool WIDE, int SHARED_BYTES
   using Real = typename A::Real;
   static constexpr int THREADS = E::THREADS, RESIDENT = E::RESIDENT, N = E::N;
 
-  // What is known of each query. With FOLDS, the shift divides by the total too.
-  enum Fact { SHIFT, ROW_SUM, RECIPROCAL, FACTS };
+  // What is known of each query. With FOLDS, the shift divides by the total too, and the third fact is a maximum that
+  // is too vast to be part of it, or zero.
+  enum Fact { SHIFT, ROW_SUM, RECIPROCAL, FACTS, VAST_MAXIMUM = RECIPROCAL };
   struct Facts { Real of[FACTS]; };
   static constexpr int TABLE_BYTES = FACTS * N * sizeof(Real);
-  static_assert(SHARED_BYTES >= Walk<E, DEEP>::BYTES + 2 * TABLE_BYTES && N <= THREADS && (OF_KEYS || !WIDE));
+  static_assert(SHARED_BYTES >= Walk<E, DEEP>::BYTES + 2 * TABLE_BYTES && N <= 64 && (OF_KEYS || !WIDE));
 
   A attended;
   Heads<T, A::GROUPED> cotangent;
@@ -105,15 +106,36 @@ template <class E, class A, bool OF_KEYS, bool DEEP, bool WIDE, int SHARED_BYTES
   }
   static __forceinline__ Facts digest(Facts loaded) {
     const auto [maximum, row_sum, total] = loaded.of;
-    if constexpr (A::FOLDS) return {fmaf(maximum, LOG2_E, __log2f(total)), row_sum};
-    else return {maximum, row_sum, 1 / total};
+    if constexpr (A::FOLDS) {
+      const float vast = fabsf(maximum) > MOST_SHIFT / LOG2_E ? maximum : 0;
+      return {fmaf(maximum - vast, LOG2_E, __log2f(total)), row_sum, vast};
+    } else {
+      return {maximum, row_sum, 1 / total};
+    }
+  }
+
+  // fact(which, i) is of the query of a lane's element i.
+  __forceinline__ void weigh(Real (&weights)[N / 2], Real (&scores)[N / 2], bool has_vast, auto fact) const {
+    if constexpr (A::FOLDS) {
+      float factor = attended.scale.value * LOG2_E;
+      if (__builtin_expect(has_vast, 0)) {
+        factor = LOG2_E;
+#pragma unroll
+        for (int i = 0; i < N / 2; ++i) scores[i] = scores[i] * attended.scale.value - fact(VAST_MAXIMUM, i);
+      }
+#pragma unroll
+      for (int i = 0; i < N / 2; ++i) weights[i] = approximate_exp2(fmaf(scores[i], factor, -fact(SHIFT, i)));
+    } else {
+#pragma unroll
+      for (int i = 0; i < N / 2; ++i) weights[i] = attended.weight(scores[i], fact(SHIFT, i)) * fact(RECIPROCAL, i);
+    }
   }
 
   // When queries are the columns, their facts pass through two tables in shared memory, which take turns.
   static __forceinline__ void tabulate(u32 table, Facts facts) {
     if (threadIdx.x >= N) return;
 #pragma unroll
-    for (int fact = 0; fact < FACTS - A::FOLDS; ++fact)
+    for (int fact = 0; fact < FACTS; ++fact)
       shared_at<Real>(table + (fact * N + threadIdx.x) * sizeof(Real)) = facts.of[fact];
   }
 
@@ -139,22 +161,24 @@ template <class E, class A, bool OF_KEYS, bool DEEP, bool WIDE, int SHARED_BYTES
     [[maybe_unused]] Real deep_sums[E::DEPTH / 2] = {}, wide_sums[E::WIDTH / 2] = {};
     walk.for_each(other_deep, other_wide, others, [&](auto other_deep, auto other_wide) {
       const int first = other_deep.span.first;
+      // Of this lane's lines, or of the columns from an even one on.
+      const auto pair = [&](Fact fact, int column) -> Vector<Real, 2> {
+        if constexpr (OF_KEYS) return shared_at<Vector<Real, 2>>(table(first) + (fact * N + column) * sizeof(Real));
+        else return make_vector<2>([&](int half) { return own_facts[half].of[fact]; });
+      };
       const auto fact = [&](Fact fact, int i) {
-        if constexpr (!OF_KEYS) return own_facts[half_of(i)].of[fact];
-        else return shared_at<Vector<Real, 2>>(table(first) + (fact * N + column_of(i - i % 2)) * sizeof(Real))[i % 2];
+        return pair(fact, column_of(i - i % 2))[OF_KEYS ? i % 2 : half_of(i)];
       };
 
       [[maybe_unused]] Real scores[N / 2], weights[N / 2], slopes[N / 2];
       E::dot(scores, deep, other_deep);
       if constexpr (DEEP) E::dot(slopes, wide, other_wide);
       if constexpr (OF_KEYS) tabulate(table(first + N), digest(next)), next = load_column(first + 2 * N);
+      const Vector<Real, 2> vast = pair(VAST_MAXIMUM, 2 * lane_id() % N);
+      const bool has_vast = A::FOLDS && __any_sync(ALL_LANES, vast[0] != 0 || vast[1] != 0);
       E::template await<DEEP>(scores);
       score(scores, first);
-#pragma unroll
-      for (int i = 0; i < N / 2; ++i) {
-        weights[i] = attended.weight(scores[i], fact(SHIFT, i));
-        if constexpr (!A::FOLDS) weights[i] *= fact(RECIPROCAL, i);
-      }
+      weigh(weights, scores, has_vast, fact);
       if constexpr (WIDE) E::accumulate(wide_sums, weights, other_wide);
       if constexpr (DEEP) {
         E::template await<WIDE>(slopes);
