@@ -190,15 +190,9 @@ struct OrderItems {
         int rank = i < end ? cost == 0 : 2;
 #pragma unroll
         for (int halvings = 1; halvings < DEAD; ++halvings) rank += cost * (1 << halvings) < top || cost == 0;
-        u32 like_mine = ALL_LANES, like_lane = ALL_LANES;
-#pragma unroll
-        for (int bit = 0; bit < 3; ++bit) {
-          const u32 lanes = __ballot_sync(ALL_LANES, rank >> bit & 1);
-          like_mine &= lanes ^ (rank >> bit & 1) - 1, like_lane &= lanes ^ (lane_id() >> bit & 1) - 1;
-        }
-        const u32 next = shuffle_from(place, rank);
-        if (i < end) found(i, next + count_before(like_mine));
-        place += __popc(like_lane);
+        const u32 next = shuffle_from(place, rank) + count_before(matching_lanes<3>(rank));
+        if (i < end) found(i, next);
+        place += __popc(matching_lanes<3>(rank, lane_id()));
       }
       return place;
     };

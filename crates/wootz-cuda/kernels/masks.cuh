@@ -73,10 +73,7 @@ template <class Cut, class MaskA, class MaskB, class MaskOut> struct ListMasked 
     u32 alike = 0;
 #pragma unroll
     for (int chunk = 0; chunk < CHUNKS; ++chunk) {
-      u32 lanes = ALL_LANES;
-#pragma unroll
-      for (int band = 0; band < Cut::BANDS; ++band)
-        lanes &= __ballot_sync(ALL_LANES, bands[chunk] >> band & 1) ^ (kind >> band & 1) - 1;
+      const u32 lanes = matching_lanes<Cut::BANDS>(bands[chunk], kind);
       if (lane_id() % CHUNKS == chunk && kind <= ALL) alike = lanes;
     }
     const u32 start = first + sum_of_earlier_lanes(__popc(alike));

@@ -17,8 +17,25 @@ template <int ID, int WARPS> void sync_warps() {
   asm volatile("bar.sync %0, %1;" ::"n"(ID), "n"(32 * WARPS) : "memory");
 }
 
-// How many of the lanes in a ballot come before this one.
-inline int count_before(u32 ballot) { return __popc(ballot & (1u << lane_id()) - 1); }
+// Sets of lanes, as ballots give them.
+inline u32 lower_lanes() { return (1u << lane_id()) - 1; }
+inline int count_before(u32 lanes) { return __popc(lanes & lower_lanes()); }
+inline bool is_highest_of(u32 lanes) { return lanes >> lane_id() == 1; }
+
+// The lanes whose key has the low BITS bits that this lane wants. `__match_any_sync` is slow where keys differ.
+template <int BITS> __forceinline__ u32 matching_lanes(u32 key, u32 wanted) {
+  u32 lanes = ALL_LANES;
+#pragma unroll
+  for (int bit = 0; bit < BITS; ++bit) {
+    u32 agreeing;  // in PTX, which takes fewer instructions than C++ does
+    asm volatile("{ .reg .pred p, q; setp.ne.u32 p, %1, 0; setp.ne.u32 q, %2, 0;"
+                 "  vote.sync.ballot.b32 %0, p, -1; @!q not.b32 %0, %0; }"
+                 : "=r"(agreeing) : "r"(key & 1u << bit), "r"(wanted & 1u << bit));
+    lanes &= agreeing;
+  }
+  return lanes;
+}
+template <int BITS> __forceinline__ u32 matching_lanes(u32 key) { return matching_lanes<BITS>(key, key); }
 
 // Passes a value of any type through a shuffle, word by word.
 template <class V> __forceinline__ V shuffled(V value, auto shuffle) {
@@ -36,11 +53,12 @@ template <class V> __forceinline__ V shuffle_from(V value, int lane) {
   return shuffled(value, [=](u32 word) { return __shfl_sync(ALL_LANES, word, lane); });
 }
 
-__forceinline__ u32 sum_of_earlier_lanes(u32 value) {
-  u32 sum = value;
+// The sum of `value` over the lanes STRIDE, 2 * STRIDE, .. places before this one.
+template <int STRIDE = 1, class Int> __forceinline__ Int sum_of_earlier_lanes(Int value) {
+  Int sum = value;
 #pragma unroll
-  for (int distance = 1; distance < 32; distance *= 2) {
-    const u32 earlier = __shfl_up_sync(ALL_LANES, sum, distance);
+  for (int distance = STRIDE; distance < 32; distance *= 2) {
+    const Int earlier = __shfl_up_sync(ALL_LANES, sum, distance);
     if (lane_id() >= distance) sum += earlier;
   }
   return sum - value;
@@ -136,6 +154,12 @@ template <class T> T* stepped(T* p, auto a, auto b) {
   return p;
 }
 
+// Replaces `bits` by the BYTES at `from`, up to 4, or leaves them alone.
+template <int BYTES> __forceinline__ void reload_if(u32& bits, const void* from, bool wanted) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.nc.u%3 %0, [%1]; }"
+               : "+r"(bits) : "l"(from), "r"(u32(wanted)), "n"(8 * BYTES));
+}
+
 // Stays where it is written, while the compiler sinks an ordinary load to just before its use.
 // With ONCE, 16 bytes that will not be read again pass L1 by.
 template <int N, bool ONCE = false, class T> __forceinline__ Vector<T, N> load_if(const T* from, bool wanted) {
@@ -155,8 +179,7 @@ template <int N, bool ONCE = false, class T> __forceinline__ Vector<T, N> load_i
     return bit_cast<Vector<T, N>>(bits);
   } else {
     u32 bits = 0;
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.nc.u%3 %0, [%1]; }"
-                 : "+r"(bits) : "l"(from), "r"(u32(wanted)), "n"(8 * BYTES));
+    reload_if<BYTES>(bits, from, wanted);
     return from_word<Vector<T, N>>(bits);
   }
 #undef LOAD

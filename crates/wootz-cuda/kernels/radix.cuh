@@ -6,35 +6,14 @@
 #pragma once
 #include "entries.cuh"
 
-inline u32 lower_lanes() { return (1u << lane_id()) - 1; }
-inline bool is_highest_of(u32 lanes) { return lanes >> lane_id() == 1; }
-
-// The lanes whose key has the same low BITS bits as this lane's. `__match_any_sync` is slow where keys differ.
-template <int BITS> __forceinline__ u32 matching_lanes(u32 key) {
-  u32 lanes = ALL_LANES;
-#pragma unroll
-  for (int bit = 0; bit < BITS; ++bit) {
-    u32 agreeing;  // in PTX, which takes fewer instructions than C++ does
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, -1; @!p not.b32 %0, %0; }"
-                 : "=r"(agreeing) : "r"(key & 1u << bit));
-    lanes &= agreeing;
-  }
-  return lanes;
-}
-
-// The sum of `value` over the threads STRIDE, 2 * STRIDE, .. places before this one. At most one call a kernel.
+// As sum_of_earlier_lanes, over the threads of a block. At most one call a kernel.
 template <int STRIDE, class Int> __forceinline__ Int sum_before(Int value) {
   __shared__ Int of_warp[32][STRIDE];
-  Int sum = value;
-#pragma unroll
-  for (int distance = STRIDE; distance < 32; distance *= 2) {
-    const Int earlier = __shfl_up_sync(ALL_LANES, sum, distance);
-    if (lane_id() >= distance) sum += earlier;
-  }
-  if (lane_id() >= 32 - STRIDE) of_warp[threadIdx.x / 32][lane_id() % STRIDE] = sum;
+  Int sum = sum_of_earlier_lanes<STRIDE>(value);
+  if (lane_id() >= 32 - STRIDE) of_warp[threadIdx.x / 32][lane_id() % STRIDE] = sum + value;
   __syncthreads();
   for (u32 warp = 0; warp < threadIdx.x / 32; ++warp) sum += of_warp[warp][lane_id() % STRIDE];
-  return sum - value;
+  return sum;
 }
 
 template <class Out, class Entry> __forceinline__ void store_entry(Out* to, Entry entry, bool wanted) {
@@ -199,7 +178,7 @@ template <class Pass, class Source, class Out> struct MoveEntries {
       const u32 digit = first + 32 * i < pass.length ? pass.digit_of(entries[i]) : DIGITS - 1;
       const u32 peers = matching_lanes<Pass::BITS>(digit);
       __syncwarp();
-      const u32 slot = seen[digit] + __popc(peers & lower_lanes());
+      const u32 slot = seen[digit] + count_before(peers);
       __syncwarp();
       if (is_highest_of(peers)) seen[digit] = slot + 1;
       slots[i] = digit << 16 | slot;

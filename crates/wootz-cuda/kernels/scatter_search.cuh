@@ -45,7 +45,7 @@ template <class Op, class Targets, class Updates, int WARPS, int LONGEST, int GR
         const u32 position = begin + done + 32 * i;
         const bool is_hit = keys[i] < GROUP && position < end;
         const u32 lanes = __ballot_sync(ALL_LANES, is_hit);
-        if (is_hit) hits[found + __popc(lanes & lower_lanes())] = u32(keys[i]) * POSITIONS + position;
+        if (is_hit) hits[found + count_before(lanes)] = u32(keys[i]) * POSITIONS + position;
         found += __popc(lanes);
       }
     }

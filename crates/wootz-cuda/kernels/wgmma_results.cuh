@@ -83,6 +83,7 @@ template <class C, class Epilogue> struct Results {
 
   // The buffer is [row][CHUNK], or with SWAP [column][16].
   static constexpr int LINE = C::SWAP ? 16 : CHUNK;
+  using Share = PatchShare<C::SWAP ? CHUNK : 16, LINE, Epilogue::WIDTH>;
   __forceinline__ u32 staged(int line, int along) const {
     return staging + swizzle<2 * LINE>(2 * (line * LINE + along));
   }
@@ -106,11 +107,11 @@ template <class C, class Epilogue> struct Results {
     }
   }
 
-  // Calls visit(line, along, words) for this lane's vector of every fourth line of a chunk.
+  // Calls visit(line, along, words) for this lane's share of a chunk.
   template <int INDEX> __forceinline__ void for_each_line(auto visit) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i)
-      with_words<INDEX>(i, [&](uint4& words) { visit(4 * i + lane_id() / 8, lane_id() % 8 * 8, words); });
+    for (int i = 0; i < Share::COUNT; ++i)
+      with_words<INDEX>(i, [&](uint4& words) { visit(Share::row(i), Share::column(i), words); });
   }
 
   // Only this is unrolled, because registers cannot be indexed: the epilogue's code is there once.
@@ -122,7 +123,6 @@ template <class C, class Epilogue> struct Results {
     __syncwarp();
   }
 
-  using Share = PatchShare<C::SWAP ? CHUNK : 16, LINE, Epilogue::WIDTH>;
   using Piece = Vector<Value, Epilogue::WIDTH>;
   __forceinline__ Piece staged_piece(int i) const { return shared_at<Piece>(staged(Share::row(i), Share::column(i))); }
 

@@ -41,8 +41,8 @@ impl Job for &Sort {
         // Counting is quadratic, but spreads a single row over the whole card. Beyond the network, its rival takes
         // several launches.
         let fits_network = length <= NETWORK_BYTES / ranked_bytes(self).max(8);
-        let most_blocks = gpu.sms * if fits_network { 1 } else { 4 };
-        let is_few = length <= MOST_RANKED && rows * length.div_ceil(32) <= most_blocks;
+        let most_entries = gpu.sms * if fits_network { 32 } else { 128 };
+        let is_few = length <= MOST_RANKED && rows * length <= most_entries;
         let plans = [
             (SortPlan::Entries(Sorting::Ranks), is_few && length > SHORT),
             (SortPlan::Network, fits_network),
