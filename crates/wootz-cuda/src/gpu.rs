@@ -16,6 +16,8 @@ pub struct Gpu {
     pub shared_per_block: usize,
     /// The shared memory of a multiprocessor, in bytes.
     pub shared_per_sm: usize,
+    /// The size of the L2 cache, in bytes.
+    pub l2_bytes: usize,
     /// The bytes that memory delivers.
     pub bandwidth: f64,
     /// The `float32` multiply-adds of a multiprocessor.
@@ -42,6 +44,7 @@ impl Gpu {
         sms: 132,
         shared_per_block: 227 << 10,
         shared_per_sm: 228 << 10,
+        l2_bytes: 50 << 20,
         bandwidth: 1693.0,
         fma_rate: 128.0,
         mma_rate: 1300.0,

@@ -37,6 +37,7 @@ const HEADERS: &[(&str, &str)] = &headers![
     "few_filters",
     "formula",
     "gather",
+    "gather_windows",
     "gemv",
     "gemv_walks",
     "indices",

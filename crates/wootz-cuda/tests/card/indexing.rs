@@ -1,4 +1,4 @@
-//! Scatters and sorts that are too large for the reference: they reach every level of each method.
+//! Gathers, scatters and sorts that are too large for the reference: they reach every level of each method.
 
 use bytemuck::Pod;
 use wootz_cuda::{Cuda, Gpu};
@@ -64,6 +64,23 @@ fn every_plan_is_exact(cuda: &Cuda, op: ScatterOp, table: [usize; 2], count: usi
         let got: Vec<f32> = output(cuda, &kernel, &inputs, plan);
         assert_eq!(got.iter().zip(&want).position(|(got, want)| got != want), None, "{op:?}, {name}");
     }
+}
+
+#[test]
+fn a_gather_of_several_waves_finds_its_elements_in_every_window() {
+    on_card(NEWEST, |cuda| {
+        let rows = Rows::new(F32, [50_000_017, 1], 11_000_003);
+        let table: Vec<_> = (0..rows.table[0]).map(|i| hash(i) as u32).collect();
+        // Warps that sweep the whole table, then those with a narrow range.
+        let index = |p: usize| if p < rows.count / 2 { hash(p) % table.len() } else { table.len() - 1 - p };
+        let indices: Vec<_> = (0..rows.count).map(|p| index(p) as u32).collect();
+        let (kernel, inputs) =
+            (Kernel::Gather(rows.gather()), [upload(cuda, &table), upload(cuda, &indices)]);
+        for (plan, name) in cuda.plans(&kernel).iter().enumerate() {
+            let got: Vec<u32> = output(cuda, &kernel, &inputs, plan);
+            assert_eq!((0..rows.count).find(|&p| got[p] != table[index(p)]), None, "{name}");
+        }
+    });
 }
 
 #[test]

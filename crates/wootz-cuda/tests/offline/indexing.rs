@@ -25,14 +25,33 @@ fn a_gather_takes_the_widest_word_that_is_always_aligned() {
 }
 
 #[test]
+fn only_dense_picks_of_single_elements_beyond_l2_go_by_windows() {
+    for (dtype, table, count, plan) in [
+        (F32, [1 << 26, 1], 1 << 23, "windows of 4194304"),
+        (U8, [1 << 27, 1], 1 << 23, "windows"),
+        (F32, [1 << 23, 1], 1 << 23, "single"),
+        (F32, [1 << 26, 1], 1 << 19, "single"),
+        (F32, [1 << 30, 1], 1 << 26, "single"),
+        (F32, [1 << 24, 3], 1 << 23, "single"),
+    ] {
+        assert_picks(Gpu::H100, &Kernel::Gather(Rows::new(dtype, table, count).gather()), &[plan], &[]);
+    }
+}
+
+#[test]
 fn gathers_compile() {
     let mut pairs = Rows::new(C64, [1 << 20, 1], 1000).gather();
     pairs.indices.push(indices(3, U8, 1000, 200, 1 << 20));
+    let mut narrow_pairs = Rows::new(F32, [1000, 1], 1000).gather();
+    narrow_pairs.indices.push(indices(3, I64, 1000, 200, 1000));
     let rows = [Rows::new(BF16, [1000, 64], 99), Rows { index: I64, ..Rows::new(Bool, [1 << 30, 6], 99) }];
     for arch in [90, 75] {
         assert_tuned(
             arch,
-            rows.map(Rows::gather).into_iter().chain([pairs.clone()]).map(Kernel::Gather),
+            rows.map(Rows::gather)
+                .into_iter()
+                .chain([pairs.clone(), narrow_pairs.clone()])
+                .map(Kernel::Gather),
             EVERY_PLAN,
         );
     }
