@@ -43,22 +43,25 @@ struct AllDepths {
 
 // For half types with K contiguous. A dot product does not care how K is ordered, so 16-byte loads go straight into
 // mma.sync fragments: no conversions, and eight rows of x for the price of one.
-template <class T, int UNROLL> struct TensorDots {
-  static constexpr int ROWS = 8, COLUMNS = 16;
+// Four lanes fetch half a cache line. With two PARTS, a row of x or W takes two of the instruction's, one for either
+// half, so that each load is of whole lines. The products of unlike halves are dropped.
+template <class T, int PARTS, int UNROLL> struct TensorDots {
+  static constexpr int ROWS = 8 / PARTS, COLUMNS = 16 / PARTS, RUN = 32 * PARTS, DEPTH = 2 * UNROLL * RUN;
+  static_assert(PARTS <= 2);
 
   template <class Depths> static __forceinline__ void sum(Lines<T> x, Lines<T> w, u32 column, Depths depths, auto& to) {
     const u32 first = depths.first, end = depths.end;
-    const u32 row = lane_id() / 4, quarter = lane_id() % 4;
-    const T *const upper = w.row(column + row), *const lower = w.row(column + row + 8), *const input = x.row(row);
+    const u32 row = lane_id() / (4 * PARTS), quarter = lane_id() % 4;
+    const T *const upper = w.row(column + row), *const lower = w.row(column + row + ROWS), *const input = x.row(row);
     float sums[4] = {};
 #pragma unroll 1
-    for (u32 k = first + warp_id() * 64 * UNROLL; k < end; k += blockDim.x / 32 * 64 * UNROLL) {
-      const u32 at = k + quarter * 8;
+    for (u32 k = first + warp_id() * DEPTH; k < end; k += blockDim.x / 32 * DEPTH) {
+      const u32 at = k + lane_id() % (4 * PARTS) * 8;
       uint4 a[2 * UNROLL], b[2 * UNROLL], v[2 * UNROLL];
 #pragma unroll
       for (int u = 0; u < 2 * UNROLL; ++u) {
-        const bool exists = 32 * u < int(end - at);
-        const auto depth = depths(at, 32 * u);
+        const bool exists = RUN * u < int(end - at);
+        const auto depth = depths(at, RUN * u);
         a[u] = bit_cast<uint4>(load_if<8, Depths::STREAMS>(upper + depth, exists));
         b[u] = bit_cast<uint4>(load_if<8, Depths::STREAMS>(lower + depth, exists));
         v[u] = bit_cast<uint4>(load_if<8>(input + depth, exists));
@@ -69,11 +72,14 @@ template <class T, int UNROLL> struct TensorDots {
         mma<T>(Depths::SCALES ? unscaled : sums, {a[u].x, b[u].x, a[u].y, b[u].y}, {v[u].x, v[u].y});
         mma<T>(Depths::SCALES ? unscaled : sums, {a[u].z, b[u].z, a[u].w, b[u].w}, {v[u].z, v[u].w});
 #pragma unroll
-        for (int i = 0; i < 4 * Depths::SCALES; ++i) sums[i] += depths.scaled(unscaled[i], k + 32 * u);
+        for (int i = 0; i < 4 * Depths::SCALES; ++i) sums[i] += depths.scaled(unscaled[i], (at & ~31) + RUN * u);
       }
     }
 #pragma unroll
-    for (int i = 0; i < 4; ++i) to[2 * quarter + i % 2][row + i / 2 * 8] = sums[i];
+    for (int i = 0; i < 4; i += PARTS) {
+      if constexpr (PARTS == 2) sums[i] += shuffle_xor(sums[i + 1], 4);
+      if (lane_id() / 4 % PARTS == 0) to[(2 * quarter + i % 2) / PARTS][row + i / 2 * ROWS] = sums[i];
+    }
   }
 };
 

@@ -20,7 +20,7 @@ const MOST_ROWS: usize = 8;
 /// The steps of gemv.cuh, under their own names.
 #[derive(Clone, Copy, Hash)]
 enum Step {
-    TensorDots { unroll: usize },
+    TensorDots { parts: usize, unroll: usize },
     Dots { rows: usize, width: usize, unroll: usize },
     ScaledLines { rows: usize, width: usize, lanes: usize, depth: usize },
 }
@@ -43,13 +43,14 @@ impl Step {
         if !(has_vectors(w, true) && has_vectors(x, true) && w.depth.is_multiple_of(width)) {
             smallvec![Step::Dots { rows, width: 1, unroll: if dtype.size() < 8 { 4 } else { 1 } }]
         } else {
-            // Its wider strips also spread the cost of reading a mask, and keep all lanes busy on a short K.
-            let has_tensor =
-                dtype.is_half() && gpu.has_mma() && (rows > 2 || is_masked || w.depth < 32 * width);
-            let tensor =
-                [1, 2, 4].into_iter().filter(|_| has_tensor).map(|unroll| Step::TensorDots { unroll });
-            tensor
-                .chain((!has_tensor || rows <= 2).then_some(Step::Dots { rows, width, unroll: 1 }))
+            // For a single row, wider strips spread the cost of reading a mask, and keep all lanes busy on a short K.
+            let is_short = w.depth < 32 * width;
+            let has_tensor = dtype.is_half() && gpu.has_mma() && (rows > 1 || is_masked || is_short);
+            let parts = if 2 * rows <= MOST_ROWS && !is_short { 2 } else { 1 };
+            let unrolls = [1, 2, 4].into_iter().filter(|unroll| has_tensor && parts * unroll <= 4);
+            unrolls
+                .map(|unroll| Step::TensorDots { parts, unroll })
+                .chain((!has_tensor || rows == 1).then_some(Step::Dots { rows, width, unroll: 1 }))
                 .collect()
         }
     }
@@ -57,7 +58,7 @@ impl Step {
     /// The rows and columns of a block's sums.
     fn shape(self) -> [usize; 2] {
         match self {
-            Self::TensorDots { .. } => [MOST_ROWS, 16],
+            Self::TensorDots { parts, .. } => [MOST_ROWS / parts, 16 / parts],
             Self::Dots { rows, .. } => [rows, 4],
             Self::ScaledLines { rows, width, lanes, .. } => [rows, width * lanes],
         }
@@ -66,7 +67,7 @@ impl Step {
     /// How much of K a warp has in flight.
     fn depth(self) -> usize {
         match self {
-            Self::TensorDots { unroll } => 64 * unroll,
+            Self::TensorDots { parts, unroll } => 64 * parts * unroll,
             Self::Dots { width, unroll, .. } => 32 * width * unroll,
             Self::ScaledLines { lanes, depth, .. } => 32 / lanes * depth,
         }
@@ -84,7 +85,7 @@ impl Step {
     /// How many warps the registers of a multiprocessor hold.
     fn resident_warps(self) -> usize {
         let registers = match self {
-            Self::TensorDots { unroll } => 32 + 24 * unroll,
+            Self::TensorDots { unroll, .. } => 32 + 24 * unroll,
             Self::Dots { rows, unroll, .. } => 28 + 4 * rows + 4 * (4 + rows) * unroll,
             Self::ScaledLines { .. } => 128,
         };
@@ -94,7 +95,7 @@ impl Step {
     /// How many adjacent elements of `w` a warp reads at once.
     fn run(self) -> usize {
         match self {
-            Self::TensorDots { .. } => 32,
+            Self::TensorDots { parts, .. } => 32 * parts,
             Self::Dots { width, .. } => 32 * width,
             Self::ScaledLines { width, lanes, .. } => width * lanes,
         }
@@ -196,7 +197,7 @@ impl Gemv {
         let trips = depth.div_ceil(self.warps * self.step.depth());
         let waves = per_sm.div_ceil(self.step.resident_warps() / self.warps);
         let each_trip = match self.step {
-            Step::TensorDots { unroll } => costs.round_trip + unroll as f64 * costs.tensor_trip,
+            Step::TensorDots { unroll, .. } => costs.round_trip + unroll as f64 * costs.tensor_trip,
             step => costs.round_trip + step.shape()[0] as f64 * costs.each_row,
         };
         let lifetime = trips as f64 * each_trip
@@ -296,7 +297,7 @@ impl<W: Walk> Variant for GemvVariant<'_, W> {
     fn source(&self) -> String {
         let element = type_name(self.dtype);
         let step = match self.step {
-            Step::TensorDots { unroll } => format!("TensorDots<{element}, {unroll}>"),
+            Step::TensorDots { parts, unroll } => format!("TensorDots<{element}, {parts}, {unroll}>"),
             Step::Dots { rows, width, unroll } => format!("Dots<{element}, {rows}, {width}, {unroll}>"),
             Step::ScaledLines { rows, width, lanes, depth } => {
                 format!("ScaledLines<{element}, {rows}, {width}, {lanes}, {depth}>")
