@@ -24,6 +24,7 @@ struct Tiling {
   static constexpr int SLABS = M / 64 / TEAM;            // 64-row slabs per warpgroup
   static constexpr bool MOVES_REGISTERS = CONSUMERS == 2 && SLABS * N >= 160;
   static constexpr bool ROOMY = SLABS * N <= 256;  // the registers hold a rounded tile beside the sums
+  static constexpr int LEAD = lesser(5, STAGES - 1);  // the steps that one warpgroup may take while the other waits
   static constexpr int FOR_PRODUCER = PINGPONG && !ROOMY ? 24 : 40;  // of the 504 registers that three threads share
 
   // Blocks side by side along N need the same A tile, and along M the same B tile.
@@ -64,7 +65,7 @@ template <class C> struct Pipeline {
 
   void init() const {
     for (int s = 0; s < C::STAGES; ++s) full[s].init(1), empty[s].init(4 * C::TEAM * C::CLUSTER);
-    if (C::PINGPONG) turn[0].init(4), turn[1].init(4);
+    if (C::CONSUMERS == 2) turn[0].init(4), turn[1].init(4);
     Barrier::publish_inits();
   }
 
@@ -92,6 +93,7 @@ __forceinline__ void issue_stage(auto& sums, u64 a, u64 b, bool accumulate) {
 
 // The consumers' loop. Its schedule has
 //   for_each_sum(visit)  calls visit(corner, steps, stepper) for each of the block's tiles
+//   is_last(index)       whether the tile with that number among them is known to be the last
 //   SKIPS   whether a step may leave sums alone, which must then start as zeros
 //   CROWDS  whether a step may use the registers in which a finished tile could wait
 // and a stepper has
@@ -125,6 +127,10 @@ __forceinline__ void consume(const Pipeline<C>& pipe, const Schedule& schedule, 
     // Also what keeps this warpgroup within one lap of the ring, as a parity wait requires.
     if constexpr (C::PINGPONG) pipe.turn[me].wait((index / 2 + me + 1) % 2);
 
+    // Nothing follows to hide the last tile's stores, so one warpgroup ends first and stores as the other multiplies.
+    const bool staggers = C::TEAM == 2 && schedule.is_last(index);
+    const int pause = staggers && me == 1 ? max(steps - C::LEAD, DEFERS ? results.CHUNKS : 0) : -1;
+
     u32 previous = 0;
     int step = 0;
     const auto take_step = [&] {
@@ -144,8 +150,11 @@ __forceinline__ void consume(const Pipeline<C>& pipe, const Schedule& schedule, 
       results.open(corner);
     }
 #pragma unroll 1
-    while (step < steps) take_step();
-    if (C::PINGPONG && lane_id() == 0) pipe.turn[1 - me].arrive();
+    while (step < steps) {
+      if (step == pause) pipe.turn[me].wait(0);
+      take_step();
+    }
+    if ((C::PINGPONG || staggers && me == 0) && lane_id() == 0) pipe.turn[1 - me].arrive();
     results.take(sums, [&] { if (!Stepper::DRAINS) pipe.release(previous); });
     if constexpr (!DEFERS) results.template store_rest<AHEAD>();
   });
@@ -194,6 +203,8 @@ template <class C, class A, class B, class Walk, class Epilogue, int SHARED_BYTE
             min((tile.n * C::CLUSTER_N + C::rank_n()) * C::N, last_column));
     }
   }
+
+  bool is_last(u32 index) const { return (blockIdx.x + (index + 1) * gridDim.x) / C::CLUSTER >= order.size; }
 
   __forceinline__ void produce(const Pipeline<C>& pipe) const {
     u16 sharing_a = 0;

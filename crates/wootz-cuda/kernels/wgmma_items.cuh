@@ -117,6 +117,8 @@ template <class C, class A, class B, class Cut, class OneStrip, int PRODUCERS> s
     }
   }
 
+  static bool is_last(u32) { return false; }
+
   __forceinline__ void for_each_sum(auto visit) const {
     for (u32 seen = 0;; ++seen) {
       const int slot = seen % Board::SLOTS;

@@ -225,10 +225,11 @@ impl Wgmma {
                 + missing as f64 * costs.each_missing_row;
         }
         let nominal = (self.m * self.n / 32) as f64 * (costs.arithmetic + busy * costs.busy_arithmetic);
-        let arithmetic = nominal.max(self.lines_read() * costs.each_read)
+        let shared_memory = self.lines_read() * costs.each_read + (self.m + self.n) as f64 * costs.each_write;
+        let arithmetic = nominal.max(shared_memory)
             + busy * lines * costs.line_power
             + costs.lone_stage * f64::from(self.consumers() == 1 || self.pingpong);
-        cost::overlapped(cost::overlapped(arithmetic, costs.each_stage), feeding)
+        cost::overlapped(cost::overlapped(arithmetic, costs.each_stage + busy * costs.busy_stage), feeding)
     }
 
     pub fn cycles(self, product: &Product, splits: Splits, effort: Effort, gpu: &Gpu) -> f64 {
