@@ -1,12 +1,13 @@
 """Optimizers take MLX's steps and keep its state, and schedules give its values."""
 
-import re
+from collections import namedtuple
 
 import pytest
+from oracle.layer_calls import table
 
-OPTIMIZERS = re.split(
-    "; |\n",
-    """
+Line = namedtuple("Line", "slope shift")
+
+OPTIMIZERS = table("""
 SGD(0.1); SGD(0.1, 0.9, 0.01, 0.2); SGD(0.1, 0.9, nesterov=True); SGD(optim.exponential_decay(0.1, 0.5))
 Adagrad(0.1); Adagrad(0.1, 0.5); RMSprop(0.01); RMSprop(0.01, 0.8, 0.1); AdaDelta(1.0); AdaDelta(0.5, 0.7, 0.1)
 Adam(0.01); Adam(0.01, [0.8, 0.9], 0.1, True); Adam(0.01, (0.0, 0.9), bias_correction=True); Adamax(0.01); Adamax(0.01, [0.5, 0.6], 0.1)
@@ -14,8 +15,7 @@ AdamW(0.01); AdamW(optim.cosine_decay(0.1, 3), weight_decay=0.5, bias_correction
 Adafactor(); Adafactor(warmup_init=True, beta_1=0.9); Adafactor(0.1, (0.1, 2), 0.5, -0.5, 0.8, 0.1, relative_step=False)
 Adafactor(0.1, scale_parameter=False, relative_step=False); Muon(0.02); Muon(0.02, 0.8, 0, False, 3)
 MultiOptimizer([optim.Muon(0.02), optim.SGD(0.1, 0.9), optim.Adam(0.01)], [lambda _, p: p.shape == (6, 3), lambda path, _: "layers" in path])
-""".strip(),
-)
+""")
 
 
 def parameters(lib):
@@ -70,6 +70,14 @@ def test_training_a_model_with_frozen_parts_and_a_changed_rate(same):
     same(case)
 
 
+def test_parameters_may_be_in_a_named_tuple(same):
+    def case(lib):
+        optimizer, values = lib.optim.Adam(0.1), {"line": Line(lib.normal(2), lib.normal())}
+        return [optimizer.apply_gradients(values, values) for _ in range(2)]
+
+    same(case)
+
+
 def test_an_optimizer_of_ones_own(same):
     def case(lib):
         class Counting(lib.optim.Optimizer):
@@ -113,6 +121,6 @@ join_schedules([], []); join_schedules([abs], [1])
 """
 
 
-@pytest.mark.parametrize("call", re.split("; |\n", REFUSALS.strip()))
+@pytest.mark.parametrize("call", table(REFUSALS))
 def test_refusal(same, call):
     same(f"optim.{call}", raises=True)

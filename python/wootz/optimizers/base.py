@@ -1,11 +1,12 @@
 """The base class of optimizers."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar, cast
 
 from .. import core as mx
 from .._precision import rounded_like, widened
+from ..core._trees import like
 from ..nn.layers.base import Module
 from ..utils import tree_map
 from .schedulers import Schedule
@@ -26,7 +27,7 @@ class Optimizer:
     def __init__(self, schedulers: dict[str, Schedule] | None = None) -> None:
         self._state: State = {"step": mx.array(0, mx.uint64)}
         self._schedulers = dict(schedulers or {})
-        self._of_this_step: dict[str, Any] | None = None
+        self._of_this_step: dict[Hashable, Any] | None = None
 
     def init_single(self, parameter: mx.array, state: State) -> None:
         """Fills the empty `state` of one parameter."""
@@ -77,7 +78,7 @@ class Optimizer:
                 # `tree_unflatten` makes a list of a dict whose keys are numerals.
                 below = state[key] = {str(place): item for place, item in enumerate(below)}
             results[key] = self._walk(visit, gradients[key], parameters[key], below)
-        return results if keys is gradients else type(gradients)(results.values())
+        return results if keys is gradients else like(gradients, list(results.values()))
 
     @property
     def state(self) -> State:
@@ -116,7 +117,7 @@ class Optimizer:
             param = param(self.step)
         self._state[name] = mx.array(param)
 
-    def _once_a_step(self, name: str, compute: Callable[[], T]) -> T:
+    def _once_a_step(self, name: Hashable, compute: Callable[[], T]) -> T:
         """A value that all parameters share. Computed for each of them, it would cost each a kernel."""
         if self._of_this_step is None:
             return compute()
@@ -127,7 +128,7 @@ class Optimizer:
 
     def _decayed(self, parameter: mx.array, weight_decay: float) -> mx.array:
         """The parameter, shrunk in proportion to the learning rate."""
-        return parameter * self._once_a_step(f"decay {weight_decay}", lambda: 1 - self.learning_rate * weight_decay)
+        return parameter * self._once_a_step(("decay", weight_decay), lambda: 1 - self.learning_rate * weight_decay)
 
     def _require(self, condition: bool, need: str, found: object) -> None:
         if not condition:
