@@ -96,5 +96,5 @@ losses.smooth_l1_loss(normal(4), normal(4), beta=0); losses.cross_entropy(normal
 MultiHeadAttention.create_additive_causal_mask(3); MultiHeadAttention.create_additive_causal_mask(2, mx.float16)
 MultiHeadAttention(4, 2)(*[normal(1, 3, 4)] * 3, nn.MultiHeadAttention.create_additive_causal_mask(3))
 ALiBi.create_alibi_slope(12); ALiBi.create_alibi_matrix(4, 3, 2, 1, mx.float16)
-Embedding(5, 3).as_linear(normal(2, 3))
+Embedding(5, 3).as_linear(normal(2, 3)); losses.cross_entropy(mx.array([[1, 2]]), mx.array([0]))
 """)

@@ -3,6 +3,7 @@
 import re
 
 import mlx.nn
+import numpy as np
 import pytest
 import wootz.nn
 from oracle.layer_calls import FUNCTIONS, LAYERS, VALUES, table
@@ -69,6 +70,15 @@ def test_half_types(same, constructor, dtypes):
         return layer(x), layer.eval()(x), layer.parameters()
 
     same(case, tolerance=4 * 2**-7)  # MLX rounds after every op
+
+
+def test_settings_may_come_from_numpy(same):
+    def case(lib):
+        one, two = np.arange(1, 3)
+        line, image = lib.nn.Conv1d(two, two, two, one), lib.nn.Conv2d(2, 4, np.array([3, 2]), two, one, groups=two)
+        return line(lib.normal(1, 4, 2)), image(lib.normal(1, 4, 4, 2))
+
+    same(case)
 
 
 @pytest.mark.parametrize("entry", FUNCTIONS)

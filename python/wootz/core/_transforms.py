@@ -5,7 +5,7 @@ together again.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from . import _native
@@ -45,7 +45,7 @@ def _chosen(op: str, argnums: int | Sequence[int] | None, argnames: str | Sequen
     names = [argnames] if isinstance(argnames, str) else list(argnames)
     if argnums is None:
         argnums = [] if names else [0]
-    positions = [argnums] if isinstance(argnums, int) else sorted(argnums)
+    positions = sorted(argnums) if isinstance(argnums, Iterable) else [argnums]
     if not positions and not names:
         raise ValueError(f"[{op}] no argument was chosen")
     if len(set(positions)) < len(positions) or min(positions, default=0) < 0:

@@ -68,6 +68,8 @@ def cross_entropy(
     """
     if not 0 <= label_smoothing < 1:
         raise ValueError(f"[cross_entropy] label_smoothing must be at least 0 and less than 1, not {label_smoothing}")
+    if not mx.issubdtype(logits.dtype, mx.inexact):
+        logits = logits.astype(mx.float32)
     rows = mx.moveaxis(logits, axis, -1)
     if targets.shape == logits.shape:
         shifted = logits - mx.stop_gradient(logits.max(axis, keepdims=True))  # or large logits would cancel

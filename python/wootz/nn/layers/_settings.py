@@ -1,7 +1,8 @@
 """What the constructors of several layers share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from numbers import Integral
 
 from ... import core as mx
 
@@ -10,9 +11,9 @@ PerAxis = int | Sequence[int]
 
 def per_axis(layer: object, name: str, setting: PerAxis, rank: int) -> tuple[int, ...]:
     """A setting for each of `rank` spatial axes."""
-    if isinstance(setting, int):
-        return (setting,) * rank
-    if not isinstance(setting, Sequence) or len(setting) != rank:
+    if isinstance(setting, Integral):  # NumPy's too
+        return (int(setting),) * rank
+    if not isinstance(setting, Collection) or len(setting) != rank:
         raise ValueError(f"[{type(layer).__name__}] {name} must be one integer or {rank}, not {setting!r}")
     return tuple(setting)
 

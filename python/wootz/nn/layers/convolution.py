@@ -16,8 +16,8 @@ class Convolution(Module):
         self, rank: int, in_channels: int, out_channels: int, kernel_size: PerAxis, bias: bool, **settings: PerAxis
     ) -> None:
         super().__init__()
-        groups = settings.get("groups", 1)
-        if not isinstance(groups, int) or groups < 1 or in_channels % groups:
+        (groups,) = per_axis(self, "groups", settings.get("groups", 1), 1)
+        if groups < 1 or in_channels % groups:
             raise ValueError(f"[{type(self).__name__}] {in_channels} input channels do not make {groups} groups")
         one_filter = (*per_axis(self, "kernel_size", kernel_size, rank), in_channels // groups)
         self.weight = initial_weight(math.prod(one_filter), out_channels, *one_filter)
