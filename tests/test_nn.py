@@ -5,6 +5,7 @@ import math
 import pickle
 import re
 
+import numpy as np
 import pytest
 import wootz.core as mx
 import wootz.optimizers as optim
@@ -120,6 +121,17 @@ def test_the_state_of_a_dict_with_numerals_as_keys_can_be_resumed():
     assert model.heads["1"].item() == -2.5
 
 
+def test_a_compiled_step_may_take_its_weight_decay_as_an_array():
+    optimizer = optim.AdamW(0.5)
+
+    def step(decay):
+        optimizer.weight_decay = decay
+        return optimizer.apply_gradients({"w": mx.zeros(1)}, {"w": mx.ones(1)})["w"]
+
+    step = mx.compile(step, optimizer.state, optimizer.state)
+    assert [step(mx.array(decay)).item() for decay in (1.0, 0.5, 0.25)] == [0.5, 0.75, 0.875]
+
+
 def test_a_parameter_may_be_called_file(tmp_path):
     model = nn.Module()
     model.file = mx.array(3)
@@ -154,6 +166,13 @@ def test_weights_that_do_not_fit_change_nothing():
     with pytest.raises(ValueError, match=r"bias must be an array of shape \(2,\), not \(3,\)"):
         layer.load_weights([("weight", mx.zeros((2, 2))), ("bias", mx.zeros(3))])
     assert layer.weight is weight
+
+
+def test_weights_of_another_library_are_refused_though_any_may_be_missing():
+    layer = nn.Linear(2, 2)
+    with pytest.raises(ValueError, match="bias must be an array, not a ndarray"):
+        layer.load_weights([("bias", np.ones(2))], strict=False)
+    assert layer.load_weights([("bias", mx.ones(2)), ("note", "text")], strict=False).bias.tolist() == [1, 1]
 
 
 def test_a_dict_with_numerals_as_keys_survives_a_file(tmp_path):

@@ -258,24 +258,28 @@ class Module(dict[str, Any]):
     ) -> Self:
         """Sets parameters from an npz or safetensors file, or from pairs of a path and an array.
 
-        If `strict`, paths and shapes must be exactly this module's, or nothing is changed.
+        If `strict`, paths and shapes must be exactly this module's, or nothing is changed. Otherwise paths that
+        name no parameter are passed over.
         """
         weights = mx.load(file_or_weights) if isinstance(file_or_weights, str | os.PathLike) else dict(file_or_weights)
         if not isinstance(weights, dict):
             raise ValueError(f"[load_weights] {file_or_weights} holds one array, and no names")
-        if strict:
-            _check_weights(weights, tree_flatten(self.parameters(), destination={}))
+        _check_weights(weights, tree_flatten(self.parameters(), destination={}), strict)
         return self.update(tree_unflatten(weights), strict=False)
 
 
-def _check_weights(weights: dict[str, Any], parameters: dict[str, mx.array]) -> None:
+def _check_weights(weights: dict[str, Any], parameters: dict[str, mx.array], strict: bool) -> None:
+    for path, weight in weights.items():
+        if path in parameters and not isinstance(weight, mx.array):
+            raise ValueError(f"[load_weights] {path} must be an array, not a {type(weight).__name__}; use mx.array")
+    if not strict:
+        return
     if surplus := weights.keys() - parameters.keys():
         raise ValueError(f"[load_weights] the model has no {', '.join(sorted(surplus))}")
     if missing := parameters.keys() - weights.keys():
         raise ValueError(f"[load_weights] the weights lack {', '.join(sorted(missing))}")
     for path, parameter in parameters.items():
-        found = weights[path].shape if isinstance(weights[path], mx.array) else type(weights[path]).__name__
-        if found != parameter.shape:
+        if (found := weights[path].shape) != parameter.shape:
             raise ValueError(f"[load_weights] {path} must be an array of shape {parameter.shape}, not {found}")
 
 
