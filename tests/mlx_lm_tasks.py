@@ -18,6 +18,10 @@ def package():
     return mx.__name__
 
 
+def disable_compile():
+    mx.disable_compile()
+
+
 def greedy(model, prompt, count, **options):
     return [token for token, _ in generate_step(mx.array(prompt), model, max_tokens=count, **options)]
 

@@ -54,9 +54,9 @@ class Worker(ProcessPoolExecutor):
 def workers():
     """One on wootz, and one on MLX."""
     spawn = multiprocessing.get_context("spawn")
-    with pytest.MonkeyPatch.context() as patch, Worker(1, spawn, wootz.alias_mlx) as ours, Worker(1, spawn) as theirs:
-        patch.setenv("MLX_DISABLE_COMPILE", "1")  # or MLX runs a C++ compiler
+    with Worker(1, spawn, wootz.alias_mlx) as ours, Worker(1, spawn) as theirs:
         assert both([ours, theirs], "package") == ["wootz.core", "mlx.core"]
+        theirs("disable_compile")  # or it runs a C++ compiler
         yield ours, theirs
 
 
