@@ -1,6 +1,9 @@
 """`compile`: when it traces, what it captures, and that it changes no bit."""
 
-import threading
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -49,6 +52,14 @@ def test_one_trace_for_each_shape_dtype_and_constant():
     assert len(calls) == 7
 
 
+def test_the_environment_can_turn_it_off():
+    program = (
+        "import wootz.core as mx; f = mx.compile(lambda: print('called')); f(), f(), mx.enable_compile(), f(), f()"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program], env=os.environ | {"MLX_DISABLE_COMPILE": "1"})
+    assert printed.count(b"called") == 3
+
+
 def test_any_layout_and_any_sharing_of_arguments():
     compiled, data = mx.compile(layer), normal(40, 8)
     for _ in range(3):
@@ -75,6 +86,14 @@ def test_outputs_that_are_views_arguments_constants_or_empty():
 def test_shapeless_is_right_for_every_shape():
     f = mx.compile(lambda x: x[1:].sum() / x.shape[0], shapeless=True)
     assert [f(mx.ones(n) * n).item() for n in range(1, 100)] == list(range(99))
+
+
+def test_shapeless_keeps_the_latest_64_traces():
+    traced = []
+    f = mx.compile(lambda x: traced.append(len(x)) or x + 1, shapeless=True)
+    for length in *range(1, 66), 65, 2, 1:
+        f(mx.ones(length))
+    assert traced == [*range(1, 66), 1]
 
 
 def test_captured_state():
@@ -287,15 +306,11 @@ def test_a_bad_index_fails_that_call_every_time_and_no_other():
 
 
 def test_threads_share_a_compiled_function():
-    f, w, wrong = mx.compile(layer), normal(8, 8), []
+    f, w = mx.compile(layer), normal(8, 8)
 
-    def work(seed):
+    def is_right(seed):
         x = normal(8, 8, seed=seed)
-        wrong.extend(seed for _ in range(30) if not same(f(x + 0, w), layer(x, w)))
+        return all(same(f(x + 0, w), layer(x, w)) for _ in range(30))
 
-    threads = [threading.Thread(target=work, args=(seed,)) for seed in range(4)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    assert not wrong
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(is_right, range(4))) == [True] * 4

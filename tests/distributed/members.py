@@ -4,7 +4,7 @@ import copy
 import os
 import signal
 import sys
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
@@ -148,10 +148,8 @@ def order():
     both = mx.compile(lambda x: [dist.all_sum(x), dist.all_sum(10 * x)][::turned])
     for _ in range(2):
         assert mx.stack(both(mx.array(1))[::turned]).tolist() == [size, 10 * size]
-    thread = threading.Thread(target=mx.eval, args=[members := dist.all_sum(1)])
-    thread.start()
-    thread.join()
-    assert members.item() == size
+    with ThreadPoolExecutor(1) as other_thread:
+        assert other_thread.submit(dist.all_sum(1).item).result() == size
 
 
 def compiled():
