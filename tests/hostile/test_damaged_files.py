@@ -2,12 +2,14 @@
 
 import contextlib
 import io
+import mmap
 import random
 import re
-import resource
 import struct
+import sys
 import time
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -121,14 +123,21 @@ def sharing_bytes(copies):
     return data[:start] + entries + struct.pack("<4s4H2IH", b"PK\x05\x06", 0, 0, copies, copies, len(entries), start, 0)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_a_member_that_could_unpack_to_what_it_claims_takes_no_memory_for_what_it_lacks():
-    data = bytearray(zipped({"a.npy": claiming(55_000) + random.Random(0).randbytes(3 << 20)}))
+    side, resident = 25_000, []  # within the allowance of `conftest.py`, so that the memory is granted
+
+    class Watched(io.BytesIO):
+        def read(self, *size):
+            resident.append(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE)
+            return super().read(*size)
+
+    data = bytearray(zipped({"a.npy": claiming(side) + random.Random(0).randbytes(1 << 20)}))
     for size in 22, data.rindex(b"PK\x01\x02") + 24:  # in the member's header, and in the directory
-        struct.pack_into("<I", data, size, len(claiming(55_000)) + 55_000**2)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    with pytest.raises((RuntimeError, MemoryError), match="fill whole buffer|cannot allocate"):
-        mx.load(io.BytesIO(data), "npz")
-    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 2 * peak
+        struct.pack_into("<I", data, size, len(claiming(side)) + side**2)
+    with pytest.raises(RuntimeError, match="fill whole buffer"):
+        mx.load(Watched(data), "npz")
+    assert max(resident) - resident[0] < side**2 / 10
 
 
 def with_length(header):

@@ -44,8 +44,8 @@ def far_axis(d):
     return (stride, before, after, dilation, spread), meets
 
 
-@pytest.mark.parametrize("seed", chosen_seeds(160))
-def test_a_convolution_with_vast_strides_and_padding(seed):
+def is_computed_rightly(seed):
+    """False if the convolution is refused."""
     d = Draw(mx, "far", seed)
     settings, (down, across) = zip(*(far_axis(d) for _ in range(2)))
     stride, before, after, dilation, spread = map(list, zip(*settings))
@@ -59,17 +59,24 @@ def test_a_convolution_with_vast_strides_and_padding(seed):
         x, w = x.flatten(-2), w.flatten(0, 1)
         return mx.unflatten(mx.conv_general(x, w, stride, (before, after), dilation, spread, groups), -1, (groups, -1))
 
-    print(settings, shapes, dtype)
+    print(f"seed {seed}:", settings, shapes, dtype)
     try:
         [y], gradients = mx.vjp(convolved, [mx.array(x, dtype), mx.array(w, dtype)], [mx.array(dy, dtype)])
     except ValueError as error:
         assert "2^31" in str(error)
-        return
+        return False
     terms = {"npqgf": dy, "nijgc": x, "gfklc": w}
     for got, output in zip([y, *gradients], terms):
         others = {term: values for term, values in terms.items() if term != output}
         wanted = np.einsum(f"pki,qlj,{','.join(others)}->{output}", down, across, *others.values(), optimize=True)
         np.testing.assert_array_equal(to_numpy(mx, got), to_numpy(mx, mx.array(wanted, dtype)), output)
+    return True
+
+
+def test_convolutions_with_vast_strides_and_padding():
+    seeds = chosen_seeds(160)
+    computed = sum(map(is_computed_rightly, seeds))
+    assert len(seeds) < 160 or computed > len(seeds) / 2
 
 
 @pytest.mark.parametrize("size, stride, padding", [(70, 1, 0), (200, 3, 5), (3, 2, 1), (2, 5, 3), (1, LONGEST, 0)])
