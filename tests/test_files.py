@@ -1,6 +1,7 @@
 """Loading and saving, by path and through file objects."""
 
 import io
+import os
 
 import numpy as np
 import pytest
@@ -72,6 +73,16 @@ def test_a_failed_save_keeps_the_old_file(tmp_path):
     with pytest.raises(IndexError):
         mx.save(tmp_path / "a.npy", mx.ones(2)[mx.array([9])])
     assert mx.load(tmp_path / "a.npy").tolist() == [1, 1]
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+@pytest.mark.parametrize("extension", ["npz", "safetensors"])
+def test_a_pipe_is_written_and_not_replaced(extension, tmp_path):
+    save = {"npz": lambda path, arrays: mx.savez(path, **arrays), "safetensors": mx.save_safetensors}[extension]
+    os.mkfifo(path := tmp_path / f"pipe.{extension}")
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        save(path, {"a": mx.arange(3)})
+        assert path.is_fifo() and mx.load(io.BytesIO(pipe.read()), extension)["a"].tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize("save, extension", [(mx.save, "npy"), (mx.savez, "npz")])
