@@ -79,17 +79,6 @@ def test_an_op_runs_where_it_is_sent():
     assert len({mx.cpu, mx.Device(mx.cpu), mx.gpu}) == 2
 
 
-def test_memory_is_counted_and_given_back():
-    before = mx.get_active_memory()
-    a = mx.arange(2**22) + 1
-    mx.eval(a)
-    assert mx.get_peak_memory() >= mx.get_active_memory() >= before + a.nbytes
-    del a
-    mx.synchronize()
-    mx.clear_cache()
-    assert mx.get_active_memory() <= before and mx.get_cache_memory() == 0
-
-
 def test_tf32_is_off_until_it_is_asked_for():
     assert not mx.allow_tf32()
     mx.set_allow_tf32(True)

@@ -37,6 +37,7 @@ def huge():
         (lambda: mx.eval(mx.ones(5).at[[9]].add(1)), IndexError, "index 9"),
         (lambda: mx.take(mx.ones(0), 0), IndexError, "axis 0 of size 0"),
         (lambda: mx.ones(5)[::0], ValueError, "step"),
+        (lambda: mx.ones(5).__delitem__(0), NotImplementedError, "delete"),
         (lambda: mx.take(mx.ones(2), mx.array([True, False])), ValueError, "integer indices, not bool"),
         (lambda: mx.ones(2).at.add(1), ValueError, "subscript"),
         (lambda: mx.eval(huge()), MemoryError, str(4 * 2**40)),

@@ -28,15 +28,17 @@ NOT_OPS = {
     "test_transforms.py": "grad value_and_grad vjp jvp vmap",
     "../test_compile.py": "compile enable_compile disable_compile",
     "../test_custom.py": "checkpoint",
-    "../test_evaluation.py": """eval async_eval synchronize stream default_device set_default_device default_stream
-        set_default_stream new_stream new_thread_local_stream new_thread_unsafe_stream clear_streams is_available
-        device_count device_info clear_cache get_active_memory get_cache_memory get_peak_memory reset_peak_memory
+    "../test_evaluation.py": """eval async_eval synchronize stream default_device default_stream set_default_stream
+        new_stream new_thread_local_stream new_thread_unsafe_stream clear_streams""",
+    "../test_memory.py": """clear_cache get_active_memory get_cache_memory get_peak_memory reset_peak_memory
         get_memory_limit set_memory_limit set_cache_limit set_wired_limit get_array_buffer_size""",
-    "test_interface.py": """load save savez savez_compressed save_safetensors printoptions get_printoptions
-        set_printoptions array.__new__ array.__array_namespace__""",
-    "../test_exchange.py": "array.__reduce__ array.__getstate__ array.__setstate__",
+    "../test_devices.py": "set_default_device is_available device_count device_info",
+    "test_interface.py": """load save savez save_safetensors printoptions get_printoptions set_printoptions
+        array.__new__ array.__array_namespace__""",
+    "../test_files.py": "savez_compressed",
     "../test_dlpack.py": "array.__dlpack__ array.__dlpack_device__",
-    "../test_array.py": "array.__hash__ array.__delitem__",
+    "../test_array.py": "array.__hash__ array.__reduce__ array.__getstate__ array.__setstate__",
+    "../test_errors.py": "array.__delitem__",
     "differential/calls.py": "array.at ArrayAt.__getitem__",
 }
 
