@@ -1,12 +1,11 @@
 """The gradients of attention, RoPE, cross entropy and the norms agree with MLX's, and so do their edge cases."""
 
-import re
-
 import mlx.core
 import numpy as np
 import pytest
 import wootz.core
 from oracle.differential.arguments import layers
+from oracle.layer_calls import table
 
 SINGLE = ["float32"]
 
@@ -87,7 +86,7 @@ mx.fast.cross_entropy(mx.array([[1, 2]]), mx.array([0]))
 """
 
 
-@pytest.mark.parametrize("call", re.split("; |\n", EDGES.strip()))
+@pytest.mark.parametrize("call", table(EDGES))
 def test_edges_and_refusals(call):
     def result(mx):
         try:

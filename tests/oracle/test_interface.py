@@ -1,6 +1,5 @@
 """Printing, the facts about dtypes, and what unusual calls give."""
 
-import re
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -9,6 +8,7 @@ import numpy as np
 import pytest
 import wootz.core
 from draws import DTYPES
+from oracle.layer_calls import table
 
 CATEGORIES = [
     "generic",
@@ -46,11 +46,11 @@ def test_dtype_facts():
 
 
 def test_promotion_of_every_pair_of_dtypes_and_scalars(agree):
-    def table(mx, _):
+    def products(mx, _):
         arrays = [mx.ones((), getattr(mx, name)) for name in DTYPES]
         return [a * b for a in arrays for b in [*arrays, True, 2, 0.5, 1j]]
 
-    agree(table, count=1)
+    agree(products, count=1)
 
 
 @pytest.mark.parametrize("precision", [0, 2, 12])
@@ -134,7 +134,7 @@ mx.load("missing.npy"); mx.load("missing.x"); mx.load(3); mx.save("missing/folde
 """
 
 
-@pytest.mark.parametrize("call", re.split("; |\n", CALLS.strip()))
+@pytest.mark.parametrize("call", table(CALLS))
 def test_call(call, tmp_path, monkeypatch):
     def result(mx):
         names = dict(mx=mx, np=np, a=mx.array([1, 2, 3]), f=mx.array([1.0, 2.0]), m=mx.arange(6).reshape(2, 3))

@@ -3,9 +3,9 @@
 import collections
 import importlib
 import inspect
-import re
 
 import pytest
+from oracle.layer_calls import table
 
 Pair = collections.namedtuple("Pair", "x y")
 
@@ -68,25 +68,24 @@ tree_flatten([1], destination=3); tree_map(max, [1, 2], [1]); tree_map(max, {"a"
 """
 
 
-@pytest.mark.parametrize("call", re.split("; |\n", CALLS.strip()))
+@pytest.mark.parametrize("call", table(CALLS))
 def test_call(same, call):
     same(call, **NAMES)
 
 
-@pytest.mark.parametrize("call", re.split("; |\n", REFUSALS.strip()))
+@pytest.mark.parametrize("call", table(REFUSALS))
 def test_refusal(same, call):
     same(call, raises=True, **NAMES)
 
 
-# Sharded layers are not what this compares, and QQLinear is absent.
-ELSEWHERE = re.compile("QQ|shard|average_gradients", re.IGNORECASE)
+NOT_BUILT = ["QQLinear"]
 
 
 def public(owner):
     """The functions and classes that MLX offers in a module, or the members of one of its classes."""
     for name in dir(owner):
         value = getattr(owner, name)
-        is_public = name in ("__init__", "__call__") or not (name.startswith("_") or ELSEWHERE.search(name))
+        is_public = name in ("__init__", "__call__") or not (name.startswith("_") or name in NOT_BUILT)
         home = "mlx" if inspect.isclass(owner) else owner.__name__
         is_own = callable(value) and (getattr(value, "__module__", None) or "").startswith(home)
         if is_public and (is_own or isinstance(value, property)):
@@ -105,7 +104,8 @@ def assert_takes_the_same_calls(ours, theirs, name):
 
 
 @pytest.mark.parametrize(
-    "module", ["nn", "nn.losses", "nn.init", "nn.utils", "optimizers", "optimizers.schedulers", "utils"]
+    "module",
+    ["nn", "nn.layers.distributed", "nn.losses", "nn.init", "nn.utils", "optimizers", "optimizers.schedulers", "utils"],
 )
 def test_every_name_exists_with_its_signature(module):
     ours, theirs = (importlib.import_module(f"{package}.{module}") for package in ("wootz", "mlx"))

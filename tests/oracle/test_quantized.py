@@ -1,10 +1,9 @@
 """Packed weights have MLX's bits, and products and layers with them have its values."""
 
-import re
-
 import numpy as np
 import pytest
 import wootz.core
+from oracle.layer_calls import table
 
 FORMATS = [(size, bits, "affine") for size in (32, 64, 128) for bits in (1, 2, 3, 4, 5, 6, 8)]
 FORMATS += [(32, 4, "mxfp4"), (32, 8, "mxfp8"), (16, 4, "nvfp4")]
@@ -230,6 +229,6 @@ nn.quantize(nn.Sequential(nn.Linear(64, 2)), class_predicate=lambda *_: 1)
 """
 
 
-@pytest.mark.parametrize("call", re.split("; |\n", REFUSALS.strip()))
+@pytest.mark.parametrize("call", table(REFUSALS))
 def test_refusal(same, call):
     same(call, raises=True, w=lambda lib: lib.normal(4, 64), q=lambda lib: lib.mx.quantize(lib.normal(4, 64)))
