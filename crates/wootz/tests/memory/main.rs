@@ -1,7 +1,9 @@
 //! Memory is given back. These tests take turns in a process of their own, as the pools' counts are global.
 
 mod attention;
+mod conv;
 mod exhaustion;
+mod heap;
 mod threads;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -1,6 +1,5 @@
 //! Sixteen threads share arrays, with right results and flat memory. `WOOTZ_TEST_SECONDS` says for how long.
 
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, RwLock};
 use std::time::{Duration, Instant};
@@ -10,7 +9,7 @@ use fastrand::Rng;
 use wootz::DType::F32;
 use wootz::*;
 
-use crate::alone;
+use crate::{alone, heap};
 
 const THREADS: u64 = 16;
 const SLOTS: usize = 8;
@@ -21,38 +20,6 @@ const MODULUS: i32 = 7;
 /// How often memory is looked at, and the fewest steps between two looks.
 const LOOKS: u32 = 10;
 const LEAST_STEPS: usize = 32;
-
-/// The bytes of the heap that are in use.
-static HEAP: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: every call goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller makes the same promise.
-        counted(unsafe { System.alloc(layout) }, layout)
-    }
-
-    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller makes the same promise.
-        counted(unsafe { System.alloc_zeroed(layout) }, layout)
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        HEAP.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: the caller makes the same promise.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-fn counted(pointer: *mut u8, layout: Layout) -> *mut u8 {
-    HEAP.fetch_add(if pointer.is_null() { 0 } else { layout.size() }, Relaxed);
-    pointer
-}
 
 /// A square array, evaluated or not, and what it should hold.
 #[derive(Clone)]
@@ -187,7 +154,7 @@ fn sixteen_threads_share_arrays() -> Result<()> {
         let cached = device.memory_usage()?.cached;
         // The pool's blocks and the remembered plans have bounds of their own, and would hide a slow leak.
         Device::Cpu.clear_cache()?;
-        let (active, heap) = (device.memory_usage()?.active, HEAP.load(Relaxed));
+        let (active, heap) = (device.memory_usage()?.active, heap::used());
         println!(
             "{} steps: {active} bytes in arrays, {cached} cached, {heap} on the heap",
             steps.load(Relaxed)

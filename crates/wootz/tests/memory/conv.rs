@@ -1,38 +1,8 @@
-//! No convolution stores its matrix of windows. This is one test in a process of its own, as its counts are global.
-
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+//! No convolution stores its matrix of windows.
 
 use wootz::*;
 
-/// Counts the heap, which holds the CPU's arrays and any scratch that it keeps outside its pool.
-struct Heap {
-    used: AtomicUsize,
-    peak: AtomicUsize,
-}
-
-#[global_allocator]
-static HEAP: Heap = Heap { used: AtomicUsize::new(0), peak: AtomicUsize::new(0) };
-
-// SAFETY: every request goes to `System` unchanged.
-unsafe impl GlobalAlloc for Heap {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        self.peak.fetch_max(self.used.fetch_add(layout.size(), Relaxed) + layout.size(), Relaxed);
-        // SAFETY: the caller meets the same conditions.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        self.used.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: `block` came from `System`, with this layout.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
-
-fn bytes(array: &Array) -> usize {
-    array.size() * array.dtype().size()
-}
+use crate::{alone, heap};
 
 fn stored(shape: &[usize], dtype: DType) -> Result<Array> {
     ones(shape, dtype)?.contiguous().and_then(|array| array.eval().map(|()| array))
@@ -41,22 +11,23 @@ fn stored(shape: &[usize], dtype: DType) -> Result<Array> {
 /// The most memory that evaluating `result` takes, on the host or the device, beyond the result itself.
 fn scratch(result: &Array) -> Result<usize> {
     let device = Device::current();
-    // The device's peak cannot be reset. But its pool keeps what a kernel gives back, so that is still counted.
+    // The pool keeps what a kernel gives back, so that is still counted.
     let pooled = || device.memory_usage().map(|usage| usage.active + usage.cached);
     device.synchronize()?;
     device.clear_cache()?;
-    let (pooled_before, heap_before) = (pooled()?, HEAP.used.load(Relaxed));
-    HEAP.peak.store(heap_before, Relaxed);
+    let (pooled_before, heap_before) = (pooled()?, heap::used());
+    heap::reset_peak();
     result.eval()?;
     device.synchronize()?;
-    let taken = (pooled()? - pooled_before).max(HEAP.peak.load(Relaxed) - heap_before);
-    Ok(taken.checked_sub(bytes(result)).expect("the result is among what was counted"))
+    let taken = (pooled()? - pooled_before).max(heap::peak() - heap_before);
+    Ok(taken.checked_sub(result.nbytes()).expect("the result is among what was counted"))
 }
 
 #[test]
 fn scratch_stays_under_the_size_of_input_and_output() -> Result<()> {
     /// Ten times a batch of four.
     const BATCH: usize = 40;
+    let _alone = alone();
     let padded = |padding| Conv::default().padding(padding);
     let layers: [(&str, &[usize], &[usize], Conv); 9] = [
         ("aligned", &[56, 56, 64], &[64, 3, 3, 64], padded(1)),
@@ -75,7 +46,7 @@ fn scratch_stays_under_the_size_of_input_and_output() -> Result<()> {
             let layer = |(input, weight): &(Array, Array)| conv_general(input, weight, settings);
             let cotangent = stored(layer(&operands)?.shape(), dtype)?;
             let (output, (of_input, of_weight)) = vjp(layer, &operands, &cotangent)?;
-            let allowed = bytes(&operands.0) + bytes(&output);
+            let allowed = operands.0.nbytes() + output.nbytes();
             for (pass, result) in
                 [("output", output), ("input gradient", of_input), ("weight gradient", of_weight)]
             {
