@@ -96,6 +96,9 @@ fn operand(draw: &mut Draw, op: ScanOp, dtype: DType, shape: &[usize], axes: Ran
     draw.array_of(dtype, shape, &values)
 }
 
+/// How many turns [`dtype_for`] needs to come to every dtype.
+const DTYPE_TURNS: usize = 2 * (DType::ALL.len() - 1);
+
 /// A dtype that `op` takes; half the time one of those that models use.
 fn dtype_for(draw: &mut Draw, op: ScanOp) -> DType {
     let all = dtypes_where(|dtype| match op {
@@ -114,7 +117,7 @@ fn reduction(draw: &mut Draw, op: ReduceOp, prologue: Formula, shape: Shape, axe
 
 /// These reductions of every dtype: long and short, along outer, middle and inner axes.
 pub fn reductions(trial: &mut Trial, ops: &[ReduceOp]) {
-    for (count, size) in [(26 * ops.len(), 12_000), (10, 400_000)] {
+    for (count, size) in [(DTYPE_TURNS * ops.len(), 12_000), (10, 400_000)] {
         trial.cases(count, Standard::Reference, |draw| {
             let op = draw.in_turn(ops);
             let combiner = reference::combiner(op);
@@ -179,11 +182,13 @@ fn prologue(draw: &mut Draw, shape: &[usize]) -> Formula {
     formula
 }
 
-/// Every scan, in both directions, with and without each element in its own total.
+/// Every scan of every dtype, in both directions, with and without each element in its own total.
 pub fn scans(trial: &mut Trial) {
-    for (count, size) in [(60, 8000), (8, 150_000)] {
+    const OPS: [ScanOp; 5] = [ScanOp::Sum, ScanOp::Max, ScanOp::LogAddExp, ScanOp::Prod, ScanOp::Min];
+    // The long ones come first, while it is the turn of `float32`.
+    for (count, size) in [(10, 150_000), (DTYPE_TURNS * OPS.len(), 8000)] {
         trial.cases(count, Standard::Reference, |draw| {
-            let op = draw.in_turn(&[ScanOp::Sum, ScanOp::Max, ScanOp::LogAddExp, ScanOp::Prod, ScanOp::Min]);
+            let op = draw.in_turn(&OPS);
             let (dtype, (shape, axes)) = (dtype_for(draw, op), problem(draw, size, 1));
             let input = operand(draw, op, dtype, &shape, axes.clone());
             let output = draw.contiguous_output(dtype, &shape);
