@@ -209,6 +209,17 @@ fn a_seed_repeats_a_sample() {
 }
 
 #[test]
+fn random_weights_need_only_the_config() {
+    let model = Model::new();
+    fs::remove_file(model.path("model.safetensors")).unwrap();
+    let output = model
+        .generate(&["--random-weights", "--tokens", "1", "--max-tokens", "3", "--ignore-eos"])
+        .output()
+        .unwrap();
+    assert!(output.status.success() && output.stdout.split(|&byte| byte == b',').count() == 3, "{output:?}");
+}
+
+#[test]
 fn a_closed_pipe_ends_it_quietly() {
     let model = Model::new();
     let mut command = model.generate(&["--tokens", "1", "--max-tokens", "99999", "--ignore-eos"]);
