@@ -1,12 +1,15 @@
 """What `test_mlx_lm.py` has its workers do: ordinary uses of `mlx-lm`, which know nothing of wootz."""
 
+import contextlib
+import importlib
 import json
+import pkgutil
 import sys
 
 import mlx.core as mx
 import numpy as np
 from mlx import nn
-from mlx_lm import convert, load, lora, utils
+from mlx_lm import convert, load, lora, models, utils
 from mlx_lm.generate import BatchGenerator, generate_step
 from mlx_lm.models.cache import make_prompt_cache
 
@@ -20,6 +23,15 @@ def package():
 
 def disable_compile():
     mx.disable_compile()
+
+
+def architectures():
+    """Those that can be imported. Some need another package, and one then exits."""
+    found = []
+    for module in pkgutil.iter_modules(models.__path__, "mlx_lm.models."):
+        with contextlib.suppress(ImportError, SystemExit):
+            found.append(importlib.import_module(module.name).__name__)
+    return found
 
 
 def greedy(model, prompt, count, **options):

@@ -78,6 +78,11 @@ def assert_close(ours, theirs, tolerance=1e-4):
     assert np.linalg.norm(ours - theirs) < tolerance * np.linalg.norm(theirs)
 
 
+def test_every_architecture_can_be_imported(workers):
+    ours, theirs = both(workers, "architectures")
+    assert ours == theirs and len(ours) > 100
+
+
 def test_a_real_model_generates_the_same_tokens(workers):
     ours, theirs = both(workers, "story")
     assert ours == theirs and len(ours) == 64

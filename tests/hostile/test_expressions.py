@@ -61,7 +61,7 @@ EXPRESSIONS = [
 # These take no sizes, or change a setting of the process.
 LEFT_OUT = """allow_tf32 set_allow_tf32 enable_compile disable_compile default_device set_default_device
     set_default_stream clear_streams clear_cache get_active_memory get_cache_memory get_peak_memory reset_peak_memory
-    get_memory_limit get_printoptions set_printoptions __delitem__"""
+    get_memory_limit get_printoptions set_printoptions __delitem__ metal_kernel"""
 # How many of a constructor's first arguments may be counts of layers, which are built one by one on request.
 COUNTS_OF_LAYERS = {"Transformer": 4, "TransformerEncoder": 1, "TransformerDecoder": 1}
 

@@ -34,7 +34,7 @@ NOT_OPS = {
         get_memory_limit set_memory_limit set_cache_limit set_wired_limit get_array_buffer_size""",
     "../test_devices.py": "set_default_device is_available device_count device_info",
     "test_interface.py": """load save savez save_safetensors printoptions get_printoptions set_printoptions
-        array.__new__ array.__array_namespace__""",
+        array.__new__ array.__array_namespace__ fast.metal_kernel""",
     "../test_files.py": "savez_compressed",
     "../test_dlpack.py": "array.__dlpack__ array.__dlpack_device__",
     "../test_array.py": "array.__hash__ array.__reduce__ array.__getstate__ array.__setstate__",

@@ -130,6 +130,8 @@ mx.grad(lambda x, i: mx.where(i > 1, x, 0).sum(), (0, 1))(f, a[:2]); mx.grad(lam
 mx.concatenate(m); mx.stack(m, 1); mx.grad(lambda x, y: (x * y).sum(), np.int64(1))(f, 2 * f)
 mx.fast.cross_entropy(mx.array([[mx.inf, 1.0]]), a[:1]); mx.array([complex("inf+1j"), 2]).at[a[:1]].divide(2)
 mx.vmap(lambda x: mx.array(x.item()))(f); mx.vmap(lambda x: (x, f))(a)
+callable(mx.fast.metal_kernel("k", ["x"], ["y"], ""))
+mx.fast.metal_kernel("k", ["x"], ["y"], "")(inputs=[f], output_shapes=[[2]], output_dtypes=[f.dtype], grid=(2, 1, 1), threadgroup=(2, 1, 1))
 mx.load("missing.npy"); mx.load("missing.x"); mx.load(3); mx.save("missing/folder", f); mx.save(3, f)
 """
 

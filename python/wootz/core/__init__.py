@@ -6,7 +6,7 @@ from math import inf as inf
 from math import nan as nan
 from math import pi as pi
 
-from . import _native
+from . import _metal_kernel, _native
 from . import config as config
 from . import cuda as cuda
 from . import metal as metal
@@ -44,6 +44,8 @@ empty_like = _native.zeros_like
 matrix_norm = _native.linalg.norm
 permute_dims = _native.transpose
 pow = _native.power
+
+_native.fast.metal_kernel = _metal_kernel.metal_kernel
 
 
 def _offer_nvrtc_wheels() -> None:

@@ -1,3 +1,4 @@
+from ._metal_kernel import metal_kernel as metal_kernel
 from ._native import _On, array
 
 def rms_norm(x: array, weight: array | None, eps: float, *, stream: _On = None) -> array: ...
