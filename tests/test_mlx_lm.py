@@ -54,9 +54,9 @@ class Worker(ProcessPoolExecutor):
 def workers():
     """One on wootz, and one on MLX."""
     spawn = multiprocessing.get_context("spawn")
-    with pytest.MonkeyPatch.context() as patch, Worker(1, spawn, wootz.alias_mlx) as ours, Worker(1, spawn) as theirs:
-        patch.setenv("MLX_DISABLE_COMPILE", "1")  # or MLX runs a C++ compiler
+    with Worker(1, spawn, wootz.alias_mlx) as ours, Worker(1, spawn) as theirs:
         assert both([ours, theirs], "package") == ["wootz.core", "mlx.core"]
+        theirs("disable_compile")  # or it runs a C++ compiler
         yield ours, theirs
 
 
@@ -76,6 +76,11 @@ def both(workers, task, *arguments, **options):
 def assert_close(ours, theirs, tolerance=1e-4):
     assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
     assert np.linalg.norm(ours - theirs) < tolerance * np.linalg.norm(theirs)
+
+
+def test_every_architecture_can_be_imported(workers):
+    ours, theirs = both(workers, "architectures")
+    assert ours == theirs and len(ours) > 100
 
 
 def test_a_real_model_generates_the_same_tokens(workers):

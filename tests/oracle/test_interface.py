@@ -1,6 +1,5 @@
 """Printing, the facts about dtypes, and what unusual calls give."""
 
-import re
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -9,6 +8,7 @@ import numpy as np
 import pytest
 import wootz.core
 from draws import DTYPES
+from oracle.layer_calls import table
 
 CATEGORIES = [
     "generic",
@@ -46,11 +46,11 @@ def test_dtype_facts():
 
 
 def test_promotion_of_every_pair_of_dtypes_and_scalars(agree):
-    def table(mx, _):
+    def products(mx, _):
         arrays = [mx.ones((), getattr(mx, name)) for name in DTYPES]
         return [a * b for a in arrays for b in [*arrays, True, 2, 0.5, 1j]]
 
-    agree(table, count=1)
+    agree(products, count=1)
 
 
 @pytest.mark.parametrize("precision", [0, 2, 12])
@@ -127,14 +127,16 @@ mx.vmap(lambda x: [x], 0, [None])(f)
 mx.grad(lambda x: (x * x).sum())(a); mx.grad(lambda x: (x[1:] * 1.5 * f).sum())(a); mx.jvp(lambda x: x * x, [a], [a])
 mx.grad(lambda x: m[0][x].sum())(a - 1); mx.grad(lambda x, i: x[mx.stop_gradient(i)], (0, 1))(f, mx.array(1))
 mx.grad(lambda x, i: mx.where(i > 1, x, 0).sum(), (0, 1))(f, a[:2]); mx.grad(lambda x, on: x.sum(), (0, 1))(f, f > 1)
-mx.concatenate(m); mx.stack(m, 1)
+mx.concatenate(m); mx.stack(m, 1); mx.grad(lambda x, y: (x * y).sum(), np.int64(1))(f, 2 * f)
 mx.fast.cross_entropy(mx.array([[mx.inf, 1.0]]), a[:1]); mx.array([complex("inf+1j"), 2]).at[a[:1]].divide(2)
 mx.vmap(lambda x: mx.array(x.item()))(f); mx.vmap(lambda x: (x, f))(a)
+callable(mx.fast.metal_kernel("k", ["x"], ["y"], ""))
+mx.fast.metal_kernel("k", ["x"], ["y"], "")(inputs=[f], output_shapes=[[2]], output_dtypes=[f.dtype], grid=(2, 1, 1), threadgroup=(2, 1, 1))
 mx.load("missing.npy"); mx.load("missing.x"); mx.load(3); mx.save("missing/folder", f); mx.save(3, f)
 """
 
 
-@pytest.mark.parametrize("call", re.split("; |\n", CALLS.strip()))
+@pytest.mark.parametrize("call", table(CALLS))
 def test_call(call, tmp_path, monkeypatch):
     def result(mx):
         names = dict(mx=mx, np=np, a=mx.array([1, 2, 3]), f=mx.array([1.0, 2.0]), m=mx.arange(6).reshape(2, 3))
