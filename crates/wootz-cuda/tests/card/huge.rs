@@ -95,9 +95,11 @@ fn gather_and_sort_reach_every_row() {
             );
         }
 
-        let buffers = [buffers[0].clone(), buffers[2].clone()];
+        let [input, ..] = buffers;
         let kernel = Kernel::Sort(indexing::sort(U8, [rows / 2, 2 * width], false));
         for plan in 0..cuda.plans(&kernel).len() {
+            // Or a plan that wrote nothing would pass by what the last one left.
+            let buffers = [input.clone(), cycle(cuda, U8, COUNT, 7)];
             launch(cuda, &kernel, &buffers, plan);
             for p in probes() {
                 let mut line: Vec<_> = (p - p % (2 * width)..).take(2 * width).map(|q| q % 251).collect();

@@ -87,15 +87,6 @@ fn every_plan_is_exact(cuda: &Cuda, problem: Problem) {
     assert_eq!(faults(cuda, &Kernel::Matmul(matmul), &mut buffers, &want), [""; 0], "{problem:?}");
 }
 
-macro_rules! exact {
-    ($($name:ident: $arch:expr, $problem:expr;)*) => {$(
-        #[test]
-        fn $name() {
-            on_card($arch, |cuda| every_plan_is_exact(cuda, $problem));
-        }
-    )*};
-}
-
 const RAGGED: [usize; 3] = [2600, 2824, 712];
 
 exact! {
@@ -108,6 +99,7 @@ exact! {
     split: NEWEST, Problem::new(BF16, [520, 392, 9000], "nt");
     few_rows: NEWEST, Problem::new(BF16, [27, 20_000, 1000], "nt").then(Ending::BiasRelu);
     one_row: NEWEST, Problem::new(BF16, [1, 1000, 20_000], "nn");
+    three_rows: NEWEST, Problem::new(BF16, [3, 1003, 20_008], "nt").then(Ending::BiasRelu);
     scaled: NEWEST, Problem::new(BF16, RAGGED, "nn").then(Ending::Scaled);
     gelu: NEWEST, Problem::new(BF16, RAGGED, "nt").then(Ending::BiasGelu);
     residual: NEWEST, Problem::new(BF16, RAGGED, "nt").then(Ending::Residual);

@@ -1,5 +1,15 @@
 //! Tests that need a GPU. Without one, each says that it was skipped.
 
+/// A test for each problem, by the `every_plan_is_exact` of the module that lists them.
+macro_rules! exact {
+    ($($name:ident: $arch:expr, $problem:expr;)*) => {$(
+        #[test]
+        fn $name() {
+            crate::on_card($arch, |cuda| every_plan_is_exact(cuda, $problem));
+        }
+    )*};
+}
+
 mod attention;
 #[path = "../common/mod.rs"]
 mod common;

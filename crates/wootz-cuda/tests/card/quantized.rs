@@ -7,10 +7,10 @@ use wootz_cuda::Cuda;
 use wootz_kernel::Backend;
 use wootz_kernel::DType::{BF16, F16, F32};
 
+use crate::NEWEST;
 use crate::common::Problem;
 use crate::common::quantized::Quantized;
 use crate::large::{PERIODS, bytes_of, element, faults};
-use crate::{NEWEST, on_card};
 
 fn every_plan_is_exact(cuda: &Cuda, problem: Quantized) {
     let (packed, bits, group) = (problem.packed(), problem.format.bits, problem.format.group_size);
@@ -58,15 +58,6 @@ fn every_plan_is_exact(cuda: &Cuda, problem: Quantized) {
     let indices = problem.sparse().map_or(vec![0], |sparse| sparse.entry_bytes());
     let mut buffers = [&a, &weights, &want, &indices].map(|bytes| cuda.upload(bytes).unwrap());
     assert_eq!(faults(cuda, &kernel, &mut buffers, &want), [""; 0], "{problem:?}");
-}
-
-macro_rules! exact {
-    ($($name:ident: $arch:expr, $problem:expr;)*) => {$(
-        #[test]
-        fn $name() {
-            on_card($arch, |cuda| every_plan_is_exact(cuda, $problem));
-        }
-    )*};
 }
 
 fn half(sizes: [usize; 3], layout: &str, bits: usize) -> Quantized {

@@ -6,11 +6,11 @@ use wootz_cuda::Cuda;
 use wootz_kernel::Backend;
 use wootz_kernel::DType::{BF16, F16, F32, F64};
 
+use crate::NEWEST;
 use crate::common::Problem;
 use crate::common::sparse::Pattern::{Banded, Causal, Random};
 use crate::common::sparse::{Sparse, Sparsity};
 use crate::large::{PERIODS, bytes_of, element, faults};
-use crate::{NEWEST, on_card};
 
 /// The sums of every row with every column, over each prefix of K.
 struct Dots(Vec<[[i32; PERIODS[1]]; PERIODS[0]]>);
@@ -63,15 +63,6 @@ fn every_plan_is_exact(cuda: &Cuda, sparse: Sparse) {
     assert_eq!(faults(cuda, &sparse.kernel(), &mut buffers, &want), [""; 0], "{sparse:?}");
 }
 
-macro_rules! exact {
-    ($($name:ident: $arch:expr, $sparse:expr;)*) => {$(
-        #[test]
-        fn $name() {
-            on_card($arch, |cuda| every_plan_is_exact(cuda, $sparse));
-        }
-    )*};
-}
-
 const RAGGED: [usize; 3] = [2600, 2824, 712];
 
 fn half(sizes: [usize; 3], layout: &str) -> Problem {
@@ -101,6 +92,7 @@ exact! {
     deep: NEWEST, Sparse::masked(half([200, 264, 9000], "nt"), "b", 64, Random(0.5));
     batched: NEWEST, Sparse::masked(Problem { batch: 40, ..half([500, 520, 64], "nt") }, "o", 64, Causal);
     one_row_along: NEWEST, Sparse::masked(half([1, 1000, 20_008], "nt"), "b", 64, Random(0.25));
+    four_rows_along: NEWEST, Sparse::masked(half([4, 1000, 20_008], "nt"), "ab", 32, Random(0.6)).scaled();
     one_long_row: NEWEST, Sparse::masked(half([1, 72, 40_008], "nn"), "ab", 32, Random(0.6)).scaled();
     float_of_b: NEWEST, Sparse::masked(Problem::new(F32, RAGGED, "nt"), "b", 64, Random(0.25));
     float_of_the_output: NEWEST, Sparse::masked(Problem::new(F32, RAGGED, "nn"), "o", 32, Random(0.25));
