@@ -15,6 +15,9 @@ const METADATA_KEY: &str = "__metadata__";
 
 pub(super) fn read(reader: &mut Take<impl Read>) -> Result<Contents, Fault> {
     let length = elements::read_length(reader, 8)?;
+    if length.to_le_bytes().iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace()) {
+        return Err("it holds text, not arrays: perhaps a Git LFS pointer, or a server's error page".into());
+    }
     let json = elements::read_header(reader, length, LONGEST_HEADER)?;
     // This also checks that the offsets match the shapes, and leave neither gap nor overlap.
     let header: Header = serde_json::from_slice(&json).map_err(|error| format!("bad header: {error}"))?;

@@ -198,6 +198,13 @@ fn bad_safetensors_headers_are_refused() {
 }
 
 #[test]
+fn text_in_place_of_weights_is_named_as_such() {
+    for text in ["version https://git-lfs.github.com/spec/v1\n", "<html>\r\n<title>404</title>"] {
+        assert_refused(read(Format::Safetensors, text.as_bytes()), "holds text");
+    }
+}
+
+#[test]
 fn bad_archives_are_refused() {
     let stored = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
     let member = npy(1, "'|u1'", "False", "(4,)", b"data");
