@@ -12,6 +12,9 @@ import argparse
 import importlib
 import itertools
 import math
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,7 +25,7 @@ GROUP = 64
 ROTATION = {"cuda": ROTATION_BYTES, "cpu": 4 * ROTATION_BYTES}
 
 
-def draw_weights(n, k, bits):
+def draw_weights(n: int, k: int, bits: int) -> tuple[tuple[torch.Tensor, ...], torch.Tensor]:
     """Random codes, scales and biases, and the float32 matrix that they stand for."""
     packed = np.random.default_rng(0).integers(256, size=(n, k * bits // 8), dtype=np.uint8)
     codes = packed if bits == 8 else np.stack([packed & 15, packed >> 4], axis=-1)
@@ -32,18 +35,18 @@ def draw_weights(n, k, bits):
     return (torch.from_numpy(packed.view(np.int32)), scales, biases), weights.reshape(n, k)
 
 
-def seconds(device, calls, synchronize):
+def seconds(device: str, calls: Sequence[Callable[[], object]], synchronize: Callable[[], object]) -> float:
     if device == "cuda":
         return device_seconds(calls, synchronize, rounds=max(24, len(calls)))
     turns = itertools.cycle(calls)
     return wall_seconds(lambda: next(turns)())
 
 
-def race(mx, device, n, k, bits, all_rows):
+def race(mx: ModuleType, device: str, n: int, k: int, bits: int, all_rows: Sequence[int]) -> None:
     packed, weights = draw_weights(n, k, bits)
     weights, packed_bytes = weights.to(device), sum(t.nbytes for t in packed)
 
-    def copies(nbytes):
+    def copies(nbytes: int) -> range:
         return range(min(64, math.ceil(ROTATION[device] / nbytes)))
 
     dense = [weights.bfloat16() for _ in copies(2 * n * k)]
@@ -51,7 +54,7 @@ def race(mx, device, n, k, bits, all_rows):
     sets = [(codes.view(mx.uint32), scales, biases) for codes, scales, biases in sets]
     mx.eval(sets)
 
-    def product(x, packed):
+    def product(x: Any, packed: Sequence[Any]) -> Any:
         return mx.quantized_matmul(x, *packed, transpose=True, group_size=GROUP, bits=bits)
 
     for rows in all_rows:
@@ -74,7 +77,7 @@ def race(mx, device, n, k, bits, all_rows):
         )
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cuda", "cpu"], required=True)
     parser.add_argument("--package", default="wootz")
