@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::ffi::c_int;
 use std::fmt;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use wootz_kernel::{Communicator, ExchangeOp, Result, Site, Transfer};
+use wootz_kernel::{Communicator, ExchangeOp, Result, SetUp, Site, Transfer};
 
-use crate::job::{CHANNEL, Job, MESSAGE};
+use crate::job::{CHANNEL, FORKED, Job, MESSAGE};
 use crate::library::Handle;
 use crate::mpi::{IN_PLACE, NO_STATUS};
 use crate::nccl::{Channel, Nccl};
@@ -15,12 +15,14 @@ use crate::{failure, host, launcher};
 
 /// The group of all processes that the launcher started, or `None` without a launcher. Then no library is opened.
 pub fn world() -> Result<Option<Arc<dyn Communicator>>> {
-    static WORLD: LazyLock<Result<Option<Arc<dyn Communicator>>>> = LazyLock::new(|| {
-        let Some(size) = launcher::job_size()? else { return Ok(None) };
+    static WORLD: SetUp<Result<Arc<dyn Communicator>>> = SetUp::new();
+    static SIZE: SetUp<Result<Option<usize>>> = SetUp::new();
+    let Some(size) = SIZE.get_or_init(launcher::job_size).clone()? else { return Ok(None) };
+    let join = || {
         Job::join(size)?;
-        Job::with(|job| Group::over(job, job.world)).map(Some)
-    });
-    WORLD.clone()
+        Job::with(|job| Group::over(job, job.world))
+    };
+    WORLD.get_unless_cut_short(join).ok_or_else(|| failure(FORKED))?.clone().map(Some)
 }
 
 /// What a member is about to do, in words, padded with zeros.

@@ -55,6 +55,8 @@ pub struct Job {
     failure: Option<Error>,
 }
 
+pub const FORKED: &str = "a forked process is not a member of its parent's groups";
+
 /// The job, and the process that joined it.
 static JOB: OnceLock<(Mutex<Job>, u32)> = OnceLock::new();
 
@@ -82,7 +84,7 @@ impl Job {
     pub fn with<T>(work: impl FnOnce(&mut Job) -> Result<T>) -> Result<T> {
         let (job, process) = JOB.get().expect("a group exists only in a job");
         if *process != process::id() {
-            return Err(failure("a forked process is not a member of its parent's groups"));
+            return Err(failure(FORKED));
         }
         let mut job = job.lock().map_err(|_| failure("an earlier exchange panicked"))?;
         if let Some(error) = &job.failure {

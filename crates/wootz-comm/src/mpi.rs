@@ -2,9 +2,8 @@
 
 use std::ffi::c_int;
 use std::ptr;
-use std::sync::LazyLock;
 
-use wootz_kernel::Result;
+use wootz_kernel::{Result, SetUp};
 
 use crate::failure;
 use crate::library::{Handle, Library, symbols};
@@ -60,9 +59,9 @@ symbols! {
 impl Mpi {
     pub fn open() -> Result<&'static Mpi> {
         const FILE: &str = if cfg!(target_os = "macos") { "libmpi.40.dylib" } else { "libmpi.so.40" };
-        static MPI: LazyLock<Result<Mpi>> =
-            LazyLock::new(|| Mpi::find(&Library::open("Open MPI", "WOOTZ_MPI", FILE)?));
-        MPI.as_ref().map_err(Clone::clone)
+        static MPI: SetUp<Result<Mpi>> = SetUp::new();
+        let open = || Mpi::find(&Library::open("Open MPI", "WOOTZ_MPI", FILE)?);
+        MPI.get_or_init(open).as_ref().map_err(Clone::clone)
     }
 
     /// Starts MPI, unless another library in the process has. Returns whether it did, and a communicator of all

@@ -1,9 +1,8 @@
 //! Transfers between GPUs, by NCCL 2.7 or later.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::sync::LazyLock;
 
-use wootz_kernel::{DType, ExchangeOp, Result, Transfer};
+use wootz_kernel::{DType, ExchangeOp, Result, SetUp, Transfer};
 
 use crate::failure;
 use crate::library::{Handle, Library, symbols};
@@ -44,9 +43,9 @@ pub struct Channel {
 
 impl Nccl {
     pub fn open() -> Result<&'static Nccl> {
-        static NCCL: LazyLock<Result<Nccl>> =
-            LazyLock::new(|| Nccl::find(&Library::open("NCCL", "WOOTZ_NCCL", "libnccl.so.2")?));
-        NCCL.as_ref().map_err(Clone::clone)
+        static NCCL: SetUp<Result<Nccl>> = SetUp::new();
+        let open = || Nccl::find(&Library::open("NCCL", "WOOTZ_NCCL", "libnccl.so.2")?);
+        NCCL.get_or_init(open).as_ref().map_err(Clone::clone)
     }
 
     /// Connects the current GPU to those of `size - 1` other processes. `share` copies rank 0's bytes to all.

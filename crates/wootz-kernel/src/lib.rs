@@ -14,6 +14,7 @@ mod layout;
 pub mod pool;
 mod scalar;
 mod sequence;
+mod set_up;
 mod shape;
 
 pub use backend::{Backend, Buffer, IndexCheck, Limits, Memory, MemoryLimits, MemoryUsage, PendingCheck};
@@ -34,4 +35,5 @@ pub use layout::{Layout, Strides, collapse};
 pub use num_complex::Complex32 as c64;
 pub use scalar::Scalar;
 pub use sequence::{Place, Recording, Sequence};
+pub use set_up::SetUp;
 pub use shape::Shape;

@@ -5,14 +5,13 @@ mod ordering;
 mod waiting;
 
 use std::ffi::{CString, c_int, c_void};
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{mem, ptr};
 
 use cudarc::driver::sys::CUdevice_attribute::*;
 use cudarc::driver::{DriverError, result, sys};
-use wootz_kernel::{Error, Result, Site};
+use wootz_kernel::{Error, Result, SetUp, Site};
 
 use crate::Gpu;
 use crate::launch::{Copies, Grid, TensorMap};
@@ -26,22 +25,26 @@ pub fn is_forked() -> bool {
 
 /// How many CUDA devices this process can use: none without a driver, or after a fork.
 pub fn device_count() -> usize {
-    static COUNT: LazyLock<usize> = LazyLock::new(|| {
+    static COUNT: SetUp<usize> = SetUp::new();
+    let start = || {
+        watch_for_forks();
         // SAFETY: this only tries to open the driver's library, without which every other call panics.
         let present = unsafe { sys::is_culib_present() };
         let count = present.then(|| result::init().and_then(|()| result::device::get_count()));
         count.and_then(Result::ok).unwrap_or(0) as usize
-    });
+    };
+    if is_forked() { 0 } else { *COUNT.get_unless_cut_short(start).unwrap_or(&0) }
+}
+
+fn watch_for_forks() {
     #[cfg(unix)]
     {
-        static WATCH: std::sync::Once = std::sync::Once::new();
         extern "C" fn in_child() {
             FORKED.store(true, Ordering::Relaxed);
         }
         // SAFETY: the handler only stores to an atomic, which a forked child may do.
-        WATCH.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
+        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
     }
-    if is_forked() { 0 } else { *COUNT }
 }
 
 /// A handle that the driver lets any thread use.

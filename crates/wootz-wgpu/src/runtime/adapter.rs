@@ -1,8 +1,7 @@
 //! The machine's adapters, and what each offers.
 
-use std::sync::OnceLock;
-
 use wgpu::{Backend, CooperativeScalarType as Scalar, DeviceType, Features};
+use wootz_kernel::SetUp;
 
 use super::process::{is_forked, spare_children_the_drivers_exit, watch_for_forks};
 use crate::{Cooperative, Gpu};
@@ -16,11 +15,11 @@ pub struct Adapter {
 /// Every adapter: discrete GPUs first, and software last. The first call loads the drivers, and a process that is
 /// forked after it has no adapters.
 pub fn adapters() -> &'static [Adapter] {
-    static ALL: OnceLock<Vec<Adapter>> = OnceLock::new();
+    static ALL: SetUp<Vec<Adapter>> = SetUp::new();
     if is_forked() {
         return &[];
     }
-    ALL.get_or_init(|| {
+    let load = || {
         watch_for_forks();
         let descriptor = wgpu::InstanceDescriptor {
             flags: wgpu::InstanceFlags::empty(),
@@ -43,7 +42,8 @@ pub fn adapters() -> &'static [Adapter] {
             _ => 1,
         });
         all.into_iter().enumerate().map(|(index, inner)| Adapter { index, inner }).collect()
-    })
+    };
+    ALL.get_unless_cut_short(load).map_or(&[], Vec::as_slice)
 }
 
 impl Adapter {

@@ -2,10 +2,12 @@
 
 use std::cell::Cell;
 use std::marker::PhantomData;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
+use wootz_kernel::SetUp;
+
 use super::Device;
+use crate::graph::watch_for_forks;
 use crate::{Error, Result};
 
 const VARIABLE: &str = "WOOTZ_DEVICE";
@@ -44,7 +46,7 @@ impl Device {
     /// The GPUs of one kind, by index: of the kind that is [named](Self::named), else CUDA's if there are any, else
     /// the adapters that are hardware.
     pub fn gpus() -> &'static [Device] {
-        static GPUS: OnceLock<Vec<Device>> = OnceLock::new();
+        static GPUS: SetUp<Vec<Device>> = SetUp::new();
         GPUS.get_or_init(|| match Self::named() {
             Ok(Some(Device::Wgpu(_))) => first(wootz_wgpu::adapters().len(), Device::Wgpu),
             Ok(Some(Device::Cuda(_))) => first(wootz_cuda::device_count(), Device::Cuda),
@@ -58,7 +60,7 @@ impl Device {
     /// The index of the one of the [`gpus`](Self::gpus) that this process prefers. Unless that is named it is 0, but
     /// under `mpirun` a machine's processes take its GPUs in turn.
     pub fn own_gpu() -> u8 {
-        static INDEX: OnceLock<u8> = OnceLock::new();
+        static INDEX: SetUp<u8> = SetUp::new();
         *INDEX.get_or_init(|| match Self::named() {
             Ok(Some(Device::Cuda(index) | Device::Wgpu(index))) => index,
             _ => own_turn(|| Self::gpus().len()),
@@ -68,7 +70,7 @@ impl Device {
     /// The device that the variable `WOOTZ_DEVICE` names, which is read once. If its value is bad, every use of any
     /// device gives this error.
     pub fn named() -> Result<Option<Device>> {
-        static NAMED: OnceLock<Result<Option<Device>>> = OnceLock::new();
+        static NAMED: SetUp<Result<Option<Device>>> = SetUp::new();
         let read = || {
             let Some(name) = std::env::var_os(VARIABLE).filter(|name| !name.is_empty()) else {
                 return Ok(None);
@@ -126,7 +128,7 @@ impl Device {
     }
 
     fn initial() -> Device {
-        static INITIAL: OnceLock<Device> = OnceLock::new();
+        static INITIAL: SetUp<Device> = SetUp::new();
         *INITIAL.get_or_init(|| match Self::named() {
             Ok(None) => Self::working_gpu().unwrap_or(Device::Cpu),
             named => named.ok().flatten().unwrap_or(Device::Cpu),
@@ -134,6 +136,7 @@ impl Device {
     }
 
     fn working_gpu() -> Option<Device> {
+        watch_for_forks(); // a child that is forked during the search must not search again
         let gpu = *Self::gpus().get(usize::from(Self::own_gpu()))?;
         gpu.backend()
             .inspect_err(|error| eprintln!("wootz: using the CPU instead of {error}"))

@@ -4,11 +4,10 @@ mod choice;
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::OnceLock;
 
 use wootz_cpu::Cpu;
 use wootz_cuda::Cuda;
-use wootz_kernel::Backend;
+use wootz_kernel::{Backend, SetUp};
 use wootz_wgpu::Wgpu;
 
 pub use self::choice::DeviceScope;
@@ -80,7 +79,7 @@ impl Device {
 
     /// The back end, opened on first use.
     pub(crate) fn backend(self) -> Result<&'static dyn Backend> {
-        static CPU: OnceLock<Cpu> = OnceLock::new();
+        static CPU: SetUp<Cpu> = SetUp::new();
         watch_for_forks();
         Self::named()?;
         Ok(match self {
@@ -101,15 +100,15 @@ impl Device {
     }
 
     fn open_cuda(index: u8) -> Result<&'static Cuda> {
-        static GPUS: OnceLock<Vec<OnceLock<Result<Cuda>>>> = OnceLock::new();
-        let gpus = GPUS.get_or_init(|| (0..wootz_cuda::device_count()).map(|_| OnceLock::new()).collect());
+        static GPUS: SetUp<Vec<SetUp<Result<Cuda>>>> = SetUp::new();
+        let gpus = GPUS.get_or_init(|| (0..wootz_cuda::device_count()).map(|_| SetUp::new()).collect());
         let absent = || Device::Cuda(index).absent(gpus.len(), "NVIDIA GPUs with a driver");
         let gpu = gpus.get(usize::from(index)).ok_or_else(absent)?;
         gpu.get_or_init(|| Cuda::open(index.into())).as_ref().map_err(Error::clone)
     }
 
     fn open_wgpu(index: u8) -> Result<&'static Wgpu> {
-        static GPUS: OnceLock<Vec<OnceLock<Result<Wgpu>>>> = OnceLock::new();
+        static GPUS: SetUp<Vec<SetUp<Result<Wgpu>>>> = SetUp::new();
         let adapters = wootz_wgpu::adapters();
         let absent = || {
             let forked = "adapters, as it was forked after their drivers had started";
@@ -118,8 +117,7 @@ impl Device {
             Device::Wgpu(index).absent(adapters.len(), kind)
         };
         let adapter = adapters.get(usize::from(index)).ok_or_else(absent)?;
-        let gpu =
-            &GPUS.get_or_init(|| adapters.iter().map(|_| OnceLock::new()).collect())[usize::from(index)];
+        let gpu = &GPUS.get_or_init(|| adapters.iter().map(|_| SetUp::new()).collect())[usize::from(index)];
         gpu.get_or_init(|| Wgpu::open(adapter, Device::Cpu.backend()?)).as_ref().map_err(Error::clone)
     }
 

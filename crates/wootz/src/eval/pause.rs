@@ -4,12 +4,13 @@
 //! anything is evaluated meanwhile, what is left is planned afresh. So the handler may do anything, even evaluate
 //! the same arrays. Otherwise the plan goes on: a new one could not reuse the memory that stored views share.
 
-use std::sync::OnceLock;
 use std::time::{Duration, Instant};
+
+use wootz_kernel::SetUp;
 
 use crate::Result;
 
-static HANDLER: OnceLock<fn() -> Result<()>> = OnceLock::new();
+static HANDLER: SetUp<fn() -> Result<()>> = SetUp::new();
 
 pub(super) const PERIOD: Duration = Duration::from_millis(100);
 /// A pause comes no sooner than this many times what planning took, which it may take again.
@@ -20,7 +21,7 @@ const TIMES_PLANNING: u32 = 50;
 /// An error from it, such as [`Error::Interrupted`](crate::Error::Interrupted), ends the evaluation, and what
 /// was not computed can be evaluated again. A kernel that has started always finishes.
 pub fn set_interrupt_handler(handler: fn() -> Result<()>) {
-    _ = HANDLER.set(handler);
+    HANDLER.get_or_init(|| handler);
 }
 
 pub(super) fn handle_interrupts() -> Result<()> {

@@ -4,7 +4,9 @@
 //! device. With a single lock, a fork handler can leave the child a graph in a known state.
 
 use std::cell::UnsafeCell;
-use std::sync::{Condvar, Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+use wootz_kernel::SetUp;
 
 /// The state behind the lock. There is only one, so a reference to it proves that the lock is held.
 pub(crate) struct Graph {
@@ -36,6 +38,10 @@ impl Graph {
 /// Takes the lock.
 pub(crate) fn lock() -> MutexGuard<'static, Graph> {
     watch_for_forks();
+    lock_unwatched()
+}
+
+fn lock_unwatched() -> MutexGuard<'static, Graph> {
     // Every change under the lock is a single assignment, so a panic leaves nothing half done.
     GRAPH.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -83,10 +89,11 @@ impl<T> Locked<T> {
     }
 }
 
-/// Installs the fork handlers, once.
+/// Installs the fork handlers, once. A child that was forked meanwhile may have them twice, which they allow for.
+#[inline]
 pub(crate) fn watch_for_forks() {
-    static INSTALLED: Once = Once::new();
-    INSTALLED.call_once(|| {
+    static INSTALLED: SetUp<()> = SetUp::new();
+    INSTALLED.get_or_init(|| {
         #[cfg(unix)]
         // SAFETY: the handlers are plain functions, which live as long as the library that registers them.
         unsafe {
@@ -107,7 +114,7 @@ mod fork {
     }
 
     pub(super) extern "C" fn before() {
-        HELD.set(Some(super::lock()));
+        HELD.set(Some(HELD.take().unwrap_or_else(super::lock_unwatched)));
     }
 
     pub(super) extern "C" fn in_parent() {

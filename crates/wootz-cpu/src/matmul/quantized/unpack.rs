@@ -1,7 +1,6 @@
 //! From codes to weights, in their own order.
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
 use bytemuck::cast_slice;
 use wootz_kernel::{DType, Quantization, QuantizationMode, bf16, f16};
@@ -22,13 +21,16 @@ const E2M1: [f32; 16] =
     [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0, -0.0, -0.5, -1.0, -1.5, -2.0, -3.0, -4.0, -6.0];
 
 /// The value of every E4M3 code.
-static E4M3: LazyLock<[f32; 256]> = LazyLock::new(|| {
-    std::array::from_fn(|code| {
+static E4M3: [f32; 256] = {
+    let (mut values, mut code) = ([0.0; 256], 0);
+    while code < values.len() {
         // The bits of a `float16` with the same fields, whose exponent has a bias that is greater by 8.
         let half = f16::from_bits((((code & 0x80) << 8) | ((code & 0x7f) << 7)) as u16);
-        if code & 0x7f == 0x7f { f32::NAN } else { half.to_f32() * 256.0 }
-    })
-});
+        values[code] = if code & 0x7f == 0x7f { f32::NAN } else { half.to_f32_const() * 256.0 };
+        code += 1;
+    }
+    values
+};
 
 impl PackedMatrix<'_> {
     /// Writes a part into dense rows of `float32`; or of `pairs` of `bfloat16`, if the format [`is_vectorised`].
@@ -142,7 +144,7 @@ impl PackedMatrix<'_> {
         let Quantization { mode, group_size, bits } = self.format;
         let (values, count): (&[f32], _) = match mode {
             QuantizationMode::Affine => (&INTEGERS, 1 << bits),
-            QuantizationMode::Mxfp8 => (&*E4M3, 256),
+            QuantizationMode::Mxfp8 => (&E4M3, 256),
             QuantizationMode::Mxfp4 | QuantizationMode::Nvfp4 => (&E2M1, 16),
         };
         let (values, unit) = (&values[..count], UNIT.min(group_size));
