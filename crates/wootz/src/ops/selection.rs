@@ -1,5 +1,6 @@
 //! Which elements of a table some index arrays select: the part that gathers and scatters share.
 
+use bytemuck::Pod;
 use smallvec::SmallVec;
 use wootz_kernel::{Bounds, Indices, Layout, View};
 
@@ -42,6 +43,9 @@ impl Picker {
     pub(super) fn check_if_known(&self, table: &[usize]) -> Result<()> {
         let Picker { ref indices, axis, window } = *self;
         if indices.size() > 0 && indices.stored().is_some_and(|stored| stored.storage.is_on_host()) {
+            if window == 1 && plainly_fit(indices, table[axis])? {
+                return Ok(());
+            }
             let _on_host = Device::Cpu.scope();
             for extreme in [indices.max(..)?, indices.min(..)?] {
                 let Scalar::Int(index) = extreme.to_scalar()? else { unreachable!("indices are integers") };
@@ -50,6 +54,23 @@ impl Picker {
         }
         Ok(())
     }
+}
+
+/// Whether one pass shows that all `indices` name a place among `length`. It spares most of them two evaluations.
+fn plainly_fit(indices: &Array, length: usize) -> Result<bool> {
+    fn all_within<T: Pod + Ord>(bytes: &[u8], least: T, end: T) -> bool {
+        // No early exit, so that it is vectorised.
+        let all = |indices: &[T]| indices.iter().fold(true, |all, &i| all & (least <= i) & (i < end));
+        bytemuck::try_cast_slice(bytes).is_ok_and(all)
+    }
+    let view = indices.host_view()?;
+    let dense = view.runs().next().filter(|run| run.len() == indices.nbytes());
+    Ok(dense.is_some_and(|bytes| match indices.dtype() {
+        DType::U32 => all_within(bytes, 0, length as u32),
+        DType::I32 => all_within(bytes, -(length as i32), length as i32),
+        DType::I64 => all_within(bytes, -(length as i64), length as i64),
+        _ => false,
+    }))
 }
 
 impl Selection {
@@ -229,4 +250,27 @@ pub(super) fn varying_axes(indices: &[Indices]) -> usize {
         indices.values.layout.axes().rposition(|(length, stride)| length > 1 && stride != 0)
     };
     indices.iter().filter_map(last_varying).max().map_or(0, |axis| axis + 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_assignment_refuses_known_indices_just_outside_the_axis() -> Result<()> {
+        let table = zeros(&[5], DType::F32)?;
+        for dtype in [DType::I8, DType::I32, DType::U32, DType::I64] {
+            for index in -6..=5 {
+                let mut indices = [0; 40];
+                indices[37] = index;
+                let on_host = Device::Cpu.scope();
+                let indices = Array::from_slice(&indices, &[40])?.astype(dtype)?;
+                indices.eval()?;
+                drop(on_host);
+                let fits = (if dtype == DType::U32 { 0 } else { -5 }..5).contains(&index);
+                assert_eq!(table.at(indices).set(1).is_ok(), fits, "{index} as {dtype}");
+            }
+        }
+        Ok(())
+    }
 }
