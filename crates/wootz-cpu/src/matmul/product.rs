@@ -51,8 +51,8 @@ impl<'a> Factor<'a> {
 /// A task, with the matrices of the left side and of the right.
 pub type Job<'a> = (Task, [Factor<'a>; 2]);
 
-/// Computes a job, with its masks, in some scratch memory.
-type MainLoop<'l> = dyn Fn(Job, Option<Pattern>, &mut [u8]) + Sync + 'l;
+/// Computes a job, with its masks, in some scratch memory. A small product would notice each copy of a job.
+type MainLoop<'l> = dyn Fn(&Job, Option<Pattern>, &mut [u8]) + Sync + 'l;
 
 /// A product, as its plan has turned it.
 pub struct Product<'a> {
@@ -100,21 +100,21 @@ impl<'a> Product<'a> {
     /// The matrices from which a result comes.
     pub fn sides(&self, result: usize) -> [Factor<'a>; 2] {
         let Problem { depth, sides, batch, .. } = &self.problem;
-        [0, 1].map(|side| match &self.operands[side] {
+        let factor = |side: usize| match &self.operands[side] {
             // SAFETY: a side's lines and depth are the axes that its array left out.
             Some(firsts) => Factor::Dense(unsafe {
                 firsts.matrix_at(result % batch, [sides[side].lines, *depth], sides[side].strides)
             }),
             None => Factor::Packed(self.weights.as_ref().expect("it is packed").matrix_at(result % batch)),
-        })
+        };
+        [factor(0), factor(1)]
     }
 
     /// Runs the plan's own tasks.
     pub fn run_all(&self) -> Result<()> {
         self.run(None, self.plan.tasks(&self.problem), &|index| {
             let task = self.task(index);
-            let sides = self.sides(task.result);
-            (task, sides)
+            (task.clone(), self.sides(task.result))
         })
     }
 
@@ -160,9 +160,9 @@ impl<'a> Product<'a> {
     ) -> Result<()> {
         let simd = self.launch.simd;
         let for_each_job = |bytes, body: &MainLoop| {
-            self.launch.for_each(count, bytes, &|index, scratch| match job(index) {
+            self.launch.for_each(count, bytes, &|index, scratch| match &job(index) {
                 // SAFETY: tasks are disjoint.
-                (task, _) if task.depth.is_empty() => unsafe { sink.clear(&task, scratch) },
+                (task, _) if task.depth.is_empty() => unsafe { sink.clear(task, scratch) },
                 job => {
                     let pattern = masks.map(|masks| masks.pattern(job.0.result % self.problem.batch));
                     body(job, pattern, scratch);
@@ -172,22 +172,23 @@ impl<'a> Product<'a> {
         let Method::Tiles { pack, pairs } = self.plan.method else {
             let streamed = Streamed::new(simd, sink, &self.plan, self.problem.format());
             return for_each_job(streamed.scratch(), &|(task, sides), pattern, scratch| {
-                streamed.run(&task, sides, pattern, scratch);
+                streamed.run(task, sides, pattern, scratch);
             });
         };
         let tiled = Tiled::new(simd, sink, &self.plan, pack, pairs, masks.map(|masks| masks.block));
         let parts = [tiled.scratch(), if self.weights.is_some() { Unpacking::STAGE } else { 0 }];
-        for_each_job(scratch_bytes(&parts), &|(mut task, sides), pattern, scratch| {
+        for_each_job(scratch_bytes(&parts), &|(task, [left, right]), pattern, scratch| {
             let [scratch, mut stage] = carve(scratch, parts);
-            let loaders = sides.map(|side| match side {
-                Factor::Dense(matrix) if pairs => AnyLoader::Paired(Paired(Strided(simd, matrix))),
-                Factor::Dense(matrix) => AnyLoader::Strided(Strided(simd, matrix)),
+            let mut loader = |side| match side {
+                &Factor::Dense(matrix) if pairs => AnyLoader::Paired(Paired(Strided(simd, matrix))),
+                &Factor::Dense(matrix) => AnyLoader::Strided(Strided(simd, matrix)),
                 Factor::Packed(weights) => {
                     let stage = RefCell::new(std::mem::take(&mut stage));
                     AnyLoader::Unpacking(Unpacking { simd, weights, pairs, stage })
                 }
-            });
-            let loaders = loaders.each_ref().map(AnyLoader::get);
+            };
+            let (left, right) = (loader(left), loader(right));
+            let (loaders, mut task) = ([left.get(), right.get()], task.clone());
             if pairs {
                 task.depth = task.depth.start / 2..task.depth.end.div_ceil(2);
             }

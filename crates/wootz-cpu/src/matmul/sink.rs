@@ -42,8 +42,8 @@ pub struct Sink<'a> {
     shape: [usize; 2],
     /// The first output, if its rows are dense. They are if there is no epilogue.
     results: Option<Results<'a>>,
-    /// Scaling, the addend, rounding and the formula.
-    epilogue: Option<Program<'a>>,
+    /// Scaling, the addend, rounding and the formula. It is boxed, as moving its bulk would slow a small product that has none.
+    epilogue: Option<Box<Program<'a>>>,
     /// The dtype of the sums.
     pub dtype: DType,
     /// The bytes of scratch memory that [`finish`](Self::finish) needs.
@@ -58,8 +58,9 @@ impl<'a> Sink<'a> {
         if !sink.can_skip(&matmul.epilogue, problem.dtype) || matmul.alpha != 1.0 || matmul.addend.is_some() {
             let last = matmul.a.layout.rank() - 1;
             let place = if swapped { problem.batch_axes } else { last };
-            let program =
-                sink.epilogue.insert(Program::new(launch, (0..place).chain([last]).chain(place..last)));
+            let program = sink
+                .epilogue
+                .insert(Box::new(Program::new(launch, (0..place).chain([last]).chain(place..last))));
             add_epilogue(program, matmul);
             sink.scratch = program.seal(BLOCK.min(sink.shape[0] * sink.shape[1]), None);
         }
@@ -72,7 +73,7 @@ impl<'a> Sink<'a> {
         let results = Results::of(launch, &outputs[0], shape, 0, false);
         let mut sink = Sink::plain(launch, shape, dtype.widened(), results);
         if !sink.can_skip(epilogue, dtype) {
-            let program = sink.epilogue.insert(Program::new(launch, 0..2));
+            let program = sink.epilogue.insert(Box::new(Program::new(launch, 0..2)));
             let sums = program.given(sink.dtype);
             let product = program.cast(sums, dtype);
             let results = program.formula(epilogue, Some(product));

@@ -44,7 +44,13 @@ impl<'a, 's> Streamed<'a, 's> {
     }
 
     /// Computes a task.
-    pub fn run(&self, task: &Task, [left, right]: [Factor; 2], pattern: Option<Pattern>, scratch: &mut [u8]) {
+    pub fn run(
+        &self,
+        task: &Task,
+        [left, right]: &[Factor; 2],
+        pattern: Option<Pattern>,
+        scratch: &mut [u8],
+    ) {
         let [left_buffer, spare, sums, latest, registers] = carve(scratch, self.parts);
         let shape = [task.rows.len(), task.columns.len()];
         let bytes = shape[0] * shape[1] * size_of::<f32>();
@@ -64,7 +70,7 @@ impl<'a, 's> Streamed<'a, 's> {
             }
             let part = Task { depth: depth.clone(), ..task.clone() };
             match (pattern, right) {
-                (_, Factor::Packed(w)) => stream(self.simd, x, w, [part.columns, part.depth], out, spare),
+                (_, Factor::Packed(w)) => stream(self.simd, x, *w, [part.columns, part.depth], out, spare),
                 (Some(pattern), _) if method == Method::Dots => {
                     self.masked_dots(pattern, &part, [x, w()], spare, out)
                 }

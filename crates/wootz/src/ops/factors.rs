@@ -32,12 +32,15 @@ pub(super) fn split_batch(shape: &[usize]) -> (Shape, [usize; 2]) {
 
 /// The shape of the product of matrices of shapes `left` and `right`, whose batch axes broadcast.
 pub(super) fn product_shape(op: &'static str, left: &[usize], right: &[usize]) -> Result<Shape> {
-    let ((of_left, [m, _]), (of_right, [_, n])) = (split_batch(left), split_batch(right));
-    let batch = of_left.broadcast(&of_right).ok_or_else(|| {
+    let ([of_left @ .., m, _], [of_right @ .., _, n]) = (left, right) else {
+        unreachable!("matrices have two axes")
+    };
+    let mut shape = Shape::from(of_left).broadcast(of_right).ok_or_else(|| {
         let (a, b) = (Shape::from(left), Shape::from(right));
         Error::invalid(op, format!("the batch axes of shapes {a} and {b} cannot be broadcast together"))
     })?;
-    let shape = batch.followed_by(&[m, n]);
+    shape.push(*m);
+    shape.push(*n);
     Spec::check_limits(op, &shape).map(|()| shape)
 }
 

@@ -77,6 +77,13 @@ impl Hash for Matmul {
     }
 }
 
+/// Whether `a` and `b` can be a [`Matmul`]'s inputs. Working that out from their shapes takes as long as a small product.
+fn fit_as_they_are(a: &Array, b: &Array) -> bool {
+    let sums_agree =
+        matches!((a.shape(), b.shape()), ([.., _, k @ 1..=usize::MAX], [.., rows, _]) if k == rows);
+    sums_agree && a.ndim() == b.ndim() && a.dtype() == b.dtype()
+}
+
 impl Matmul {
     /// Promotes, turns vectors into matrices, and deals with empty sums.
     fn of(self, a: &Array, b: &Array, c: Option<&Array>) -> Result<Array> {
@@ -85,6 +92,10 @@ impl Matmul {
         if dtype == DType::Bool || (c.is_some() && !dtype.is_inexact()) {
             let needed = if c.is_some() { "floating-point numbers" } else { "numbers" };
             return Err(Error::DType { op, found: dtype, needed });
+        }
+        let product = Matmul { by_columns: [a, b].map(Array::lies_by_columns), ..self };
+        if c.is_none() && fit_as_they_are(a, b) {
+            return Array::apply(product, [a.clone(), b.clone()]);
         }
         let [left, right] = matrix_shapes(op, a, b)?;
         let matrices = product_shape(op, &left, &right)?;
@@ -98,8 +109,7 @@ impl Matmul {
         }
         let c = c.map(|c| c.reshape(&matrices)).transpose()?;
         let operands = [a.astype(dtype)?.reshape(&left)?, b.astype(dtype)?.reshape(&right)?];
-        let by_columns = [a, b].map(Array::lies_by_columns);
-        Array::apply(Matmul { by_columns, ..self }, operands.into_iter().chain(c))?.reshape(&shape)
+        Array::apply(product, operands.into_iter().chain(c))?.reshape(&shape)
     }
 
     /// `alpha · (x × y)`, summed over the batch axes that `like` does not have. Those join the inner axis, so

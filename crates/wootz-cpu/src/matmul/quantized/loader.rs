@@ -19,7 +19,7 @@ pub struct Unpacking<'a> {
     /// The instruction set.
     pub simd: AnySimd,
     /// The operand.
-    pub weights: PackedMatrix<'a>,
+    pub weights: &'a PackedMatrix<'a>,
     /// Whether a step is two `k`, rounded to `bfloat16`.
     pub pairs: bool,
     /// Scratch memory of [`Self::STAGE`] bytes.
