@@ -14,6 +14,11 @@ pub struct Core {
     pub has_quick_pairs: bool,
 }
 
+/// Whether an output of this many bytes is too large to be worth keeping in a third-level cache.
+pub fn crowds_out(bytes: f64, shared_cache: Option<usize>) -> bool {
+    shared_cache.is_some_and(|cache| 2.0 * bytes > cache as f64)
+}
+
 impl Core {
     /// Asks the processor.
     #[cfg(target_arch = "x86_64")]
@@ -38,5 +43,27 @@ impl Core {
     #[cfg(not(target_arch = "x86_64"))]
     pub fn detect() -> Core {
         Core { cache: USUAL_CACHE, shared_cache: None, has_quick_pairs: false }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use wootz_conformance::checks::{NN, SINGLE_PRECISION, layers, products};
+    use wootz_conformance::{Backend, Trial};
+    use wootz_kernel::DType;
+
+    use super::Core;
+    use crate::{Cpu, Isa};
+
+    #[test]
+    fn outputs_that_go_past_the_caches_are_right() {
+        let cpus = Isa::available().into_iter().map(|isa| Cpu::with(isa, 3).unwrap());
+        let cpus =
+            Vec::from_iter(cpus.map(|cpu| Cpu { core: Core { shared_cache: Some(0), ..cpu.core }, ..cpu }));
+        let backends = cpus.iter().map(|cpu| cpu as &dyn Backend).collect();
+        Trial::test("streamed", backends, |trial| {
+            layers(trial, SINGLE_PRECISION);
+            products(trial, &[DType::F32], &[NN]);
+        });
     }
 }

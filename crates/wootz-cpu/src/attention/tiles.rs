@@ -8,7 +8,7 @@ use super::operands::{Operands, bytes_for, carved, matrix, matrix_mut};
 use super::panel::{PANEL, Panel, keys_of, within};
 use super::softmax::Real;
 use crate::data::{Matrix, copy};
-use crate::matmul::{Call, Live, Microkernel, line_pitch, microkernel};
+use crate::matmul::{Call, Live, Microkernel, Update, line_pitch, microkernel};
 use crate::runtime::chunks;
 
 /// The keys of a block. Its scores for one panel fill half the first-level cache.
@@ -47,15 +47,17 @@ impl<'a, T: Real> Tiles<'a, T> {
         for columns in chunks(0..columns, width) {
             let right = right.part(0..depth, columns.clone()).transposed();
             for rows in chunks(0..rows, tile.rows) {
-                self.microkernel.multiply(&mut Call {
+                let call = &mut Call {
                     left: left.part(rows.clone(), 0..depth),
                     right,
                     live: Live::ALL,
                     sums: sums.part_mut(rows, columns.clone()),
-                    accumulate,
+                    update: if accumulate { Update::Add } else { Update::Set },
                     next_left: None,
                     destination: None,
-                });
+                };
+                // SAFETY: nothing is streamed.
+                unsafe { self.microkernel.multiply(call) };
             }
         }
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use wootz_kernel::{Conv, Result};
 
 use super::grid::{Grid, points, runs};
-use super::microkernel::{Microkernel, Rows, Update, microkernel, widening_pairs};
+use super::microkernel::{Microkernel, Rows, microkernel, widening_pairs};
 use super::panels::{Panels, Product};
 use super::patch::{Filters, Patch, Source};
 use super::phase::{Partition, Phase};
@@ -14,7 +14,7 @@ use super::problem::Problem;
 use super::upcoming::{Upcoming, shares};
 use super::winograd::Winograd;
 use crate::data::{Along, Matrix, MatrixMut, Tensor};
-use crate::matmul::{LeastExponent, Loader, Paired, Sink, Strided, Task};
+use crate::matmul::{LeastExponent, Loader, Paired, Sink, Strided, Task, Update};
 use crate::runtime::{Launch, carve, chunks, scratch_bytes};
 use crate::simd::{AnySimd, MAX_LANES, Simd, fence_streams, with_simd};
 
@@ -342,22 +342,4 @@ fn add_lanes<S: Simd>(simd: S, count: usize, values: &mut [f32]) {
             }
         },
     );
-}
-
-#[cfg(test)]
-mod tests {
-    use wootz_conformance::checks::{SINGLE_PRECISION, layers};
-    use wootz_conformance::{Backend, Trial};
-
-    use crate::host::Core;
-    use crate::{Cpu, Isa};
-
-    #[test]
-    fn outputs_that_go_past_the_caches_are_right() {
-        let cpus = Isa::available().into_iter().map(|isa| Cpu::with(isa, 3).unwrap());
-        let cpus =
-            Vec::from_iter(cpus.map(|cpu| Cpu { core: Core { shared_cache: Some(0), ..cpu.core }, ..cpu }));
-        let backends = cpus.iter().map(|cpu| cpu as &dyn Backend).collect();
-        Trial::test("streamed", backends, |trial| layers(trial, SINGLE_PRECISION));
-    }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use wootz_kernel::{Memory, Result, WeightGradient};
 
 use super::grid::{points, runs};
-use super::microkernel::{Microkernel, Rows, Update, microkernel};
+use super::microkernel::{Microkernel, Rows, microkernel};
 use super::panels::{Panels, Product};
 use super::patch::{Filters, Patch, Source};
 use super::phase::{Partition, Phase};
@@ -13,7 +13,7 @@ use super::plan::{Method, Plan};
 use super::problem::Problem;
 use super::upcoming::Upcoming;
 use crate::data::{Along, Matrix, MatrixMut, Tensor, copy};
-use crate::matmul::{Sink, Task};
+use crate::matmul::{Sink, Task, Update};
 use crate::runtime::{Launch, carve, chunks, scratch_bytes};
 use crate::simd::AnySimd;
 

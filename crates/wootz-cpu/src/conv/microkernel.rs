@@ -7,8 +7,8 @@ use std::sync::atomic::{Ordering, compiler_fence};
 use bytemuck::Pod;
 use wootz_kernel::DType;
 
-use super::upcoming::LINE;
 use crate::data::Matrix;
+use crate::matmul::Update;
 use crate::runtime::chunks;
 use crate::simd::{AnySimd, Lanes, Plain, prefetch, with_simd};
 
@@ -68,17 +68,6 @@ impl<'a> Rows<'a> {
     pub fn columns(self, columns: Range<usize>) -> Self {
         Rows { matrix: self.matrix.part(0..self.matrix.shape()[0], columns), ..self }
     }
-}
-
-/// What becomes of some sums. Only [`Add`](Self::Add) reads them.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Update {
-    /// They become the product.
-    Set,
-    /// The same, past the caches where whole lines are written.
-    Stream,
-    /// The product is added to them.
-    Add,
 }
 
 /// `sums[line, column] = Σ left[lines[line] + steps[step]] · right[step · pitch + column]`.
@@ -198,22 +187,21 @@ unsafe fn multiply_lines<L: Lanes, const LANEWISE: bool, const VECTORS: usize>(l
             let stretches = places.len().div_ceil(height) * call.steps.len().div_ceil(STRETCH).max(1);
             let upcoming = &mut call.upcoming.chunks(call.upcoming.len().div_ceil(stretches).max(1));
             let width = VECTORS * size_of::<L::Vector>();
-            let has_whole_lines = [
-                sums.address::<u8>(0, 0).addr(),
-                sums.strides()[0].unsigned_abs() * size,
-                sums.shape()[1] * size,
-            ]
-            .iter()
-            .all(|bytes| bytes.is_multiple_of(LINE));
-            let update =
-                if call.update == Update::Stream && !has_whole_lines { Update::Set } else { call.update };
+            let update = if call.update == Update::Stream && !sums.has_whole_lines() {
+                Update::Set
+            } else {
+                call.update
+            };
             let destination = call
                 .destination
                 .filter(|_| update != Update::Stream)
-                .map(|rows| (rows.places, rows.matrix.row_prefetcher(width)));
+                .map(|rows| (rows.places, rows.matrix.row_starts()));
             for rows in chunks(0..places.len(), height) {
-                if let Some((places, prefetch_row)) = &destination {
-                    places[rows.clone()].iter().take(height).for_each(|&place| prefetch_row(place as usize));
+                if let Some((places, starts)) = &destination {
+                    places[rows.clone()]
+                        .iter()
+                        .take(height)
+                        .for_each(|&place| starts.prefetch(place as usize, width));
                 }
                 let tables = [&call.lines[rows.clone()], &places[rows.clone()]];
                 // SAFETY: the assertions above, and the caller's promise. The same call twice, so that each

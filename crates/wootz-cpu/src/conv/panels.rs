@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use wootz_kernel::DType;
 
-use super::microkernel::{Call, Microkernel, Rows, Update};
+use super::microkernel::{Call, Microkernel, Rows};
 use super::plan::{Method, Plan};
 use super::upcoming::shares;
 use crate::data::{Matrix, MatrixMut};
-use crate::matmul::line_pitch;
+use crate::matmul::{Update, line_pitch};
 use crate::runtime::chunks;
 
 /// A matrix of steps by lanes, cut into panels that follow each other.

@@ -11,6 +11,7 @@ use super::microkernel::Tiles;
 use super::patch::Patch;
 use super::problem::{Machine, Problem};
 use super::winograd::{self, POINTS, Winograd};
+use crate::host::crowds_out;
 use crate::matmul::cut;
 
 /// The most steps that are summed in one run, which bounds the rounding error.
@@ -131,8 +132,7 @@ impl Plan {
             problem.shape.pixels() as f64 * (problem.shape.groups * problem.shape.filters * size) as f64;
         let is_written_once =
             !problem.is_gradient && !plan.is_winograd() && plan.blocks(problem).count() == 1;
-        plan.streams =
-            is_written_once && machine.shared_cache.is_some_and(|cache| 2.0 * output > cache as f64);
+        plan.streams = is_written_once && crowds_out(output, machine.shared_cache);
         plan
     }
 

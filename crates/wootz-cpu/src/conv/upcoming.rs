@@ -3,7 +3,7 @@
 use crate::data::Matrix;
 
 /// The bytes of a cache line.
-pub const LINE: usize = 64;
+const LINE: usize = 64;
 
 /// An address in each cache line of some matrices.
 #[derive(Default)]

@@ -151,15 +151,17 @@ impl<'a> Matrix<'a> {
         }
     }
 
-    /// As [`prefetch_row`](Self::prefetch_row) for the first `bytes` of a row, which as a constant needs no loop.
+    /// Where its rows start.
     #[inline(always)]
-    pub fn row_prefetcher(&self, bytes: usize) -> impl Fn(usize) + use<> {
-        let (start, pitch) = (self.start, self.strides[0] * self.dtype.size() as isize);
-        #[inline(always)]
-        move |row| {
-            let first = start.wrapping_offset(row as isize * pitch);
-            (0..bytes.div_ceil(64)).for_each(|line| prefetch::<2>(first.wrapping_add(64 * line)));
-        }
+    pub fn row_starts(&self) -> RowStarts {
+        RowStarts { first: self.start, pitch: self.strides[0] * self.dtype.size() as isize }
+    }
+
+    /// Whether its rows, which must be dense, start and end with cache lines.
+    #[inline(always)]
+    pub fn has_whole_lines(&self) -> bool {
+        let RowStarts { first, pitch } = self.row_starts();
+        (first.addr() | pitch.unsigned_abs() | (self.shape[1] * self.dtype.size())).is_multiple_of(64)
     }
 
     /// One row, which must be dense.
@@ -176,6 +178,25 @@ impl<'a> Matrix<'a> {
         assert!(size_of::<T>() == self.dtype.size() && row < self.shape[0] && column < self.shape[1]);
         // SAFETY: the checks show that this is an element of the matrix, and any bits are a `T`.
         unsafe { *self.address(row, column) }
+    }
+}
+
+/// The addresses of a matrix's rows, for prefetching.
+///
+/// It is whole words. A byte that was just stored may be loaded with its padding, and such a load waits for every
+/// store before it, as those of a microkernel's last tile.
+#[derive(Clone, Copy)]
+pub struct RowStarts {
+    first: *const u8,
+    pitch: isize,
+}
+
+impl RowStarts {
+    /// As [`Matrix::prefetch_row`] for the first `bytes` of a row, which as a constant needs no loop.
+    #[inline(always)]
+    pub fn prefetch(self, row: usize, bytes: usize) {
+        let first = self.first.wrapping_offset(row as isize * self.pitch);
+        (0..bytes.div_ceil(64)).for_each(|line| prefetch::<2>(first.wrapping_add(64 * line)));
     }
 }
 

@@ -7,5 +7,5 @@ mod tensor;
 
 pub use array::{ACROSS, Array, Block, Walk};
 pub use copy::copy;
-pub use matrix::{Matrix, MatrixMut};
+pub use matrix::{Matrix, MatrixMut, RowStarts};
 pub use tensor::{Along, Tensor};

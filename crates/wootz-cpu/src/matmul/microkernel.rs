@@ -3,7 +3,7 @@
 use wootz_kernel::DType;
 
 use super::live::Live;
-use crate::data::{Matrix, MatrixMut};
+use crate::data::{Matrix, MatrixMut, RowStarts};
 use crate::number::with_number;
 use crate::simd::{AnySimd, Baseline, Complex, Lanes, Plain, Simd, prefetch, with_simd};
 
@@ -42,6 +42,17 @@ impl Tile {
     }
 }
 
+/// What becomes of some sums. Only [`Add`](Self::Add) reads them.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Update {
+    /// They become the product.
+    Set,
+    /// The same, past the caches where whole lines are written.
+    Stream,
+    /// The product is added to them.
+    Add,
+}
+
 /// `sums = left × rightᵀ`, over the live steps of two panels.
 pub struct Call<'a> {
     /// A line for each row of `sums`, with any strides.
@@ -52,12 +63,12 @@ pub struct Call<'a> {
     pub live: Live,
     /// With dense rows.
     pub sums: MatrixMut<'a>,
-    /// Whether to add the product to what `sums` holds. If not, that is never read.
-    pub accumulate: bool,
+    /// How the product gets into them.
+    pub update: Update,
     /// The panel that comes after `left`, of which a share is fetched meanwhile. Only a hint.
     pub next_left: Option<Share>,
     /// Where an epilogue will write the tile, which is fetched meanwhile. Only a hint.
-    pub destination: Option<Matrix<'a>>,
+    pub destination: Option<RowStarts>,
 }
 
 /// One call's part in fetching a left panel. All in one call would come faster than memory delivers.
@@ -78,7 +89,11 @@ pub trait Microkernel: Sync {
 
     /// Every element is summed from zero in the order of the steps, whatever its place in the tile and the
     /// size of the tile.
-    fn multiply(&self, call: &mut Call);
+    ///
+    /// # Safety
+    ///
+    /// Sums that are streamed are not used until this thread has called [`fence_streams`](crate::simd::fence_streams).
+    unsafe fn multiply(&self, call: &mut Call);
 }
 
 /// The microkernel for sums of `dtype`; or, given `pairs`, the one that multiplies pairs of `bfloat16`.
@@ -119,18 +134,20 @@ impl<L: Lanes> Microkernel for L {
         Tile { rows: L::TILE_ROWS, vectors: L::TILE_VECTORS, lanes: L::LANES }
     }
 
-    fn multiply(&self, call: &mut Call) {
-        match call.live == Live::ALL {
-            true => choose_tile::<L, true>(*self, call),
-            false => choose_tile::<L, false>(*self, call),
-        }
+    unsafe fn multiply(&self, call: &mut Call) {
+        let shape = call.sums.view().shape();
+        let multiply = match call.live == Live::ALL {
+            true => choose_tile::<L, true>(shape),
+            false => choose_tile::<L, false>(shape),
+        };
+        // SAFETY: the caller's promise.
+        unsafe { multiply(*self, call) };
     }
 }
 
 /// A dense product is `WHOLE`, and gets loops of its own that keep no account of runs.
-fn choose_tile<L: Lanes, const WHOLE: bool>(lanes: L, call: &mut Call) {
-    let [rows, columns] = call.sums.view().shape();
-    let multiply = match (rows <= L::TILE_ROWS / 2, columns.div_ceil(L::LANES)) {
+fn choose_tile<L: Lanes, const WHOLE: bool>([rows, columns]: [usize; 2]) -> unsafe fn(L, &mut Call) {
+    match (rows <= L::TILE_ROWS / 2, columns.div_ceil(L::LANES)) {
         (true, 1) => multiply_tile::<L, true, 1, WHOLE>,
         (false, 1) => multiply_tile::<L, false, 1, WHOLE>,
         (true, 2) => multiply_tile::<L, true, 2, WHOLE>,
@@ -138,12 +155,15 @@ fn choose_tile<L: Lanes, const WHOLE: bool>(lanes: L, call: &mut Call) {
         (true, 3) if const { WHOLE && L::TILE_VECTORS == 3 } => multiply_tile::<L, true, 3, true>,
         (false, 3) if const { WHOLE && L::TILE_VECTORS == 3 } => multiply_tile::<L, false, 3, true>,
         _ => unreachable!("{columns} columns do not fit a tile"),
-    };
-    multiply(lanes, call);
+    }
 }
 
 /// Needs `rows · VECTORS + VECTORS + 1` registers: 28 of 32 for AVX-512 and NEON, 15 of 16 for AVX2.
-fn multiply_tile<L: Lanes, const HALF: bool, const VECTORS: usize, const WHOLE: bool>(
+///
+/// # Safety
+///
+/// As for [`Microkernel::multiply`].
+unsafe fn multiply_tile<L: Lanes, const HALF: bool, const VECTORS: usize, const WHOLE: bool>(
     lanes: L,
     call: &mut Call,
 ) {
@@ -156,20 +176,31 @@ fn multiply_tile<L: Lanes, const HALF: bool, const VECTORS: usize, const WHOLE: 
             assert!(sums.dtype().size() == size_of::<L::Element>() && sums.strides()[1] == 1);
 
             let tile = multiply_panels::<L, VECTORS, WHOLE>(lanes, height, call);
-            if [rows, columns] == [height, VECTORS * L::LANES] {
+            let (is_whole, accumulate) =
+                ([rows, columns] == [height, VECTORS * L::LANES], call.update == Update::Add);
+            let out = |row: usize, index: usize| {
+                let first = sums.address::<L::Element>(row, index * L::LANES).cast_mut();
+                // SAFETY: it is given each vector of a whole tile once, and `call` holds `sums` exclusively.
+                unsafe { std::slice::from_raw_parts_mut(first, L::LANES) }
+            };
+            if is_whole && call.update == Update::Stream && sums.has_whole_lines() {
                 for (row, vectors) in tile.iter().enumerate().take(height) {
                     for (index, &vector) in vectors.iter().enumerate() {
-                        let first = sums.address::<L::Element>(row, index * L::LANES).cast_mut();
-                        // SAFETY: these are dense elements of `sums`, which `call` holds exclusively.
-                        let out = unsafe { std::slice::from_raw_parts_mut(first, L::LANES) };
-                        lanes.write(vector, out, call.accumulate);
+                        // SAFETY: rows start on cache lines, and the caller promises the fence.
+                        unsafe { lanes.stream(vector, out(row, index)) };
+                    }
+                }
+            } else if is_whole {
+                for (row, vectors) in tile.iter().enumerate().take(height) {
+                    for (index, &vector) in vectors.iter().enumerate() {
+                        lanes.write(vector, out(row, index), accumulate);
                     }
                 }
             } else {
                 // Indexing a copy leaves the tile itself in registers.
                 for (row, vectors) in std::hint::black_box(tile).iter().enumerate().take(rows) {
                     for (out, &vector) in call.sums.row_mut(row).chunks_mut(L::LANES).zip(vectors) {
-                        lanes.write(vector, out, call.accumulate);
+                        lanes.write(vector, out, accumulate);
                     }
                 }
             }
@@ -195,16 +226,17 @@ fn multiply_panels<L: Lanes, const VECTORS: usize, const WHOLE: bool>(
         *offset = row.min(rows - 1) as isize * left.strides()[0];
     }
     let mut tile = [[lanes.splat(L::Element::default()); VECTORS]; MAX_ROWS];
-    let (per_stretch, mut unfetched) = (if depth < MAX_ROWS * STRETCH { 2 } else { 1 }, 0..rows);
-    let (sums, width) = (call.sums.view(), VECTORS * L::LANES * size_of::<L::Element>());
-    let results = [sums, call.destination.unwrap_or(sums)].map(|matrix| matrix.row_prefetcher(width));
+    let per_stretch = if depth < MAX_ROWS * STRETCH { 2 } else { 1 };
+    let mut unfetched = 0..if call.update == Update::Stream { 0 } else { rows };
+    let (sums, width) = (call.sums.view().row_starts(), VECTORS * L::LANES * size_of::<L::Element>());
+    let results = [sums, call.destination.unwrap_or(sums)];
     for run in if WHOLE { Live::ALL } else { call.live }.runs(depth) {
         let mut cursors = [left, right].map(|side| side.address::<L::Element>(0, run.start));
         let mut remaining = run.len();
         while remaining > 0 {
             // A little at a time, as a burst of prefetches would stall the loop.
             for row in unfetched.by_ref().take(per_stretch) {
-                results.iter().for_each(|prefetch_row| prefetch_row(row));
+                results.iter().for_each(|starts| starts.prefetch(row, width));
             }
             if let Some(next) = next_left {
                 let first =

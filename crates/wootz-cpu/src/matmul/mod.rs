@@ -23,7 +23,7 @@ use std::ops::Range;
 pub use cost::useful_threads;
 pub use live::Live;
 pub use loader::{Loader, Paired, Strided};
-pub use microkernel::{Call, Microkernel, microkernel};
+pub use microkernel::{Call, Microkernel, Update, microkernel};
 pub use packing::line_pitch;
 pub use plan::{Machine, Method, Plan, cut, ranked_plan};
 pub use problem::Problem;

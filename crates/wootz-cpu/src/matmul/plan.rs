@@ -10,6 +10,7 @@ use super::problem::{Problem, Side};
 use super::quantized::is_vectorised;
 use super::streams::{FEW_ROWS, STEPS};
 use crate::Cpu;
+use crate::host::crowds_out;
 use crate::plan::{Remembered, best_of_each_kind};
 
 /// The steps of a block of the right side: enough that loading and storing a tile costs little.
@@ -35,6 +36,8 @@ pub struct Machine {
     pub threads: usize,
     /// The bytes of a core's second-level cache.
     pub cache: usize,
+    /// The bytes of the third-level cache, if it is known.
+    pub shared_cache: Option<usize>,
     /// The microkernel's tile.
     pub tile: Tile,
     /// Whether there is a `bfloat16` dot product that beats widening.
@@ -47,7 +50,13 @@ impl Machine {
         let dtype = problem.dtype;
         let pairs = cpu.multiplies_pairs(dtype) && problem.format().is_none_or(is_vectorised);
         let tile = microkernel(cpu.simd, dtype.widened(), pairs).tile();
-        Machine { threads: cpu.threads, cache: cpu.core.cache, tile, pairs }
+        Machine {
+            threads: cpu.threads,
+            cache: cpu.core.cache,
+            shared_cache: cpu.core.shared_cache,
+            tile,
+            pairs,
+        }
     }
 }
 
@@ -85,6 +94,8 @@ pub struct Plan {
     pub task: [usize; 3],
     /// The columns and `k` of a block, by which a task advances.
     pub block: [usize; 2],
+    /// Whether tiles that need no epilogue are written past the caches, which they would not stay in.
+    pub streams: bool,
     /// The threads that it uses.
     pub threads: usize,
 }
@@ -132,7 +143,9 @@ impl Plan {
             let columns = cut(columns, parts[1], widest, tile.lanes);
             ([rows, columns, depth], [columns, block_depth])
         };
-        let plan = Plan { method, swapped, task, block, threads: 1 };
+        let output = problem.batch as f64 * rows as f64 * (columns * size) as f64;
+        let streams = block[1] == problem.depth && crowds_out(output, machine.shared_cache);
+        let plan = Plan { method, swapped, task, block, streams, threads: 1 };
         Plan { threads: machine.threads.min(plan.tasks(problem)), ..plan }
     }
 
@@ -254,8 +267,13 @@ pub fn ranked_plan(problem: &Problem, machine: &Machine, rank: usize) -> Option<
 mod tests {
     use super::*;
 
-    const SERVER: Machine =
-        Machine { threads: 16, cache: 1 << 20, tile: Tile { rows: 8, vectors: 3, lanes: 16 }, pairs: false };
+    const SERVER: Machine = Machine {
+        threads: 16,
+        cache: 1 << 20,
+        shared_cache: None,
+        tile: Tile { rows: 8, vectors: 3, lanes: 16 },
+        pairs: false,
+    };
 
     /// `float32` operands in a layout such as `"nt"`.
     fn problem([m, n, k]: [usize; 3], layout: &str) -> Problem {
@@ -322,6 +340,13 @@ mod tests {
     fn weights_are_not_packed_for_a_few_rows() {
         let plan = choice([32, 4096, 4096], "nt");
         assert!(plan.swapped && matches!(plan.method, Method::Tiles { pack: [false, _], .. }), "{plan}");
+    }
+
+    #[test]
+    fn only_a_large_output_that_is_written_once_goes_past_the_caches() {
+        let machine = Machine { shared_cache: Some(32 << 20), ..SERVER };
+        let streams = |sizes| plans(&problem(sizes, "nn"), &machine)[0].streams;
+        assert_eq!([[100_000, 48, 32], [10_000, 48, 32], [4096; 3]].map(streams), [true, false, false]);
     }
 
     #[test]

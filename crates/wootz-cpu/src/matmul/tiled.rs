@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use super::Task;
 use super::live::{Live, alike};
 use super::loader::Loader;
-use super::microkernel::{Call, Microkernel, Share, Tile, microkernel, widening_pairs};
+use super::microkernel::{Call, Microkernel, Share, Tile, Update, microkernel, widening_pairs};
 use super::packing::{Operand, Packing, Panels, line_pitch};
 use super::plan::Plan;
 use super::sink::Sink;
@@ -21,7 +21,7 @@ use super::sparse::Pattern;
 use super::subnormal::LeastExponent;
 use crate::data::MatrixMut;
 use crate::runtime::{carve, chunks, scratch_bytes};
-use crate::simd::AnySimd;
+use crate::simd::{AnySimd, fence_streams};
 
 /// Left panels that are packed together, and whose results go through the epilogue together.
 const GROUP: usize = 8;
@@ -48,6 +48,8 @@ pub struct Tiled<'a, 's> {
     /// The columns that have the same live steps: a power of two.
     alike: usize,
     pack: [bool; 2],
+    /// How the first block of `k` gets into the sums.
+    first_update: Update,
     /// The columns and steps of a block.
     block: [usize; 2],
     /// The bytes from one group's packed lines to the next one's; zero if none is needed twice.
@@ -82,6 +84,8 @@ impl<'a, 's> Tiled<'a, 's> {
         let sums_stride = if depth > plan.block[1] { sums } else { 0 };
         let (left, sums) =
             (left.max(groups * left_stride), (sums * block[0]).max(groups * columns * sums_stride));
+        // Sums that a mask may scale, or that a further block adds to, are read again.
+        let streams = plan.streams && sink.is_direct() && mask_block.is_none() && depth <= plan.block[1];
         Tiled {
             simd,
             kernel,
@@ -91,6 +95,7 @@ impl<'a, 's> Tiled<'a, 's> {
             group,
             alike: mask_block.unwrap_or(1 << (usize::BITS - 2)),
             pack,
+            first_update: if streams { Update::Stream } else { Update::Set },
             block,
             left_stride,
             sums_stride,
@@ -129,9 +134,9 @@ impl<'a, 's> Tiled<'a, 's> {
                         );
                     }
                     let left = left.block(rows.clone(), steps.clone(), left_buffer);
-                    let lives: SmallVec<[_; 16]> = chunks(columns.clone(), self.alike)
-                        .map(|columns| live(rows.clone(), columns))
-                        .collect();
+                    let mut lives = SmallVec::<[_; 16]>::new();
+                    chunks(columns.clone(), self.alike)
+                        .for_each(|columns| lives.push(live(rows.clone(), columns)));
                     let blocks = Blocks { panels: [&left, &right], lives: &lives, right_exponent };
                     let part =
                         Task { result: task.result, rows, columns: columns.clone(), depth: steps.clone() };
@@ -139,6 +144,9 @@ impl<'a, 's> Tiled<'a, 's> {
                     sums_start += self.sums_stride * columns.len();
                 }
             }
+        }
+        if self.first_update == Update::Stream {
+            fence_streams();
         }
     }
 
@@ -191,6 +199,7 @@ impl<'a, 's> Tiled<'a, 's> {
     ) {
         let (tile, shape) = (self.tile, [part.rows.len(), part.columns.len()]);
         let accumulate = part.depth.start > task.depth.start;
+        let update = if accumulate { Update::Add } else { self.first_update };
         let is_finishing = part.depth.end == task.depth.end && !self.sink.is_direct();
         // SAFETY: tasks are disjoint, and this is a part of ours.
         let (direct, output) =
@@ -204,13 +213,14 @@ impl<'a, 's> Tiled<'a, 's> {
         // Lines that are read in place are looked at panel by panel, as they arrive in cache.
         let is_group_delicate = matches!(left, Panels::Interleaved { .. }) && could_underflow(0..shape[0]);
 
-        let right_panels: SmallVec<[_; 16]> = chunks(0..shape[1], tile.columns())
-            .map(|columns| {
+        let mut right_panels = SmallVec::<[_; 16]>::new(); // `collect` would copy all of its room
+        for columns in chunks(0..shape[1], tile.columns()) {
+            let live = lives[columns.start >> self.alike.ilog2()];
+            if !(accumulate && live.is_empty()) {
                 let panel = right.get(columns.start..columns.end.next_multiple_of(tile.lanes));
-                (panel, lives[columns.start >> self.alike.ilog2()], columns)
-            })
-            .filter(|(_, live, _)| !(accumulate && live.is_empty()))
-            .collect();
+                right_panels.push((panel, live, columns));
+            }
+        }
         for rows in chunks(0..shape[0], tile.rows) {
             let next_offset = (part.rows.start + rows.end < task.rows.end).then(|| left.distance(tile.rows));
             let is_delicate =
@@ -221,9 +231,13 @@ impl<'a, 's> Tiled<'a, 's> {
                 // Under masks, calls differ in their steps, so each fetches its own.
                 let (index, count) = if pattern.is_some() { (0, 1) } else { (index, right_panels.len()) };
                 let next_left = next_offset.map(|offset| Share { offset, index, count });
-                let destination = output.map(|output| output.part(rows.clone(), columns.clone()));
+                let destination =
+                    output.map(|output| output.part(rows.clone(), columns.clone()).row_starts());
                 let sums = sums.part_mut(rows.clone(), columns.clone());
-                kernel.multiply(&mut Call { left, right, live, sums, accumulate, next_left, destination });
+                // SAFETY: sums are streamed only if nothing reads them before the task's fence.
+                unsafe {
+                    kernel.multiply(&mut Call { left, right, live, sums, update, next_left, destination })
+                };
             }
         }
         if let Some(pattern) = pattern.filter(|_| part.depth.end == task.depth.end) {

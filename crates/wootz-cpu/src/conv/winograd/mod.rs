@@ -14,13 +14,13 @@ use std::array;
 use bytemuck::{cast_slice, cast_slice_mut};
 use wootz_kernel::{ConvAxis, DType};
 
-use super::microkernel::{Microkernel, Rows, Update};
+use super::microkernel::{Microkernel, Rows};
 use super::panels::{Panels, Product};
 use super::plan::Plan;
 use super::problem::Problem;
 use super::upcoming::shares;
 use crate::data::MatrixMut;
-use crate::matmul::line_pitch;
+use crate::matmul::{Update, line_pitch};
 use crate::runtime::{carve, scratch_bytes};
 use crate::simd::{AnySimd, with_simd};
 
