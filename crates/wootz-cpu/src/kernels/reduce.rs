@@ -8,13 +8,16 @@ use wootz_kernel::{DType, Reduce, ReduceOp, Result};
 
 use super::slabs::Slabs;
 use super::{folder, for_each_unit};
-use crate::data::{ACROSS, Array, Block, Walk};
-use crate::expr::{Program, Step, cast};
+use crate::data::{ACROSS, Array, Block};
+use crate::expr::{BLOCK, Program, Step, cast};
 use crate::number::{Number, is_nan, with_number};
 use crate::runtime::{Launch, carve, chunks, piece, scratch_bytes};
 
 /// The blocks in a segment, and the fewest rows.
 const SEGMENT: [usize; 2] = [32, 128];
+
+/// The most blocks that are read at once, which stay in the second-level cache.
+const MOST_READ: usize = 128;
 
 /// What a level combines.
 enum Source<'s, 'a> {
@@ -37,8 +40,10 @@ pub fn reduce(launch: &Launch, reduce: &Reduce) -> Result<()> {
     let result = program.formula(&reduce.prologue, None)[0];
     let result = program.widen(result);
     let mut level = Level::new(launch, reduce.op, program.dtype(result), reduce.extents());
-    if program.operands().any(Walk::is_transposed) {
-        level.read_across();
+    if let Some(run) =
+        program.operands().filter(|walk| walk.is_transposed()).map(|walk| walk.innermost().0).max()
+    {
+        level.read_across(run);
     }
     let scratch = program.seal(level.slabs.capacity() * level.blocks_read, Some(result));
     level.reduce(&Source::Prologue(&program, result), scratch, &Array::new(launch, &reduce.output))
@@ -65,12 +70,13 @@ impl<'a> Level<'a> {
         Level { launch, op, dtype, extents, slabs, segment, blocks_read: 1 }
     }
 
-    /// Reads several runs at once, which changes no order.
-    fn read_across(&mut self) {
+    /// Reads several runs of this length at once, which changes no order.
+    fn read_across(&mut self, run: usize) {
         match self.extents {
             [outer, length, 1] if outer > 1 && length <= self.segment => {
                 self.slabs = self.slabs.side_by_side(ACROSS)
             }
+            [_, _, 1] => self.blocks_read = (ACROSS * run.div_ceil(BLOCK)).min(MOST_READ),
             _ => self.blocks_read = ACROSS,
         }
     }
@@ -94,21 +100,28 @@ impl<'a> Level<'a> {
         let Level { launch, op, dtype, extents: [_, length, inner], slabs, segment, blocks_read } = *self;
         let (fold, segments) = (folder(launch.simd, op, dtype), length.div_ceil(segment));
         let parts = |width: usize| [source_bytes, width * dtype.size(), width * dtype.size()];
+        // A unit has as many segments as are read at once.
+        let (read, together) =
+            (slabs.block[1] * blocks_read, (slabs.block[1] * blocks_read).div_ceil(segment));
+        let units = segments.div_ceil(together);
         for_each_unit(
             launch,
-            slabs.strips() * segments,
+            slabs.strips() * units,
             scratch_bytes(&parts(slabs.width())),
             |unit, scratch| {
-                let (strip, index) = (slabs.strip(unit / segments), unit % segments);
+                let (strip, indices) = (slabs.strip(unit / units), piece(unit % units, together, segments));
                 let (columns, width) = (strip.columns.len(), strip.slabs.len() * strip.columns.len());
                 let [registers, latest, totals] = carve(scratch, parts(width));
-                let start = (strip.slabs.start * segments + index) * inner + strip.columns.start;
-                // SAFETY: each strip and segment has its own totals, and is one task's.
-                let out = unsafe { output.claim(start..start + width) };
-
-                for read in chunks(piece(index, segment, length), slabs.block[1] * blocks_read) {
-                    let mut unread = source.values(slabs.positions(&strip, read.clone()), registers);
-                    for rows in chunks(read, slabs.block[1]) {
+                let (mut unread, end) = (&[][..], length.min(indices.end * segment));
+                for index in indices {
+                    let start = (strip.slabs.start * segments + index) * inner + strip.columns.start;
+                    // SAFETY: each strip and segment has its own totals, and is one task's.
+                    let out = unsafe { output.claim(start..start + width) };
+                    for rows in chunks(piece(index, segment, length), slabs.block[1]) {
+                        if unread.len() < rows.len() * totals.len() {
+                            let positions = slabs.positions(&strip, rows.start..end.min(rows.start + read));
+                            unread = source.values(positions, registers);
+                        }
                         let values =
                             unread.split_off(..rows.len() * totals.len()).expect("these rows were read");
                         let shape = [rows.len(), columns];
@@ -133,11 +146,11 @@ impl<'a> Level<'a> {
                             fold.accumulate(latest, totals)
                         }
                     }
-                }
-                if output.dtype().is_half() {
-                    cast(launch.simd, [dtype, output.dtype()], totals, out);
-                } else if !op.finds_a_place() {
-                    out.copy_from_slice(totals);
+                    if output.dtype().is_half() {
+                        cast(launch.simd, [dtype, output.dtype()], totals, out);
+                    } else if !op.finds_a_place() {
+                        out.copy_from_slice(totals);
+                    }
                 }
             },
         )
