@@ -6,7 +6,7 @@ use wootz_kernel::Kind;
 
 use super::plan::{Machine, Method, Plan};
 use super::problem::{Problem, Side};
-use super::quantized::is_vectorised;
+use super::quantized::has_own_loops;
 use super::streams::{LINES, STEPS};
 
 /// Handing work to other threads, and waiting for them.
@@ -170,10 +170,10 @@ fn unpacking(side: &Side, machine: &Machine) -> f64 {
     match side.format {
         None => 0.0,
         // Across the lines, each step of each panel is a short row of its own.
-        Some(format) if is_vectorised(format) => {
+        Some(format) if has_own_loops(format) => {
             (if side.is_dense_along() { 1.5 } else { 5.0 }) / machine.tile.lanes as f64
         }
-        Some(_) => 1.5,
+        Some(_) => 9.0 / machine.tile.lanes as f64,
     }
 }
 
@@ -186,8 +186,8 @@ fn spread(side: &Side, problem: &Problem) -> f64 {
 fn streaming(plan: &Plan, problem: &Problem, machine: &Machine) -> f64 {
     let ([_, columns, depth], rows) = (plan.task, plan.task[0] as f64);
     let per_vector = match problem.sides[1].format {
-        Some(format) if is_vectorised(format) && plan.method == Method::Dots => 0.45 + rows * 0.5,
-        Some(format) if is_vectorised(format) => 2.0 + rows * 0.75,
+        Some(format) if has_own_loops(format) && plan.method == Method::Dots => 0.45 + rows * 0.6,
+        Some(format) if has_own_loops(format) => 2.0 + rows * 0.75,
         Some(_) => unpacking(&problem.sides[1], machine) * machine.tile.lanes as f64 + rows * 0.75,
         None => rows * 0.75 + if problem.dtype.is_half() { 0.4 } else { 0.0 },
     };

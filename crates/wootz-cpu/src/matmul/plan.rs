@@ -7,7 +7,7 @@ use wootz_kernel::DType;
 use super::cost::{cycles, useful_threads};
 use super::microkernel::{Tile, microkernel};
 use super::problem::{Problem, Side};
-use super::quantized::is_vectorised;
+use super::quantized::has_own_loops;
 use super::streams::{FEW_ROWS, STEPS};
 use crate::Cpu;
 use crate::host::crowds_out;
@@ -48,7 +48,7 @@ impl Machine {
     /// Describes `cpu` for the operands of `problem`.
     pub fn new(cpu: &Cpu, problem: &Problem) -> Machine {
         let dtype = problem.dtype;
-        let pairs = cpu.multiplies_pairs(dtype) && problem.format().is_none_or(is_vectorised);
+        let pairs = cpu.multiplies_pairs(dtype) && problem.format().is_none_or(has_own_loops);
         let tile = microkernel(cpu.simd, dtype.widened(), pairs).tile();
         Machine {
             threads: cpu.threads,

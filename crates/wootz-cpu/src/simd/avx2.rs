@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 use wootz_kernel::{bf16, f16};
 
-use super::{Lanes, MAX_LANES, Simd, Target, padded, store_first};
+use super::{Lanes, MAX_LANES, Simd, Target, bytes_and_shifts, padded, store_first};
 
 /// Proof that this processor has AVX2, FMA and F16C. Only `detect` makes one.
 #[derive(Clone, Copy)]
@@ -140,6 +140,19 @@ impl Simd for Avx2 {
         unsafe {
             let shifted = _mm256_srlv_epi32(cast(words), _mm256_set1_epi32((index * BITS) as i32));
             _mm256_cvtepi32_ps(_mm256_and_si256(shifted, _mm256_set1_epi32((1 << BITS) - 1)))
+        }
+    }
+
+    #[inline(always)]
+    fn load_bits(self, bytes: &[u8; 16], starts: &[u32], bits: u32) -> __m256 {
+        let [order, shifts] = bytes_and_shifts::<8>(starts);
+        // SAFETY: `self` proves the instructions.
+        unsafe {
+            let couples = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(cast(*bytes)), cast(order));
+            cast(_mm256_and_si256(
+                _mm256_srlv_epi32(couples, cast(shifts)),
+                _mm256_set1_epi32((1 << bits) - 1),
+            ))
         }
     }
 

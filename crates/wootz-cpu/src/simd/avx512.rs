@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 use wootz_kernel::{bf16, f16};
 
-use super::{Lanes, MAX_LANES, Simd, Target};
+use super::{Lanes, MAX_LANES, Simd, Target, bytes_and_shifts};
 
 /// Proof that this processor has AVX-512 F, BW, DQ and VL. Only `detect` makes one.
 #[derive(Clone, Copy)]
@@ -159,6 +159,19 @@ impl Simd for Avx512 {
             } else {
                 _mm512_cvtepi32_ps(_mm512_and_si512(shifted, _mm512_set1_epi32((1 << BITS) - 1)))
             }
+        }
+    }
+
+    #[inline(always)]
+    fn load_bits(self, bytes: &[u8; 16], starts: &[u32], bits: u32) -> __m512 {
+        let [order, shifts] = bytes_and_shifts::<16>(starts);
+        // SAFETY: `self` proves the instructions.
+        unsafe {
+            let couples = _mm512_shuffle_epi8(_mm512_broadcast_i32x4(cast(*bytes)), cast(order));
+            cast(_mm512_and_si512(
+                _mm512_srlv_epi32(couples, cast(shifts)),
+                _mm512_set1_epi32((1 << bits) - 1),
+            ))
         }
     }
 

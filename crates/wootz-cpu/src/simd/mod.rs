@@ -108,6 +108,9 @@ pub trait Simd: Lanes<Element = f32> {
     /// Takes each lane as unsigned integers of `BITS`, the lowest first, and converts the one at `index`.
     fn field<const BITS: usize>(self, words: Self::Vector, index: usize) -> Self::Vector;
 
+    /// Each lane takes the `bits`, at most 8, that start at its entry of `starts` and end within `bytes`, as an integer.
+    fn load_bits(self, bytes: &[u8; 16], starts: &[u32], bits: u32) -> Self::Vector;
+
     /// Calls `step` on each whole vector of two slices of one length, and then on what is left.
     #[inline(always)]
     fn transfer<T, U>(self, from: &[T], into: &mut [U], step: impl Fn(&[T], &mut [U])) {
@@ -159,6 +162,14 @@ fn padded<T: Copy + Default, const N: usize>(from: &[T]) -> [T; N] {
         lanes[..from.len()].copy_from_slice(from);
         lanes
     })
+}
+
+/// For [`Simd::load_bits`]: the shuffle that brings each lane the two bytes around its start, and the shift after that.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[inline(always)]
+fn bytes_and_shifts<const N: usize>(starts: &[u32]) -> [[u32; N]; 2] {
+    let starts: [u32; N] = padded(starts);
+    [starts.map(|start| start / 8 * 0x0101 + 0x0100), starts.map(|start| start % 8)]
 }
 
 /// Writes the first lanes, as many as fit.

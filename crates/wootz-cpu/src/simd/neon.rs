@@ -5,7 +5,7 @@ use std::arch::aarch64::*;
 use bytemuck::cast;
 use wootz_kernel::{bf16, f16};
 
-use super::{Lanes, MAX_LANES, Simd, Target, padded, store_first};
+use super::{Lanes, MAX_LANES, Simd, Target, bytes_and_shifts, padded, store_first};
 
 /// Proof that this processor has NEON. Only `detect` makes one.
 #[derive(Clone, Copy)]
@@ -101,6 +101,16 @@ impl Simd for Neon {
         unsafe {
             let shifted = vshlq_u32(cast(words), vdupq_n_s32(-((index * BITS) as i32)));
             vcvtq_f32_u32(vandq_u32(shifted, vdupq_n_u32((1 << BITS) - 1)))
+        }
+    }
+
+    #[inline(always)]
+    fn load_bits(self, bytes: &[u8; 16], starts: &[u32], bits: u32) -> float32x4_t {
+        let [order, shifts] = bytes_and_shifts::<4>(starts);
+        // SAFETY: `self` proves the instructions.
+        unsafe {
+            let couples = vqtbl1q_u8(cast(*bytes), cast(order));
+            cast(vandq_u32(vshlq_u32(cast(couples), vnegq_s32(cast(shifts))), vdupq_n_u32((1 << bits) - 1)))
         }
     }
 

@@ -111,6 +111,12 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
+    fn load_bits(self, bytes: &[u8; 16], starts: &[u32], bits: u32) -> [f32; 4] {
+        let all = u128::from_le_bytes(*bytes);
+        array::from_fn(|lane| f32::from_bits((all >> starts[lane]) as u32 & ((1 << bits) - 1)))
+    }
+
+    #[inline(always)]
     fn permute(self, vector: [f32; 4], order: &[u32; MAX_LANES]) -> [f32; 4] {
         array::from_fn(|lane| vector[order[lane] as usize])
     }

@@ -2,6 +2,7 @@
 //! feeds a piece at a time. Only [`dots`] has a loop of its own, where codes never leave the registers.
 
 mod dots;
+mod formats;
 mod loader;
 mod streamed;
 mod unpack;
@@ -21,8 +22,8 @@ use super::{Machine, Plan, Problem, ranked_plan};
 use crate::Cpu;
 use crate::runtime::Launch;
 
-/// Whether a format is unpacked with vectors. The others go code by code.
-pub fn is_vectorised(format: Quantization) -> bool {
+/// Whether a format has loops of its own. The others share the slower one in [`formats`].
+pub fn has_own_loops(format: Quantization) -> bool {
     format.mode == QuantizationMode::Affine && matches!(format.bits, 4 | 8)
 }
 

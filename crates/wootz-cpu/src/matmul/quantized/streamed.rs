@@ -5,7 +5,7 @@ use std::ops::Range;
 use wootz_kernel::Quantization;
 
 use super::dots::{arranged_floats, dots};
-use super::is_vectorised;
+use super::has_own_loops;
 use super::unpack::UNIT;
 use super::weights::PackedMatrix;
 use crate::data::Matrix;
@@ -22,7 +22,7 @@ pub fn streaming_scratch(plan: &Plan, format: Quantization) -> usize {
     let ([rows, columns, _], depth) = (plan.task, plan.block[1]);
     size_of::<f32>()
         * match plan.method {
-            Method::Dots if is_vectorised(format) => arranged_floats(rows, depth),
+            Method::Dots if has_own_loops(format) => arranged_floats(rows, depth),
             Method::Dots => LINES * (depth + 2 * UNIT),
             _ => STAGED.max(STEPS * (columns + 2 * UNIT)),
         }
@@ -46,7 +46,7 @@ pub fn stream(
             let w = w.staged(simd, [some, lines.clone()], false, scratch).transposed();
             Stream { x, w, runs: None }.multiply(simd, Method::Axpys, out, pitch);
         }
-    } else if is_vectorised(w.format) {
+    } else if has_own_loops(w.format) {
         dots(simd, x, w.part(lines, steps), out, bytemuck::cast_slice_mut(scratch));
     } else {
         for some in chunks(lines.clone(), LINES) {

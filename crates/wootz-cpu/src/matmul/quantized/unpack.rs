@@ -3,37 +3,21 @@
 use std::ops::Range;
 
 use bytemuck::cast_slice;
-use wootz_kernel::{DType, Quantization, QuantizationMode, bf16, f16};
+use wootz_kernel::DType;
 
-use super::is_vectorised;
+use super::has_own_loops;
 use super::weights::{PackedMatrix, Terms};
 use crate::data::{Matrix, MatrixMut};
 use crate::runtime::chunks;
-use crate::simd::{AnySimd, MAX_LANES, Simd, Widen, with_simd};
+use crate::simd::{AnySimd, MAX_LANES, Simd, with_simd};
 
 /// Columns are unpacked this many at a time, or a group at a time if that is smaller. They fill whole words.
 pub const UNIT: usize = 2 * MAX_LANES;
 /// How many rows ahead a part of a row is fetched.
 const AHEAD: usize = 16;
 
-/// The value of every E2M1 code.
-const E2M1: [f32; 16] =
-    [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0, -0.0, -0.5, -1.0, -1.5, -2.0, -3.0, -4.0, -6.0];
-
-/// The value of every E4M3 code.
-static E4M3: [f32; 256] = {
-    let (mut values, mut code) = ([0.0; 256], 0);
-    while code < values.len() {
-        // The bits of a `float16` with the same fields, whose exponent has a bias that is greater by 8.
-        let half = f16::from_bits((((code & 0x80) << 8) | ((code & 0x7f) << 7)) as u16);
-        values[code] = if code & 0x7f == 0x7f { f32::NAN } else { half.to_f32_const() * 256.0 };
-        code += 1;
-    }
-    values
-};
-
 impl PackedMatrix<'_> {
-    /// Writes a part into dense rows of `float32`; or of `pairs` of `bfloat16`, if the format [`is_vectorised`].
+    /// Writes a part into dense rows of `float32`; or of `pairs` of `bfloat16`, if the format [`has_own_loops`].
     ///
     /// The columns are whole [`UNIT`]s, but for the end of a row.
     pub fn unpack(&self, simd: AnySimd, part: [Range<usize>; 2], pairs: bool, into: MatrixMut) {
@@ -47,8 +31,8 @@ impl PackedMatrix<'_> {
                 |weights, into| simd.store_pairs(weights, into),
             ),
             _ if pairs => unreachable!("the planner knows whether there are pairs"),
-            _ if is_vectorised(self.format) => with_simd!(simd, simd => self.unpack_floats(simd, part, into)),
-            _ => self.unpack_any(part, into),
+            _ if has_own_loops(self.format) => with_simd!(simd, simd => self.unpack_floats(simd, part, into)),
+            _ => with_simd!(simd, simd => self.unpack_any(simd, part, into)),
         }
     }
 
@@ -139,60 +123,7 @@ impl PackedMatrix<'_> {
             },
         );
     }
-
-    fn unpack_any(&self, [rows, columns]: [Range<usize>; 2], mut into: MatrixMut) {
-        let Quantization { mode, group_size, bits } = self.format;
-        let (values, count): (&[f32], _) = match mode {
-            QuantizationMode::Affine => (&INTEGERS, 1 << bits),
-            QuantizationMode::Mxfp8 => (&E4M3, 256),
-            QuantizationMode::Mxfp4 | QuantizationMode::Nvfp4 => (&E2M1, 16),
-        };
-        let (values, unit) = (&values[..count], UNIT.min(group_size));
-        for (index, row) in rows.enumerate() {
-            let bytes = &cast_slice::<u32, u8>(self.codes.row(row))[columns.start * bits / 8..];
-            let units =
-                into.row_mut::<f32>(index).chunks_exact_mut(unit).zip(bytes.chunks_exact(unit * bits / 8));
-            for ((out, bytes), column) in units.zip(columns.clone().step_by(unit)) {
-                let [scale, bias] = self.terms(row, column >> group_size.ilog2());
-                // Eight codes are whole bytes.
-                for (out, bytes) in out.as_chunks_mut::<8>().0.iter_mut().zip(bytes.chunks_exact(bits)) {
-                    let mut stream = bytes.iter().rfold(0, |stream, &byte| (stream << 8) | u64::from(byte));
-                    for weight in out {
-                        *weight = values[stream as usize & (count - 1)] * scale + bias;
-                        stream >>= bits;
-                    }
-                }
-            }
-        }
-    }
-
-    /// The scale and the bias of a group.
-    fn terms(&self, row: usize, group: usize) -> [f32; 2] {
-        match self.format.mode {
-            QuantizationMode::Affine => [self.scales, self.biases].map(|terms| match terms.dtype() {
-                DType::BF16 => terms.get::<bf16>(row, group).widen(),
-                DType::F16 => terms.get::<f16>(row, group).widen(),
-                _ => terms.get(row, group),
-            }),
-            QuantizationMode::Nvfp4 => [E4M3[usize::from(self.scales.get::<u8>(row, group))], 0.0],
-            QuantizationMode::Mxfp4 | QuantizationMode::Mxfp8 => {
-                // The least power is subnormal.
-                let exponent = u32::from(self.scales.get::<u8>(row, group));
-                [f32::from_bits((exponent << 23).max(1 << 22)), 0.0]
-            }
-        }
-    }
 }
-
-/// The value of every affine code.
-static INTEGERS: [f32; 256] = {
-    let (mut values, mut code) = ([0.0; 256], 0);
-    while code < values.len() {
-        values[code] = code as f32;
-        code += 1;
-    }
-    values
-};
 
 /// The codes at the even places of `bytes` and those at the odd ones, a vector of each.
 #[inline(always)]
