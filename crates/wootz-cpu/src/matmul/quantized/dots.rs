@@ -58,15 +58,17 @@ fn choose_rows<S: Simd, const BITS: usize>(
     out: &mut [f32],
     scratch: &mut [f32],
 ) {
-    // More rows leave registers for fewer lines, unless there are 32 of those.
-    let is_roomy = const { S::TILE_ROWS * S::TILE_VECTORS > 16 };
-    let kernels: [fn(S, Arranged, PackedMatrix, &mut [f32]); FEW_ROWS] = [
-        multiply::<S, BITS, 1, LINES>,
-        multiply::<S, BITS, 2, LINES>,
-        if is_roomy { multiply::<S, BITS, 3, LINES> } else { multiply::<S, BITS, 3, 2> },
-        if is_roomy { multiply::<S, BITS, FEW_ROWS, LINES> } else { multiply::<S, BITS, FEW_ROWS, 2> },
-    ];
-    kernels[x.shape()[0] - 1](simd, arrange::<S, BITS>(simd, x, w.format.group_size, scratch), w, out);
+    let multiply = match x.shape()[0] {
+        1 => multiply::<S, BITS, 1, LINES>,
+        2 => multiply::<S, BITS, 2, LINES>,
+        3 if const { S::TILE_ROWS * S::TILE_VECTORS > 16 } => multiply::<S, BITS, 3, LINES>,
+        FEW_ROWS if const { S::TILE_ROWS * S::TILE_VECTORS > 16 } => multiply::<S, BITS, FEW_ROWS, LINES>,
+        // With only 16 registers, more rows leave room for fewer lines.
+        3 => multiply::<S, BITS, 3, 2>,
+        FEW_ROWS => multiply::<S, BITS, FEW_ROWS, 2>,
+        rows => unreachable!("{rows} rows are not a few"),
+    };
+    multiply(simd, arrange::<S, BITS>(simd, x, w.format.group_size, scratch), w, out);
 }
 
 /// The rows of `x`, padded with zeros.
