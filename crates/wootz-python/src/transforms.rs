@@ -12,9 +12,9 @@ use crate::array::ArrayObject;
 use crate::error::{Result, callback};
 
 /// The arrays in nested lists, tuples and dicts, which may be of any depth and may hold themselves.
-fn arrays_in<'py>(trees: impl IntoIterator<Item = Object<'py>>) -> PyResult<Vec<Array>> {
+fn arrays_in(trees: &Bound<PyTuple>) -> PyResult<Vec<Array>> {
     let (mut arrays, mut seen, mut pending) = (Vec::new(), BTreeSet::new(), Vec::new());
-    let mut roots = trees.into_iter();
+    let mut roots = trees.iter();
     while let Some(tree) = pending.pop().or_else(|| roots.next()) {
         let first_child = pending.len();
         if let Some(array) = ArrayObject::value_of(&tree) {
@@ -30,16 +30,16 @@ fn arrays_in<'py>(trees: impl IntoIterator<Item = Object<'py>>) -> PyResult<Vec<
 
 /// Computes the arrays in nested lists, tuples and dicts, and waits for them. Other leaves are ignored.
 #[pyfunction]
-#[pyo3(signature = (first = None, /, *rest), text_signature = "(*args)")]
-fn eval<'py>(first: Option<&Object<'py>>, rest: &Bound<'py, PyTuple>) -> Result<()> {
-    // One array needs no tuple and no list, whose cost a small op would notice.
-    if rest.is_empty()
-        && let Some(array) = first.and_then(ArrayObject::value_of)
+#[pyo3(signature = (*args))]
+fn eval(args: &Bound<PyTuple>) -> Result<()> {
+    // One array needs no list, whose cost a small op would notice.
+    if args.len() == 1
+        && let Some(array) = ArrayObject::value_of(&*args.get_borrowed_item(0)?)
     {
-        return Ok(rest.py().detach(|| array.eval())?);
+        return Ok(args.py().detach(|| array.eval())?);
     }
-    let arrays = arrays_in(first.cloned().into_iter().chain(rest))?;
-    Ok(rest.py().detach(|| wootz::eval(&arrays))?)
+    let arrays = arrays_in(args)?;
+    Ok(args.py().detach(|| wootz::eval(&arrays))?)
 }
 
 /// As `eval`, but it does not wait for a GPU. Work on the CPU is done on return.
