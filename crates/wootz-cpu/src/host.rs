@@ -45,25 +45,3 @@ impl Core {
         Core { cache: USUAL_CACHE, shared_cache: None, has_quick_pairs: false }
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use wootz_conformance::checks::{NN, SINGLE_PRECISION, layers, products};
-    use wootz_conformance::{Backend, Trial};
-    use wootz_kernel::DType;
-
-    use super::Core;
-    use crate::{Cpu, Isa};
-
-    #[test]
-    fn outputs_that_go_past_the_caches_are_right() {
-        let cpus = Isa::available().into_iter().map(|isa| Cpu::with(isa, 3).unwrap());
-        let cpus =
-            Vec::from_iter(cpus.map(|cpu| Cpu { core: Core { shared_cache: Some(0), ..cpu.core }, ..cpu }));
-        let backends = cpus.iter().map(|cpu| cpu as &dyn Backend).collect();
-        Trial::test("streamed", backends, |trial| {
-            layers(trial, SINGLE_PRECISION);
-            products(trial, &[DType::F32], &[NN]);
-        });
-    }
-}

@@ -87,6 +87,18 @@ impl Cpu {
     }
 }
 
+/// For the tests in `tests/`. A unit test that launched a kernel would have every kernel compiled a second time.
+#[doc(hidden)]
+impl Cpu {
+    pub fn as_if_memory_were(self, bytes: usize) -> Cpu {
+        Cpu { memory: MemoryPool::with_limit(bytes), ..self }
+    }
+
+    pub fn as_if_shared_cache_were(self, bytes: usize) -> Cpu {
+        Cpu { core: Core { shared_cache: Some(bytes), ..self.core }, ..self }
+    }
+}
+
 fn setting<T>(name: &str, needed: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
     let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
     let parsed = value.to_str().and_then(parse);
