@@ -11,6 +11,8 @@ permissions:
 
 env:
   RUSTUP_TOOLCHAIN: "1.95"
+  # Small ops gain 5 to 10%. It makes a build half as long again, so builds from source go without.
+  CARGO_PROFILE_RELEASE_LTO: fat
 
 defaults:
   run:
