@@ -175,6 +175,17 @@ def test_twenty_colliding_scatters_give_the_same_bits(targets, width):
     assert (abs(runs[0] - want) <= 2.0**-22 * counts).all()
 
 
+def test_a_long_stream_of_scalars_is_applied_in_order():
+    random = np.random.default_rng(0)
+    places, updates = random.integers(-70_000, 70_000, 600_011), random.integers(-9, 9, 600_011).astype(np.float32)
+    for step in 1, -1:
+        i, u = mx.array(places)[::step], mx.array(updates)[::step]
+        assigned, sums, want = mx.zeros(70_000), mx.zeros(70_000).at[i].add(u), np.zeros(70_000, np.float32)
+        assigned[i], want[places[::step]] = u, updates[::step]
+        np.testing.assert_array_equal(np.array(assigned), want)
+        np.testing.assert_array_equal(np.array(sums), np.bincount(places % 70_000, updates, 70_000))
+
+
 def test_a_mask_takes_rows_in_order_and_needs_enough_of_them():
     a = mx.zeros((4, 2), mx.int32)
     a[[True, False, True, False]] = mx.arange(6).reshape(3, 2)

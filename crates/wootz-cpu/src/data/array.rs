@@ -10,7 +10,7 @@ use wootz_kernel::{DType, Layout, Memory, View};
 
 use super::{Matrix, MatrixMut, copy};
 use crate::runtime::{Allocation, Launch};
-use crate::simd::AnySimd;
+use crate::simd::{AnySimd, prefetch};
 
 /// The runs of a transposed array that share a cache line, if it is of `float32`.
 pub const ACROSS: usize = 16;
@@ -288,6 +288,16 @@ impl<'a> Array<'a> {
             self.copy_out(simd, block, dtype, spare);
             &spare[..bytes]
         })
+    }
+
+    /// Asks for those of some positions that exist, if they lie side by side.
+    pub fn prefetch(&self, positions: Range<usize>) {
+        let existing = positions.start..positions.end.min(self.walk.size());
+        if !existing.is_empty()
+            && let Some(bytes) = self.borrow(Block::run(existing))
+        {
+            bytes.chunks(64).for_each(|line| prefetch::<2>(line.as_ptr()));
+        }
     }
 
     /// Writes the values of a block.

@@ -64,6 +64,11 @@ impl<'a> Resolver<'a> {
         offsets
     }
 
+    /// Asks for the indices of some positions, which may lie beyond the last.
+    pub fn prefetch(&self, positions: Range<usize>) {
+        self.arrays.iter().for_each(|(array, ..)| array.prefetch(positions.clone()));
+    }
+
     #[cold]
     fn skip_faults(&self, positions: Range<usize>, offsets: &mut [isize]) {
         let mut first = None;

@@ -27,6 +27,8 @@ pub const NO_ENTRY: u64 = u64::MAX;
 pub const BATCH: [usize; 4] = [8 * BLOCK, 8 * BLOCK, 8 * STRIP, 4 * STRIP];
 /// The elements of the source that are copied at a time.
 const COPIED: usize = 32 * BLOCK;
+/// The scalars in a batch of a scatter that [streams](Scatterer::streams). On AMD Zen 5, a whole block gains nothing.
+const STREAMED: usize = 256;
 
 /// Some of the updates of one bucket, in order.
 #[derive(Clone)]
@@ -98,6 +100,12 @@ impl Scatterer<'_> {
     /// The scratch memory of [`Self::apply`]: for a batch, and for the output.
     pub fn scratch(&self) -> [usize; 2] {
         [scratch_bytes(&BATCH), self.output.scratch(self.grouping.span())]
+    }
+
+    /// Whether scalars come from beyond the second-level cache, and go beyond the first. A little is then fetched
+    /// ahead with each short batch, so that memory is read while the last batch's stores are under way.
+    fn streams(&self) -> bool {
+        self.output.width == 1 && self.resolver.positions() >= 1 << 19 && self.grouping.height >= 1 << 14
     }
 
     fn one_bucket(&self) -> Result<()> {
@@ -214,11 +222,19 @@ impl Scatterer<'_> {
         let entries = match updates {
             Updates::Entries(entries) => entries,
             Updates::Positions(all) => {
-                return chunks(all, together.min(BLOCK)).for_each(|positions| {
-                    let rows = self.resolver.resolve(positions.clone(), offsets, rows);
-                    let block = Block::of(positions, columns.clone(), self.output.width);
-                    visit(rows, self.updates.read(simd, block, dtype, values));
-                });
+                let streams = self.streams();
+                return chunks(all, if streams { STREAMED } else { together.min(BLOCK) }).for_each(
+                    |positions| {
+                        if streams {
+                            let later = positions.start + BLOCK..positions.end + BLOCK;
+                            self.resolver.prefetch(later.clone());
+                            self.updates.prefetch(later);
+                        }
+                        let rows = self.resolver.resolve(positions.clone(), offsets, rows);
+                        let block = Block::of(positions, columns.clone(), self.output.width);
+                        visit(rows, self.updates.read(simd, block, dtype, values));
+                    },
+                );
             }
         };
         let (shift, bytes) = (self.grouping.payload_bits, columns.len() * dtype.size());
