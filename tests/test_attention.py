@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import wootz.core as mx
+from draws import to_numpy
 
 KEYS, SCALE = 200, 0.3
 
@@ -21,16 +22,12 @@ def attend(q, k, v):
     return mx.fast.scaled_dot_product_attention(q, k, v, scale=SCALE)
 
 
-def as_numpy(x):
-    return np.array(x.astype(mx.float32))
-
-
 @pytest.mark.parametrize("dtype", [mx.float16, mx.bfloat16])
 @pytest.mark.parametrize("queries", [1, 2048])
 def test_vast_scores_pick_the_best_keys(dtype, queries):
     operands, weights = vast_problem(queries, 128.0)
     got = attend(*(mx.array(x).astype(dtype) for x in operands))
-    np.testing.assert_array_equal(as_numpy(got), weights @ operands[2])
+    np.testing.assert_array_equal(to_numpy(mx, got), weights @ operands[2])
 
 
 @pytest.mark.parametrize("dtype", [mx.float16, mx.bfloat16])
@@ -50,4 +47,4 @@ def test_the_gradient_at_vast_scores_goes_to_the_best_keys(dtype, queries, unit)
     for got, (left, right) in zip(gradients, [(slopes, k), (slopes.mT, q), (weights.mT, cotangent)], strict=True):
         # The result, the left factor and the gradient are each rounded to the dtype.
         allowed = 3 * mx.finfo(dtype).eps * (abs(left) @ abs(right)).max()
-        np.testing.assert_allclose(as_numpy(got), left @ right, rtol=0, atol=allowed)
+        np.testing.assert_allclose(to_numpy(mx, got), left @ right, rtol=0, atol=allowed)
