@@ -290,7 +290,7 @@ impl<'a> Array<'a> {
         })
     }
 
-    /// Asks for those of some positions that exist, if they lie side by side.
+    /// Brings the values at some positions into cache, if they lie side by side. Positions may lie beyond the last.
     pub fn prefetch(&self, positions: Range<usize>) {
         let existing = positions.start..positions.end.min(self.walk.size());
         if !existing.is_empty()

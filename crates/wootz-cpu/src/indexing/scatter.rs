@@ -223,18 +223,17 @@ impl Scatterer<'_> {
             Updates::Entries(entries) => entries,
             Updates::Positions(all) => {
                 let streams = self.streams();
-                return chunks(all, if streams { STREAMED } else { together.min(BLOCK) }).for_each(
-                    |positions| {
-                        if streams {
-                            let later = positions.start + BLOCK..positions.end + BLOCK;
-                            self.resolver.prefetch(later.clone());
-                            self.updates.prefetch(later);
-                        }
-                        let rows = self.resolver.resolve(positions.clone(), offsets, rows);
-                        let block = Block::of(positions, columns.clone(), self.output.width);
-                        visit(rows, self.updates.read(simd, block, dtype, values));
-                    },
-                );
+                for positions in chunks(all, if streams { STREAMED } else { together.min(BLOCK) }) {
+                    if streams {
+                        let later = positions.start + BLOCK..positions.end + BLOCK;
+                        self.resolver.prefetch(later.clone());
+                        self.updates.prefetch(later);
+                    }
+                    let rows = self.resolver.resolve(positions.clone(), offsets, rows);
+                    let block = Block::of(positions, columns.clone(), self.output.width);
+                    visit(rows, self.updates.read(simd, block, dtype, values));
+                }
+                return;
             }
         };
         let (shift, bytes) = (self.grouping.payload_bits, columns.len() * dtype.size());
